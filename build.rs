@@ -1,0 +1,46 @@
+//! Compiles each `cuda/*.cu` to PTX with clang, which needs no CUDA toolkit.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::{env, fs};
+
+/// `src/gpu/module.rs` picks between these when it loads a module.
+const TARGETS: [&str; 2] = ["sm_61", "sm_80"];
+
+fn main() {
+    println!("cargo::rerun-if-changed=cuda");
+    println!("cargo::rerun-if-env-changed=CLANG");
+    let clang = env::var("CLANG").unwrap_or_else(|_| "clang".into());
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+
+    for entry in fs::read_dir("cuda").expect("the cuda folder is readable") {
+        let source = entry.expect("the cuda folder is readable").path();
+        if source.extension().is_none_or(|extension| extension != "cu") {
+            continue;
+        }
+        for mut compiler in TARGETS.map(|target| compile(&clang, &source, target, &out_dir)) {
+            let status = compiler.wait().expect("clang was started");
+            assert!(status.success(), "{clang} failed on {}", source.display());
+        }
+    }
+}
+
+fn compile(clang: &str, source: &Path, target: &str, out_dir: &Path) -> Child {
+    let name = source.file_name().expect("a source file has a name");
+    Command::new(clang)
+        .args(["-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib"])
+        // An installed toolkit would raise the PTX version, and old drivers refuse newer PTX.
+        .args(["--cuda-path=/nonexistent", "-Wno-unknown-cuda-version"])
+        .args(["-Xclang", "-target-feature", "-Xclang", "+ptx70"])
+        // Arrays stay in registers only if their loops unroll fully.
+        .args(["-mllvm", "-pragma-unroll-threshold=1000000"])
+        .args(["-std=c++17", "-O3", "-Wall", "-Wextra", "-S"])
+        .arg(format!("--cuda-gpu-arch={target}"))
+        .arg(source)
+        .arg("-o")
+        .arg(out_dir.join(name).with_extension(format!("{target}.ptx")))
+        .spawn()
+        .unwrap_or_else(|error| {
+            panic!("cannot run {clang} ({error}): install clang 14 or later, or set CLANG")
+        })
+}

@@ -1,0 +1,139 @@
+// Erosion and dilation by a small rectangle, in registers alone. A lane holds 8 bytes of ROWS
+// rows and takes its neighbours to the right by shuffle, so the last lanes of a warp only feed
+// the others. The warps of a block lie one below the other.
+//
+// A window grows from one pixel in steps of 1, 2, 4..., each taken once or twice. Every length
+// has exactly one such spelling, and no step is longer than the window so far. So one kernel
+// serves all sizes up to MAX, with branches that the whole warp takes alike.
+#pragma once
+#include "morph.cuh"
+
+constexpr int WARPS = 4;
+
+struct Args {
+  Plane input;
+  Plane output;
+  Finish finish;
+  int width, height;
+  int anchor_x, anchor_y;
+  // How many lanes of a warp store.
+  int lanes;
+  u32 tag;
+  // The value of bytes outside the picture, four times over.
+  u32 fill;
+  int unused;
+};
+
+// Grows the window of each entry downwards by STEP * `steps` rows.
+template <int MAX, int STEP, int N> DEVICE void grow_down(u32 (&column)[N], int steps) {
+  if constexpr (2 * STEP <= MAX) {
+    if (steps == 0) return;
+    if (steps & 1) {
+      UNROLL for (int i = 0; i + STEP < N; i++) column[i] = min_f16x2(column[i], column[i + STEP]);
+    } else {
+      UNROLL for (int i = 0; i + 2 * STEP < N; i++) {
+        column[i] = min_f16x2(min_f16x2(column[i], column[i + STEP]), column[i + 2 * STEP]);
+      }
+    }
+    grow_down<MAX, 2 * STEP>(column, (steps - 1) >> 1);
+  }
+}
+
+// Takes in the bytes BYTES to the right, and if TWICE also those twice as far.
+template <int BYTES, bool TWICE> DEVICE void step_right(u32 (&row)[4]) {
+  constexpr int NEAR = BYTES / 2, ODD = BYTES % 2;
+  u32 pairs[BYTES + 4];
+  UNROLL for (int i = 0; i < BYTES + 4; i++) {
+    const bool used = (i >= NEAR && i < NEAR + 4 + ODD) || (TWICE && i >= BYTES);
+    pairs[i] = i >= 4 && used ? from_later_lane(row[i % 4], i / 4) : row[i % 4];
+  }
+  UNROLL for (int i = 0; i < 4; i++) {
+    const u32 near = ODD ? straddle(pairs[i + NEAR], pairs[i + NEAR + ODD], 2) : pairs[i + NEAR];
+    row[i] = min_f16x2(row[i], near);
+    if (TWICE) row[i] = min_f16x2(row[i], pairs[i + BYTES]);
+  }
+}
+
+// Grows the window of each entry to the right by STEP * `steps` pixels.
+template <int MAX, int STEP, int CHANNELS, int ROWS>
+DEVICE void grow_right(u32 (&tile)[ROWS][4], int steps) {
+  if constexpr (2 * STEP <= MAX) {
+    if (steps == 0) return;
+    if (steps & 1) {
+      UNROLL for (int row = 0; row < ROWS; row++) step_right<STEP * CHANNELS, false>(tile[row]);
+    } else {
+      UNROLL for (int row = 0; row < ROWS; row++) step_right<STEP * CHANNELS, true>(tile[row]);
+    }
+    grow_right<MAX, 2 * STEP, CHANNELS>(tile, (steps - 1) >> 1);
+  }
+}
+
+// Loads the first `count` entries, from byte `x` of row `y` down.
+template <int N> DEVICE void load_rows(const Args &args, int x, int y, int count, u32x2 (&rows)[N]) {
+  const Plane &input = args.input;
+  const int inside_bytes = x < 0 ? 0 : clamp(input.row_bytes - x, 0, 8);
+  const int first = max(-y, 0), end = inside_bytes == 0 ? 0 : min(input.rows - y, count);
+  u64 address = input.address + (long long)y * (int)input.pitch + x;
+  UNROLL for (int i = 0; i < N; i++, address += input.pitch) {
+    rows[i] = args.fill;
+    if (i >= first && i < end) rows[i] = load<u32x2>(address);
+  }
+  if (inside_bytes % 8 != 0) {
+    const u64 outside = ~0ull << 8 * inside_bytes;
+    const u32x2 mask = {u32(outside), u32(outside >> 32)};
+    UNROLL for (int i = 0; i < N; i++) rows[i] = (rows[i] & ~mask) | (args.fill & mask);
+  }
+}
+
+// With EXACT the rectangle is a centred square of side MAX, and the branches on its size fold.
+template <int MAX, bool EXACT, int ROWS, int CHANNELS> DEVICE void morph_rect(const Args &args) {
+  const int width = EXACT ? MAX : args.width, height = EXACT ? MAX : args.height;
+  const int left = (EXACT ? MAX / 2 : args.anchor_x) * CHANNELS;
+  const int x = (block_x() * args.lanes + thread_x()) * 8;
+  const int y = (block_y() * WARPS + thread_y()) * ROWS;
+  if (y >= args.output.rows) return;
+
+  // Loads are aligned, so the window of output byte x starts `skew` bytes into what a lane holds.
+  const int skew = -left & 7;
+  u32x2 rows[ROWS + MAX - 1];
+  load_rows(args, x - left - skew, y - args.anchor_y, ROWS + height - 1, rows);
+
+  u32 tile[ROWS][4];
+  UNROLL for (int pair = 0; pair < 4; pair++) {
+    u32 column[ROWS + MAX - 1];
+    UNROLL for (int i = 0; i < ROWS + MAX - 1; i++) {
+      column[i] = tagged_pair(rows[i][pair / 2], pair % 2, args.tag);
+    }
+    grow_down<MAX, 1>(column, height - 1);
+    UNROLL for (int i = 0; i < ROWS; i++) tile[i][pair] = column[i];
+  }
+  grow_right<MAX, 1, CHANNELS>(tile, width - 1);
+
+  u32x2 results[ROWS];
+  UNROLL for (int i = 0; i < ROWS; i++) {
+    const u32 own[2] = {untagged(tile[i][0], tile[i][1]), untagged(tile[i][2], tile[i][3])};
+    const u32 next[2] = {from_later_lane(own[0], 1), from_later_lane(own[1], 1)};
+    const bool early = skew < 4;
+    const u32 middle = early ? own[1] : next[0];
+    results[i] = {straddle(early ? own[0] : own[1], middle, skew & 3),
+                  straddle(middle, early ? next[0] : next[1], skew & 3)};
+  }
+
+  if (thread_x() >= args.lanes || x >= args.output.row_bytes) return;
+  if (args.finish.is_needed()) {
+    UNROLL for (int i = 0; i < ROWS; i++) {
+      results[i] = args.finish.apply(results[i], x, min(y + i, args.output.rows - 1));
+    }
+  }
+  u64 address = args.output.at(x, y);
+  UNROLL for (int i = 0; i < ROWS; i++, address += args.output.pitch) {
+    if (i < args.output.rows - y) store(address, results[i]);
+  }
+}
+
+// `RECT_KERNELS` in `ops/morph/gpu.rs` lists the same sizes and rows.
+#define MORPH_RECT_KERNELS(CHANNELS)                                                               \
+  KERNEL(WARP * WARPS) square_3(Args args) { morph_rect<3, true, 8, CHANNELS>(args); }             \
+  KERNEL(WARP * WARPS) square_5(Args args) { morph_rect<5, true, 8, CHANNELS>(args); }             \
+  KERNEL(WARP * WARPS) up_to_7(Args args) { morph_rect<7, false, 8, CHANNELS>(args); }             \
+  KERNEL(WARP * WARPS) up_to_15(Args args) { morph_rect<15, false, 12, CHANNELS>(args); }

@@ -1,0 +1,25 @@
+// Planes in device memory, and the small arithmetic that every kernel uses.
+#pragma once
+#include "prelude.cuh"
+
+// Mirrors `gpu::DevicePlane`. Rows of video start on a multiple of 16 bytes, and may be read and
+// written up to the next one. Rows of a tensor promise neither.
+struct Plane {
+  u64 address;
+  u64 pitch;
+  int row_bytes;
+  int rows;
+
+  DEVICE u64 at(int byte, int row) const { return address + (u64)(u32)row * (u32)pitch + byte; }
+};
+
+DEVICE int min(int a, int b) { return a < b ? a : b; }
+DEVICE int max(int a, int b) { return a > b ? a : b; }
+DEVICE int clamp(int value, int low, int high) { return min(max(value, low), high); }
+
+DEVICE int byte_of(u32 word, int index) { return pick_bytes(word, 0, 0x4440 + index); }
+
+// The four bytes that start `skip` (0 to 3) bytes into `low` and go on in `high`.
+DEVICE u32 straddle(u32 low, u32 high, int skip) {
+  return pick_bytes(low, high, 0x3210 + 0x1111 * skip);
+}

@@ -1,0 +1,72 @@
+// What the kernels need of CUDA, with no toolkit. The only file with inline PTX or builtins.
+#pragma once
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using u32x2 = u32 __attribute__((ext_vector_type(2)));
+using u32x4 = u32 __attribute__((ext_vector_type(4)));
+
+constexpr int WARP = 32;
+
+#define KERNEL(threads) extern "C" __attribute__((global, launch_bounds(threads))) void
+#define DEVICE __attribute__((device, always_inline)) inline
+#define SHARED __attribute__((shared, aligned(16)))
+#define UNROLL _Pragma("unroll")
+
+DEVICE int thread_x() { return __nvvm_read_ptx_sreg_tid_x(); }
+DEVICE int thread_y() { return __nvvm_read_ptx_sreg_tid_y(); }
+DEVICE int block_x() { return __nvvm_read_ptx_sreg_ctaid_x(); }
+DEVICE int block_y() { return __nvvm_read_ptx_sreg_ctaid_y(); }
+
+DEVICE void sync_block() { __syncthreads(); }
+DEVICE void sync_warp() { __nvvm_bar_warp_sync(~0u); }
+
+// `value` as the lane `distance` further on holds it; a lane with none there gets its own.
+DEVICE u32 from_later_lane(u32 value, int distance) {
+  return __nvvm_shfl_sync_down_i32(~0u, value, distance, WARP - 1);
+}
+
+// Global memory. `address` is a multiple of sizeof(T).
+template <class T> DEVICE T load(u64 address) {
+  return *(const __attribute__((address_space(1))) T *)address;
+}
+template <class T> DEVICE void store(u64 address, T value) {
+  *(__attribute__((address_space(1))) T *)address = value;
+}
+
+// Each hex digit of `selector` picks a byte: 0 to 3 from `low`, 4 to 7 from `high`.
+DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __nvvm_prmt(low, high, selector); }
+
+// Four values clamped to 0..255, `a` in the lowest byte.
+DEVICE u32 pack_clamped(int a, int b, int c, int d) {
+  u32 word;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(word) : "r"(d), "r"(c));
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(b), "r"(a));
+#else
+  const auto clamped = [](int value) -> u32 { return value < 0 ? 0 : value > 255 ? 255 : value; };
+  word = clamped(a) | clamped(b) << 8 | clamped(c) << 16 | clamped(d) << 24;
+#endif
+  return word;
+}
+
+// max(a - b, 0) for each of four bytes.
+DEVICE u32 subtract_bytes(u32 a, u32 b) {
+  u32 word;
+  asm("vsub4.u32.u32.u32.sat %0, %1, %2, %3;" : "=r"(word) : "r"(a), "r"(b), "r"(0));
+  return word;
+}
+
+// The lesser of each of two half-precision floats, none of them NaN.
+DEVICE u32 min_f16x2(u32 a, u32 b) {
+  u32 word;
+#if __CUDA_ARCH__ >= 800
+  asm("min.f16x2 %0, %1, %2;" : "=r"(word) : "r"(a), "r"(b));
+#else
+  asm("set.lt.u32.f16x2 %0, %1, %2;" : "=r"(word) : "r"(a), "r"(b));
+  word = (a & word) | (b & ~word);
+#endif
+  return word;
+}

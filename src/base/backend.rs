@@ -1,0 +1,186 @@
+//! The choice between CUDA and the CPU, and the sharing of CUDA contexts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gst::prelude::*;
+use parking_lot::Mutex;
+
+use super::error::Error;
+use super::gstcuda::{CONTEXT_TYPE, CudaContext, CudaStream, GstCuda};
+use crate::gpu::{self, OwnedStream, PrimaryContext, StreamHandle};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
+#[enum_type(name = "GstCudaVisionBackend")]
+pub enum Backend {
+    #[default]
+    #[enum_value(name = "CUDA if there is a GPU, else the CPU with a warning", nick = "auto")]
+    Auto,
+    #[enum_value(name = "CUDA, or fail", nick = "cuda")]
+    Cuda,
+    #[enum_value(name = "The CPU", nick = "cpu")]
+    Cpu,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
+#[enum_type(name = "GstCudaVisionActiveBackend")]
+pub enum ActiveBackend {
+    #[default]
+    #[enum_value(name = "Not chosen yet", nick = "none")]
+    None,
+    #[enum_value(name = "CUDA", nick = "cuda")]
+    Cuda,
+    #[enum_value(name = "The CPU", nick = "cpu")]
+    Cpu,
+}
+
+/// What the properties ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub backend: Backend,
+    pub device_id: i32,
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        Self { backend: Backend::Auto, device_id: -1 }
+    }
+}
+
+impl Request {
+    pub fn allows(self, context: &CudaContext) -> bool {
+        u32::try_from(self.device_id).ok().is_none_or(|ordinal| ordinal == context.ordinal())
+    }
+
+    /// The device that `element` is to run on, or `None` for the CPU.
+    pub fn open(self, element: &gst::Element) -> Result<Option<Arc<Device>>, Error> {
+        if self.backend == Backend::Cpu {
+            return Ok(None);
+        }
+        let (library, gpus) = match probe() {
+            Ok(found) => found,
+            Err(reason) if self.backend == Backend::Auto => {
+                gst::element_warning!(
+                    element,
+                    gst::ResourceError::NotFound,
+                    ("Running on the CPU: {reason}"),
+                    ["backend=cpu silences this warning, and backend=cuda makes it an error"]
+                );
+                return Ok(None);
+            }
+            Err(reason) => return Err(Error::NoCuda(reason)),
+        };
+        let ordinal = self.device_id.max(0) as u32;
+        if ordinal >= gpus {
+            return Err(Error::NoCuda(format!(
+                "cuda-device-id is {ordinal}, but the highest on this machine is {}",
+                gpus - 1
+            )));
+        }
+        let context = match self.find_context(element, library) {
+            Some(context) => context,
+            None => announce(element, primary_context(library, ordinal)?),
+        };
+        Ok(Some(Device::new(context)?))
+    }
+
+    /// Asks as upstream's elements do: what was set on us, downstream, upstream, the application.
+    fn find_context(
+        self,
+        element: &gst::Element,
+        library: &'static GstCuda,
+    ) -> Option<CudaContext> {
+        let usable = |offer: gst::Context| {
+            let context = library.as_context(offer.structure().get(CONTEXT_TYPE).ok()?)?;
+            self.allows(&context).then_some(context)
+        };
+        let set_on_us = || element.context(CONTEXT_TYPE).and_then(usable);
+        let from_peer = |pad: gst::Pad| {
+            let mut query = gst::query::Context::new(CONTEXT_TYPE);
+            pad.peer_query(&mut query).then(|| query.context_owned())?.and_then(usable)
+        };
+        set_on_us()
+            .or_else(|| {
+                element.src_pads().into_iter().chain(element.sink_pads()).find_map(from_peer)
+            })
+            .or_else(|| {
+                let _ = element.post_message(
+                    gst::message::NeedContext::builder(CONTEXT_TYPE).src(element).build(),
+                );
+                set_on_us()
+            })
+    }
+}
+
+fn probe() -> Result<(&'static GstCuda, u32), String> {
+    match gpu::device_count() {
+        Ok(0) => Err("the NVIDIA driver finds no GPU".into()),
+        Ok(gpus) => Ok((GstCuda::get()?, gpus)),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+/// One object for each GPU, so that all pipelines of a process share it. Upstream would create a
+/// context of its own, which costs memory and which PyTorch and TensorRT do not use.
+fn primary_context(library: &'static GstCuda, ordinal: u32) -> Result<CudaContext, Error> {
+    static WRAPPED: Mutex<BTreeMap<u32, glib::WeakRef<gst::Object>>> = Mutex::new(BTreeMap::new());
+    let mut wrapped = WRAPPED.lock();
+    if let Some(object) = wrapped.get(&ordinal).and_then(glib::WeakRef::upgrade) {
+        return Ok(CudaContext { library, object });
+    }
+    let context = library.wrap(PrimaryContext::retain(ordinal)?, ordinal);
+    let context =
+        context.ok_or_else(|| Error::NoCuda(format!("libgstcuda refused GPU {ordinal}")))?;
+    wrapped.insert(ordinal, context.object.downgrade());
+    Ok(context)
+}
+
+/// Lets the rest of the pipeline, such as a decoder upstream, adopt `context`.
+fn announce(element: &gst::Element, context: CudaContext) -> CudaContext {
+    let message = gst::message::HaveContext::builder(context.to_gst_context()).src(element).build();
+    let _ = element.post_message(message);
+    context
+}
+
+#[derive(Clone)]
+pub enum Stream {
+    /// Memory can name it, so that work may be left pending on it.
+    Shared(CudaStream),
+    /// Before GStreamer 1.24.
+    Private(Arc<OwnedStream>),
+}
+
+impl Stream {
+    pub fn handle(&self) -> StreamHandle {
+        match self {
+            Self::Shared(stream) => stream.handle(),
+            Self::Private(stream) => stream.handle(),
+        }
+    }
+
+    pub fn shared(&self) -> Option<&CudaStream> {
+        match self {
+            Self::Shared(stream) => Some(stream),
+            Self::Private(_) => None,
+        }
+    }
+}
+
+/// The context that an element works in.
+pub struct Device {
+    pub context: CudaContext,
+    pub gpu: Arc<gpu::Context>,
+    /// For when no neighbour has one.
+    pub own_stream: Stream,
+}
+
+impl Device {
+    pub fn new(context: CudaContext) -> Result<Arc<Self>, Error> {
+        let gpu = context.to_gpu_context()?;
+        let own_stream = match context.new_stream() {
+            Some(stream) => Stream::Shared(stream),
+            None => Stream::Private(Arc::new(OwnedStream::new(&gpu)?)),
+        };
+        Ok(Arc::new(Self { context, gpu, own_stream }))
+    }
+}

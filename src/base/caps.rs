@@ -1,0 +1,248 @@
+//! Caps for video and for tensors: building them, reading them, and choosing among them.
+
+use gst_video::{VideoColorMatrix, VideoColorRange, VideoColorimetry};
+
+use super::gstcuda::CAPS_FEATURE;
+use crate::image::{
+    Colorimetry, ElementType, Format, MAX_SIDE, Matrix, Picture, Range, Rect, Shape, Size, Tensor,
+    TensorLayout,
+};
+
+pub const VIDEO: &str = "video/x-raw";
+pub const TENSORS: &str = "other/tensors";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Cuda,
+    System,
+}
+
+impl Memory {
+    fn features(self) -> gst::CapsFeatures {
+        match self {
+            Self::Cuda => gst::CapsFeatures::new([CAPS_FEATURE]),
+            Self::System => gst::CAPS_FEATURES_MEMORY_SYSTEM_MEMORY.clone(),
+        }
+    }
+
+    /// Features that match anything do not count as CUDA.
+    pub fn of(features: &gst::CapsFeaturesRef) -> Self {
+        if !features.is_any() && features.contains(CAPS_FEATURE) {
+            Self::Cuda
+        } else {
+            Self::System
+        }
+    }
+}
+
+/// Every structure in each kind of memory, in that order of preference.
+pub fn in_memories(structures: &[gst::Structure], memories: &[Memory]) -> gst::Caps {
+    let mut caps = gst::Caps::new_empty();
+    for memory in memories {
+        for structure in structures {
+            caps.merge_structure_full(structure.clone(), Some(memory.features()));
+        }
+    }
+    caps
+}
+
+pub fn templates(sink: &[gst::Structure], src: &[gst::Structure]) -> Vec<gst::PadTemplate> {
+    let template = |name, direction, structures| {
+        let caps = in_memories(structures, &[Memory::Cuda, Memory::System]);
+        gst::PadTemplate::new(name, direction, gst::PadPresence::Always, &caps)
+            .expect("the name is valid")
+    };
+    vec![
+        template("sink", gst::PadDirection::Sink, sink),
+        template("src", gst::PadDirection::Src, src),
+    ]
+}
+
+pub fn any_side() -> gst::IntRange<i32> {
+    gst::IntRange::new(1, MAX_SIDE as i32)
+}
+
+fn any_framerate() -> gst::FractionRange {
+    gst::FractionRange::new(gst::Fraction::new(0, 1), gst::Fraction::new(i32::MAX, 1))
+}
+
+pub fn format_list(formats: impl IntoIterator<Item = Format>) -> gst::List {
+    gst::List::new(formats.into_iter().map(Format::name))
+}
+
+/// Video of any size and rate.
+pub fn video(formats: impl IntoIterator<Item = Format>) -> gst::Structure {
+    gst::Structure::builder(VIDEO)
+        .field("format", format_list(formats))
+        .field("width", any_side())
+        .field("height", any_side())
+        .field("framerate", any_framerate())
+        .build()
+}
+
+/// A picture tensor of any size and rate. `dimensions` cannot hold ranges, so it is added last.
+pub fn tensors(layouts: &[TensorLayout]) -> gst::Structure {
+    gst::Structure::builder(TENSORS)
+        .field("format", "static")
+        .field("num_tensors", 1)
+        .field("types", gst::List::new(ElementType::ALL.map(ElementType::name)))
+        .field("width", any_side())
+        .field("height", any_side())
+        .field("batch", 1)
+        .field("layout", gst::List::new(layouts.iter().map(|layout| layout.name())))
+        .field("framerate", any_framerate())
+        .build()
+}
+
+/// The formats that `structure` allows.
+pub fn formats_of(structure: &gst::StructureRef) -> impl Iterator<Item = Format> {
+    let allowed = structure.value("format").ok();
+    Format::all().filter(move |format| {
+        use gst::prelude::GstValueExt;
+        allowed.is_none_or(|allowed| allowed.can_intersect(&format.name().into()))
+    })
+}
+
+/// `structure` in other formats, less the fields that describe the colours of the old ones.
+pub fn reformatted(
+    structure: &gst::StructureRef,
+    formats: impl IntoIterator<Item = Format>,
+) -> gst::Structure {
+    let mut other = structure.to_owned();
+    other.set("format", format_list(formats));
+    other.remove_fields(["colorimetry", "chroma-site"]);
+    other
+}
+
+pub fn size_of(structure: &gst::StructureRef) -> Option<Size> {
+    let side = |name| {
+        u32::try_from(structure.get::<i32>(name).ok()?)
+            .ok()
+            .filter(|side| (1..=MAX_SIDE).contains(side))
+    };
+    Some(Size::new(side("width")?, side("height")?))
+}
+
+/// A pixel's width over its height.
+pub fn pixel_aspect_of(structure: &gst::StructureRef) -> f64 {
+    let ratio =
+        structure.get::<gst::Fraction>("pixel-aspect-ratio").ok().filter(|ratio| ratio.numer() > 0);
+    ratio.map_or(1.0, |ratio| f64::from(ratio.numer()) / f64::from(ratio.denom()))
+}
+
+/// `None` unless `structure` is fixed, and one that we handle.
+pub fn shape_of(structure: &gst::StructureRef) -> Option<Shape> {
+    let size = size_of(structure)?;
+    let text = |name| structure.get::<&str>(name).ok();
+    if structure.name() == VIDEO {
+        return Some(Shape::Picture(Picture { format: Format::from_name(text("format")?)?, size }));
+    }
+    let element =
+        ElementType::ALL.into_iter().find(|element| Some(element.name()) == text("types"))?;
+    let layout =
+        TensorLayout::ALL.into_iter().find(|layout| Some(layout.name()) == text("layout"))?;
+    Some(Shape::Tensor(Tensor { element, layout, size }))
+}
+
+/// Picks from `candidates` the first of `preferred`, fixated. CUDA memory is picked only where
+/// `peer` names it: a sink that takes anything may write the bytes out, pitch and all.
+pub fn choose(
+    preferred: &gst::Caps,
+    candidates: &gst::Caps,
+    peer: &gst::Caps,
+    fixate: impl Fn(&mut gst::StructureRef),
+) -> gst::Caps {
+    let named_by_peer = |structure: &gst::StructureRef| {
+        let mut offers = peer.iter_with_features();
+        offers.any(|(offer, features)| {
+            Memory::of(features) == Memory::Cuda && offer.can_intersect(structure)
+        })
+    };
+    for (wish, features) in preferred.iter_with_features() {
+        let memory = Memory::of(features);
+        let matching = in_memories(&[wish.to_owned()], &[memory]);
+        let matching = matching.intersect_with_mode(candidates, gst::CapsIntersectMode::First);
+        let usable = matching
+            .iter()
+            .filter(|&structure| memory == Memory::System || named_by_peer(structure));
+        if let Some(mut structure) = usable.filter_map(sized_by_dimensions).next() {
+            fixate(&mut structure);
+            structure.fixate();
+            add_dimensions(&mut structure);
+            return in_memories(&[structure], &[memory]);
+        }
+    }
+    gst::Caps::new_empty()
+}
+
+/// Narrows a tensor's size and layout to its `dimensions`, which is all that NNStreamer's
+/// elements state. `None` if they contradict each other.
+fn sized_by_dimensions(structure: &gst::StructureRef) -> Option<gst::Structure> {
+    let mut structure = structure.to_owned();
+    if structure.name() != TENSORS || !structure.has_field("dimensions") {
+        return Some(structure);
+    }
+    structure.fixate_field("dimensions");
+    let sides =
+        structure.get::<&str>("dimensions").ok()?.split(':').map(|side| side.trim().parse().ok());
+    let sides: Vec<i32> = sides.collect::<Option<_>>()?;
+    let (&[a, b, c], outer) = sides.split_first_chunk()?;
+    let readings = [(TensorLayout::Nchw, [a, b, c]), (TensorLayout::Nhwc, [b, c, a])];
+    readings.into_iter().find_map(|(layout, [width, height, channels])| {
+        let reading = gst::Structure::builder(TENSORS)
+            .field("width", width)
+            .field("height", height)
+            .field("layout", layout.name());
+        let is_one_picture = channels == 3 && outer.iter().all(|&side| side == 1);
+        structure.intersect(&reading.build()).filter(|_| is_one_picture)
+    })
+}
+
+fn add_dimensions(structure: &mut gst::StructureRef) {
+    if let Some(Shape::Tensor(tensor)) = shape_of(structure)
+        && !structure.has_field("dimensions")
+    {
+        let Size { width, height } = tensor.size;
+        let dimensions = match tensor.layout {
+            TensorLayout::Nchw => format!("{width}:{height}:3:1"),
+            TensorLayout::Nhwc => format!("3:{width}:{height}:1"),
+        };
+        structure.set("dimensions", dimensions);
+    }
+}
+
+/// What an element knows of its input when it plans.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct VideoInput {
+    pub picture: Picture,
+    pub colorimetry: Colorimetry,
+    pub pixel_aspect: f64,
+    /// The part of the picture that a crop meta asks to be shown.
+    pub visible: Option<Rect>,
+}
+
+impl VideoInput {
+    pub fn from_structure(structure: &gst::StructureRef) -> Option<Self> {
+        let Shape::Picture(picture) = shape_of(structure)? else { return None };
+        let mut colorimetry = Colorimetry::assumed(picture.size.height);
+        // Not through `VideoInfo`, whose guesses for what is missing differ between versions.
+        let tagged = structure
+            .get::<&str>("colorimetry")
+            .ok()
+            .and_then(|text| text.parse::<VideoColorimetry>().ok());
+        if let Some(tagged) = tagged {
+            colorimetry.matrix = match tagged.matrix() {
+                VideoColorMatrix::Bt601 => Matrix::Bt601,
+                VideoColorMatrix::Bt709 => Matrix::Bt709,
+                VideoColorMatrix::Bt2020 => Matrix::Bt2020,
+                VideoColorMatrix::Fcc => Matrix::Fcc,
+                VideoColorMatrix::Smpte240m => Matrix::Smpte240m,
+                _ => colorimetry.matrix,
+            };
+            if tagged.range() == VideoColorRange::Range0_255 {
+                colorimetry.range = Range::Full;
+            }
+        }
+        Some(Self { picture, colorimetry, pixel_aspect: pixel_aspect_of(structure), visible: None })
+    }
+}

@@ -1,0 +1,45 @@
+//! Why an element stops, and how that reads on the bus.
+
+use crate::gpu;
+use crate::image::Shape;
+use crate::ops::PlanError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("Impossible properties: {0}")]
+    Properties(#[from] PlanError),
+    #[error("Bad buffer: {0}")]
+    Buffer(String),
+    #[error("Cannot use CUDA: {0}")]
+    NoCuda(String),
+    #[error("{}: {}", if .0.is_out_of_memory() { "Out of device memory" } else { "The GPU failed" }, .0)]
+    Gpu(#[from] gpu::Error),
+    #[error("Out of device memory: cannot allocate a {0} buffer")]
+    DeviceMemory(Shape),
+    #[error("Out of host memory: cannot allocate a {0} buffer")]
+    HostMemory(Shape),
+    #[error("Cannot start a thread: {0}")]
+    Thread(std::io::Error),
+    /// Not ours to report, such as a pool that is flushing.
+    #[error("{0}")]
+    Flow(gst::FlowError),
+}
+
+impl Error {
+    pub fn to_message(&self) -> gst::ErrorMessage {
+        let text = self.to_string();
+        match self {
+            Self::Properties(_) => gst::error_msg!(gst::LibraryError::Settings, ("{text}")),
+            Self::Buffer(_) | Self::Flow(_) => {
+                gst::error_msg!(gst::StreamError::Format, ("{text}"))
+            }
+            Self::NoCuda(_) => gst::error_msg!(gst::ResourceError::NotFound, ("{text}")),
+            Self::Gpu(error) if !error.is_out_of_memory() => {
+                gst::error_msg!(gst::ResourceError::Failed, ("{text}"))
+            }
+            Self::Gpu(_) | Self::DeviceMemory(_) | Self::HostMemory(_) | Self::Thread(_) => {
+                gst::error_msg!(gst::ResourceError::NoSpaceLeft, ("{text}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! An element's property values, for `derive(Properties)`.
+
+use glib::property::{PropertyGet, PropertySetNested};
+use parking_lot::Mutex;
+
+/// Settings with a revision that changes when they do, so that a controller which sets the same
+/// value on every frame causes no new plan. The lock cannot be poisoned: a panic in a property
+/// accessor would abort the application.
+#[derive(Default)]
+pub struct Watched<T>(Mutex<(T, u64)>);
+
+impl<T: Clone> Watched<T> {
+    pub fn snapshot(&self) -> T {
+        self.0.lock().0.clone()
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.0.lock().1
+    }
+}
+
+impl<T> PropertyGet for Watched<T> {
+    type Value = T;
+
+    fn get<R, F: Fn(&T) -> R>(&self, read: F) -> R {
+        read(&self.0.lock().0)
+    }
+}
+
+impl<T: Clone + PartialEq> PropertySetNested for Watched<T> {
+    type SetNestedValue = T;
+
+    fn set_nested<F: FnOnce(&mut T)>(&self, change: F) {
+        let (settings, revision) = &mut *self.0.lock();
+        let before = settings.clone();
+        change(settings);
+        *revision += u64::from(*settings != before);
+    }
+}

@@ -1,0 +1,339 @@
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use gst::prelude::*;
+use gst_base::prelude::*;
+use gst_base::subclass::base_transform::GenerateOutputSuccess;
+use gst_base::subclass::prelude::*;
+use parking_lot::Mutex;
+
+use super::state::State;
+use crate::base::backend::{ActiveBackend, Backend, Device, Request};
+use crate::base::caps::{self, Memory};
+use crate::base::error::Error;
+use crate::base::frame::FrameSpec;
+use crate::base::gstcuda::CONTEXT_TYPE;
+use crate::base::pool::{self, Offer};
+use crate::base::{CAT, Watched};
+
+const NOT_NEGOTIATED: Error = Error::Flow(gst::FlowError::NotNegotiated);
+
+/// The backend in use.
+#[derive(Clone)]
+struct Opened {
+    request: Request,
+    /// `None` for the CPU.
+    device: Option<Arc<Device>>,
+}
+
+#[derive(Default, glib::Properties)]
+#[properties(wrapper_type = super::Transform)]
+pub struct Transform {
+    #[property(name = "backend", get, set, member = backend, type = Backend, default,
+        mutable_ready, nick = "Backend", blurb = "Where the pixels are processed")]
+    #[property(name = "cuda-device-id", get, set, member = device_id, type = i32, minimum = -1, default = -1,
+        mutable_ready, nick = "CUDA device", blurb = "The GPU to use (-1: any)")]
+    request: Watched<Request>,
+    #[property(get = Self::active_backend, default,
+        nick = "Active backend", blurb = "The backend in use, from the READY state on")]
+    active_backend: PhantomData<ActiveBackend>,
+    /// Never held across a call out of the element.
+    opened: Mutex<Option<Opened>>,
+    /// The streaming thread's. Never held while a message is posted or a peer is queried.
+    state: Mutex<Option<State>>,
+}
+
+#[glib::object_subclass]
+impl ObjectSubclass for Transform {
+    const NAME: &'static str = "GstCudaVisionTransform";
+    const ABSTRACT: bool = true;
+    type Type = super::Transform;
+    type ParentType = gst_base::BaseTransform;
+    type Class = super::Class;
+}
+
+#[glib::derived_properties]
+impl ObjectImpl for Transform {}
+
+impl GstObjectImpl for Transform {}
+
+impl ElementImpl for Transform {
+    fn change_state(
+        &self,
+        transition: gst::StateChange,
+    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
+        // At READY already, so that elements upstream find our context when they open. Again
+        // at PAUSED, in case the properties changed in between.
+        if matches!(transition, gst::StateChange::NullToReady | gst::StateChange::ReadyToPaused) {
+            self.open().map_err(|error| {
+                self.post_error_message(error.to_message());
+                gst::StateChangeError
+            })?;
+        }
+        let result = self.parent_change_state(transition);
+        if transition == gst::StateChange::ReadyToNull {
+            self.set_opened(None);
+        }
+        result
+    }
+}
+
+impl BaseTransformImpl for Transform {
+    const MODE: gst_base::subclass::BaseTransformMode =
+        gst_base::subclass::BaseTransformMode::NeverInPlace;
+    const PASSTHROUGH_ON_SAME_CAPS: bool = false;
+    const TRANSFORM_IP_ON_PASSTHROUGH: bool = false;
+
+    fn stop(&self) -> Result<(), gst::ErrorMessage> {
+        *self.state.lock() = None;
+        Ok(())
+    }
+
+    fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
+        match query.view_mut() {
+            gst::QueryViewMut::Caps(query) => {
+                query.set_result(&self.allowed_caps(direction, query.filter_owned()))
+            }
+            gst::QueryViewMut::Context(asked) if asked.context_type() == CONTEXT_TYPE => {
+                let Some(device) = self.device() else {
+                    return BaseTransformImplExt::parent_query(self, direction, query);
+                };
+                asked.set_context(&device.context.to_gst_context());
+            }
+            _ => return BaseTransformImplExt::parent_query(self, direction, query),
+        }
+        true
+    }
+
+    fn transform_caps(
+        &self,
+        direction: gst::PadDirection,
+        caps: &gst::Caps,
+        filter: Option<&gst::Caps>,
+    ) -> Option<gst::Caps> {
+        let other = self.counterparts(direction, caps);
+        Some(match filter {
+            Some(filter) => filter.intersect_with_mode(&other, gst::CapsIntersectMode::First),
+            None => other,
+        })
+    }
+
+    fn fixate_caps(
+        &self,
+        direction: gst::PadDirection,
+        caps: &gst::Caps,
+        candidates: gst::Caps,
+    ) -> gst::Caps {
+        let element = self.obj();
+        let peer = element.src_pad().peer_query_caps(None);
+        // With no peer, the parent class passes the input's caps as the only candidate.
+        let candidates = if element.src_pad().is_linked() { &candidates } else { &peer };
+        caps::choose(&self.counterparts(direction, caps), candidates, &peer, |output| {
+            element.operator().fixate(output)
+        })
+    }
+
+    fn set_caps(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), gst::LoggableError> {
+        gst::debug!(CAT, imp = self, "From {input} to {output}");
+        let mut state = self.state.lock();
+        *state = State::new(input, output);
+        gst::result_from_gboolean!(
+            state.is_some().into(),
+            CAT,
+            "Cannot read {} or {}",
+            input,
+            output
+        )
+    }
+
+    fn decide_allocation(
+        &self,
+        query: &mut gst::query::Allocation,
+    ) -> Result<(), gst::LoggableError> {
+        let first = query.allocation_pools().next();
+        let offer = first.map(|(pool, _, min_buffers, max_buffers)| Offer {
+            pool,
+            min_buffers,
+            max_buffers,
+        });
+        // The parent class would activate and deactivate what is left in the query.
+        while query.allocation_pools().next().is_some() {
+            query.remove_nth_allocation_pool(0);
+        }
+        if let Some(state) = &mut *self.state.lock() {
+            state.set_offer(offer.unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    fn propose_allocation(
+        &self,
+        _decided: Option<&gst::query::Allocation>,
+        query: &mut gst::query::Allocation,
+    ) -> Result<(), gst::LoggableError> {
+        query.add_allocation_meta::<gst_video::VideoMeta>(None);
+        if let (Some(caps), true) = query.get_owned()
+            && let Some(pool) = self.pool_for_upstream(&caps)
+        {
+            query.add_allocation_pool(Some(&pool), pool::buffer_size(&pool), 0, 0);
+        }
+        Ok(())
+    }
+
+    fn before_transform(&self, input: &gst::BufferRef) {
+        let element = self.obj();
+        if element.has_active_control_bindings()
+            && let Some(segment) = element.segment().downcast_ref::<gst::ClockTime>()
+            && let Some(time) = segment.to_stream_time(input.pts())
+        {
+            let _ = element.sync_values(time);
+        }
+    }
+
+    fn generate_output(&self) -> Result<GenerateOutputSuccess, gst::FlowError> {
+        let Some(input) = self.take_queued_buffer() else {
+            return Ok(GenerateOutputSuccess::NoOutput);
+        };
+        match self.process(&input) {
+            Ok(output) => Ok(GenerateOutputSuccess::Buffer(output)),
+            Err(Error::Flow(flow)) => Err(flow),
+            Err(error) => {
+                self.post_error_message(error.to_message());
+                Err(gst::FlowError::Error)
+            }
+        }
+    }
+}
+
+impl Transform {
+    fn active_backend(&self) -> ActiveBackend {
+        match &*self.opened.lock() {
+            None => ActiveBackend::None,
+            Some(Opened { device: None, .. }) => ActiveBackend::Cpu,
+            Some(_) => ActiveBackend::Cuda,
+        }
+    }
+
+    fn device(&self) -> Option<Arc<Device>> {
+        self.opened.lock().as_ref()?.device.clone()
+    }
+
+    fn set_opened(&self, opened: Option<Opened>) {
+        let _old = std::mem::replace(&mut *self.opened.lock(), opened);
+        self.obj().notify_active_backend();
+    }
+
+    fn open(&self) -> Result<(), Error> {
+        let request = self.request.snapshot();
+        if self.opened.lock().as_ref().is_none_or(|opened| opened.request != request) {
+            let device = request.open(self.obj().upcast_ref())?;
+            self.set_opened(Some(Opened { request, device }));
+            gst::info!(CAT, imp = self, "Backend: {:?}", self.active_backend());
+        }
+        Ok(())
+    }
+
+    fn counterparts(&self, direction: gst::PadDirection, caps: &gst::Caps) -> gst::Caps {
+        let on_cpu = match self.active_backend() {
+            ActiveBackend::None => self.request.snapshot().backend == Backend::Cpu,
+            active => active == ActiveBackend::Cpu,
+        };
+        let memories: &[Memory] = match direction {
+            _ if !on_cpu => &[Memory::Cuda, Memory::System],
+            gst::PadDirection::Sink => &[Memory::System],
+            _ => &[Memory::System, Memory::Cuda],
+        };
+        let element = self.obj();
+        let structures =
+            caps.iter().flat_map(|structure| element.operator().counterparts(direction, structure));
+        caps::in_memories(&structures.collect::<Vec<_>>(), memories)
+    }
+
+    /// The parent class would put the other pad's own caps first, to favour a passthrough that
+    /// we never do. A scaler upstream of a letterbox would then stretch the picture to fit.
+    fn allowed_caps(&self, direction: gst::PadDirection, filter: Option<gst::Caps>) -> gst::Caps {
+        let element = self.obj();
+        let (pad, other) = match direction {
+            gst::PadDirection::Sink => (element.sink_pad(), element.src_pad()),
+            _ => (element.src_pad(), element.sink_pad()),
+        };
+        let narrowed = |caps: gst::Caps, by: &gst::Caps| {
+            caps.intersect_with_mode(by, gst::CapsIntersectMode::First)
+        };
+        let ours = narrowed(filter.unwrap_or_else(gst::Caps::new_any), &pad.pad_template_caps());
+        let asked = narrowed(self.counterparts(direction, &ours), &other.pad_template_caps());
+        let theirs = other.peer_query_caps(Some(&asked));
+        narrowed(self.counterparts(other.direction(), &theirs), &ours)
+    }
+
+    /// A pool that carries our stream, so that the producer works on it too.
+    fn pool_for_upstream(&self, caps: &gst::Caps) -> Option<gst::BufferPool> {
+        let device =
+            self.device().filter(|_| caps.features(0).map(Memory::of) == Some(Memory::Cuda))?;
+        let stream = self.state.lock().as_ref()?.preferred_stream(&device, None);
+        pool::new_cuda_pool(&device.context, stream.shared(), caps, &FrameSpec::from_caps(caps)?)
+    }
+
+    fn process(&self, input: &gst::Buffer) -> Result<gst::Buffer, Error> {
+        let device = self.device_for(input)?;
+        self.update_plan(input)?;
+        self.state.lock().as_mut().ok_or(NOT_NEGOTIATED)?.process(device.as_ref(), input)
+    }
+
+    /// Moves to the context of `input`, unless that is on a GPU that the properties rule out.
+    /// Then we stay, and the frame comes through the host.
+    fn device_for(&self, input: &gst::BufferRef) -> Result<Option<Arc<Device>>, Error> {
+        let Some(Opened { request, device: Some(device) }) = self.opened.lock().clone() else {
+            return Ok(None);
+        };
+        let foreign =
+            device.context.library.memory_of(input).filter(|memory| !memory.is_in(&device.context));
+        let Some(context) =
+            foreign.map(|memory| memory.context()).filter(|context| request.allows(context))
+        else {
+            return Ok(Some(device));
+        };
+        gst::info!(CAT, imp = self, "Adopting the input's context {:?}", context.object);
+        let device = Some(Device::new(context)?);
+        let _old = self.opened.lock().replace(Opened { request, device: device.clone() });
+        Ok(device)
+    }
+
+    /// Plans again if a property has changed, renegotiating first if the caps no longer fit it.
+    fn update_plan(&self, input: &gst::BufferRef) -> Result<(), Error> {
+        let element = self.obj();
+        let operator = element.operator();
+        let mut renegotiated_for = None;
+        loop {
+            let revision = operator.revision();
+            let mut guard = self.state.lock();
+            let state = guard.as_mut().ok_or(NOT_NEGOTIATED)?;
+            let Some(key) = state.missing_plan(revision, input) else { return Ok(()) };
+
+            if !self
+                .counterparts(gst::PadDirection::Sink, &state.input_caps)
+                .can_intersect(&state.output_caps)
+            {
+                drop(guard);
+                element.reconfigure_src();
+                let is_retry = renegotiated_for.replace(revision) == Some(revision);
+                if is_retry || !element.reconfigure() {
+                    let is_flushing =
+                        element.src_pad().pad_flags().contains(gst::PadFlags::FLUSHING);
+                    return Err(if is_flushing {
+                        Error::Flow(gst::FlowError::Flushing)
+                    } else {
+                        NOT_NEGOTIATED
+                    });
+                }
+                continue;
+            }
+            match operator.plan(&key.input, state.output_shape()) {
+                Ok(plan) => return state.set_plan(key, plan),
+                // Another thread set a property since the caps were checked.
+                Err(_) if operator.revision() != revision => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}

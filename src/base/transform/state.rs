@@ -1,0 +1,161 @@
+//! What a transform holds from one set of caps to the next, and the path of a frame through it.
+
+use std::sync::Arc;
+
+use crate::base::backend::{Device, Stream};
+use crate::base::caps::{Memory, VideoInput};
+use crate::base::error::Error;
+use crate::base::frame::{FrameSpec, unmappable, visible_part, with_host_planes};
+use crate::base::metas::{self, Change};
+use crate::base::pool::{ActivePool, Offer};
+use crate::base::session::{Frame, Session};
+use crate::image::{PlaneMut, Shape};
+use crate::ops::Plan;
+
+/// What a plan was made from.
+#[derive(Clone, Copy, PartialEq)]
+pub struct PlanKey {
+    pub revision: u64,
+    pub input: VideoInput,
+}
+
+pub struct State {
+    // First, so that it waits for its work before the pool frees the buffers.
+    session: Option<Session>,
+    pool: Option<ActivePool>,
+    offer: Offer,
+    plan: Option<(PlanKey, Box<dyn Plan>)>,
+    video: VideoInput,
+    input: FrameSpec,
+    output: FrameSpec,
+    pub input_caps: gst::Caps,
+    pub output_caps: gst::Caps,
+}
+
+impl State {
+    pub fn new(input_caps: &gst::Caps, output_caps: &gst::Caps) -> Option<Self> {
+        Some(Self {
+            session: None,
+            pool: None,
+            offer: Offer::default(),
+            plan: None,
+            video: VideoInput::from_structure(input_caps.structure(0)?)?,
+            input: FrameSpec::from_caps(input_caps)?,
+            output: FrameSpec::from_caps(output_caps)?,
+            input_caps: input_caps.clone(),
+            output_caps: output_caps.clone(),
+        })
+    }
+
+    pub fn output_shape(&self) -> Shape {
+        self.output.shape
+    }
+
+    /// The pool is made with the next frame, which may bring a better stream or context.
+    pub fn set_offer(&mut self, offer: Offer) {
+        (self.offer, self.pool) = (offer, None);
+    }
+
+    /// What to plan from, unless the current plan will do for `buffer`.
+    pub fn missing_plan(&self, revision: u64, buffer: &gst::BufferRef) -> Option<PlanKey> {
+        let visible = visible_part(buffer, self.video.picture);
+        let key = PlanKey { revision, input: VideoInput { visible, ..self.video } };
+        Some(key).filter(|key| self.plan.as_ref().is_none_or(|(planned, _)| planned != key))
+    }
+
+    pub fn set_plan(&mut self, key: PlanKey, plan: Box<dyn Plan>) -> Result<(), Error> {
+        self.session.as_mut().map(Session::unload).transpose()?;
+        self.plan = Some((key, plan));
+        Ok(())
+    }
+
+    /// Downstream's stream if it has one, so that one stream spreads from sink to source. Else
+    /// the input's: an element between us, such as a tee, may have kept ours from the producer.
+    pub fn preferred_stream(&self, device: &Device, input: Option<&gst::BufferRef>) -> Stream {
+        let context = &device.context;
+        let offered = self.offer.pool.as_ref().and_then(|pool| context.stream_of_pool(pool));
+        let of_input =
+            || context.library.memory_of(input?)?.stream().filter(|stream| stream.is_in(context));
+        offered.or_else(of_input).map_or_else(|| device.own_stream.clone(), Stream::Shared)
+    }
+
+    /// Runs the plan on `device`, or with none on the CPU.
+    pub fn process(
+        &mut self,
+        device: Option<&Arc<Device>>,
+        input: &gst::Buffer,
+    ) -> Result<gst::Buffer, Error> {
+        let input_layouts = self.input.layouts(input)?;
+        self.prepare(device, input)?;
+        let (Some(pool), Some((_, plan))) = (&self.pool, &mut self.plan) else {
+            return Err(Error::Flow(gst::FlowError::NotNegotiated));
+        };
+        let mut buffer = pool.acquire()?;
+        let output = buffer.make_mut();
+        let output_layouts = self.output.layouts(output)?;
+
+        if let Some(session) = &mut self.session {
+            let source = Frame { buffer: input, layouts: &input_layouts };
+            let target = Frame { buffer: &mut *output, layouts: &output_layouts };
+            if let Err(error) = session.run(plan.as_ref(), source, target, self.output.shape) {
+                (self.session, self.pool) = (None, None);
+                return Err(error);
+            }
+        } else {
+            let mut map = output.map_writable().map_err(|_| unmappable())?;
+            let mut target = PlaneMut::split(&mut map, &output_layouts)?;
+            with_host_planes(input, &input_layouts, |source| {
+                plan.run(source, &mut target);
+                Ok(())
+            })?;
+        }
+        let change = Change {
+            picture: self.video.picture,
+            input: &self.input,
+            output: &self.output,
+            mapping: plan.mapping(),
+        };
+        metas::carry_over(input, output, &change);
+        Ok(buffer)
+    }
+
+    fn prepare(
+        &mut self,
+        device: Option<&Arc<Device>>,
+        input: &gst::BufferRef,
+    ) -> Result<(), Error> {
+        let Some(device) = device else {
+            if self.pool.is_none() {
+                self.pool = Some(ActivePool::system(&self.output_caps, &self.output)?);
+            }
+            return Ok(());
+        };
+        let on_device = |session: &Session| Arc::ptr_eq(&session.device, device);
+        if self.pool.is_some() && self.session.as_ref().is_some_and(on_device) {
+            return Ok(());
+        }
+
+        self.pool = None;
+        let stream = self.preferred_stream(device, Some(input));
+        self.session
+            .take_if(|session| !on_device(session) || session.stream.handle() != stream.handle());
+        if self.session.is_none() {
+            self.session = Some(Session::new(device.clone(), stream.clone())?);
+        }
+        // A tensor stays on the device under either caps, until someone maps it.
+        let in_cuda_memory = matches!(self.output.shape, Shape::Tensor(_))
+            || self.output_caps.features(0).map(Memory::of) == Some(Memory::Cuda);
+        self.pool = Some(if in_cuda_memory {
+            ActivePool::cuda(
+                &device.context,
+                stream.shared(),
+                &self.output_caps,
+                &self.output,
+                &self.offer,
+            )?
+        } else {
+            ActivePool::system(&self.output_caps, &self.output)?
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! Device memory, and checked views of it.
+#![allow(unsafe_code, reason = "allocates and copies device memory")]
+
+use std::ptr;
+
+use bytemuck::{Pod, Zeroable};
+use cust::memory::DeviceBuffer;
+use cust::sys::{self, CUDA_MEMCPY2D, CUmemorytype};
+
+use super::context::InContext;
+use super::driver::check;
+use super::{Queue, Result};
+use crate::image::{Extent, LayoutError, PerPlane, PlaneLayout};
+
+/// Kernels move video in vectors of up to this many bytes.
+pub const ROW_ALIGNMENT: usize = 16;
+
+/// Rows of our own frames start on a cache line.
+const CACHE_LINE: usize = 128;
+
+/// A plane as kernels take it. `cuda/plane.cuh` mirrors it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct DevicePlane {
+    address: u64,
+    pitch: u64,
+    row_bytes: u32,
+    rows: u32,
+}
+
+impl DevicePlane {
+    pub fn address(self) -> u64 {
+        self.address
+    }
+
+    pub fn pitch(self) -> u64 {
+        self.pitch
+    }
+
+    pub fn extent(self) -> Extent {
+        Extent { row_bytes: self.row_bytes as usize, rows: self.rows as usize }
+    }
+
+    /// The top left part of the plane.
+    pub fn limited_to(self, extent: Extent) -> Self {
+        let row_bytes = self.row_bytes.min(extent.row_bytes as u32);
+        Self { row_bytes, rows: self.rows.min(extent.rows as u32), ..self }
+    }
+
+    /// Always three planes, as a kernel's argument has room for.
+    pub fn triple(planes: &[Self]) -> [Self; 3] {
+        [0, 1, 2].map(|index| planes.get(index).copied().unwrap_or_else(Self::zeroed))
+    }
+
+    /// Queues a copy of `source`, which may have any alignment.
+    ///
+    /// # Safety
+    /// Both planes stay allocated until the copy has run.
+    pub unsafe fn copy_from(self, queue: &Queue<'_>, source: Self) -> Result<()> {
+        assert_eq!(self.extent(), source.extent());
+        let copy = CUDA_MEMCPY2D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            srcHost: ptr::null(),
+            srcDevice: source.address,
+            srcArray: ptr::null_mut(),
+            srcPitch: source.pitch as usize,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            dstHost: ptr::null_mut(),
+            dstDevice: self.address,
+            dstArray: ptr::null_mut(),
+            dstPitch: self.pitch as usize,
+            WidthInBytes: self.row_bytes as usize,
+            Height: self.rows as usize,
+        };
+        // SAFETY: both planes were checked against their memory, which the caller keeps.
+        check(unsafe { sys::cuMemcpy2DAsync_v2(&copy, queue.stream().raw()) })
+    }
+}
+
+/// A block of device memory that someone else owns.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceSpan {
+    address: u64,
+    bytes: usize,
+}
+
+impl DeviceSpan {
+    pub fn new(address: u64, bytes: usize) -> Self {
+        Self { address, bytes }
+    }
+
+    pub fn plane(self, layout: PlaneLayout) -> std::result::Result<DevicePlane, LayoutError> {
+        let span = layout.span_within(self.bytes)?;
+        Ok(DevicePlane {
+            address: self.address + span.start as u64,
+            pitch: layout.stride as u64,
+            row_bytes: layout.extent.row_bytes as u32,
+            rows: layout.extent.rows as u32,
+        })
+    }
+
+    /// Whether each row starts on a vector, and its last vector lies within this memory.
+    pub fn suits_kernels(self, mut layout: PlaneLayout) -> bool {
+        layout.extent.row_bytes = layout.extent.row_bytes.next_multiple_of(ROW_ALIGNMENT);
+        self.plane(layout)
+            .is_ok_and(|plane| (plane.address | plane.pitch).is_multiple_of(ROW_ALIGNMENT as u64))
+    }
+}
+
+/// Device memory of our own. Drop it only once the work that uses it has run.
+pub struct DeviceMemory(InContext<DeviceBuffer<u8>>);
+
+impl DeviceMemory {
+    pub fn allocate(queue: &Queue<'_>, bytes: usize) -> Result<Self> {
+        // SAFETY: the host never reads it as anything but bytes.
+        let buffer = unsafe { DeviceBuffer::uninitialized(bytes)? };
+        Ok(Self(InContext::new(queue.context(), buffer)))
+    }
+
+    /// A table for the kernels that are queued after this call.
+    pub fn with_table(queue: &Queue<'_>, table: &[impl Pod]) -> Result<Self> {
+        let bytes: &[u8] = bytemuck::cast_slice(table);
+        let memory = Self::allocate(queue, bytes.len())?;
+        let (host, stream) = (bytes.as_ptr().cast(), queue.stream().raw());
+        // SAFETY: the sizes agree, and the driver has read pageable memory by the time it returns.
+        check(unsafe { sys::cuMemcpyHtoDAsync_v2(memory.address(), host, bytes.len(), stream) })?;
+        Ok(memory)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0.as_device_ptr().as_raw()
+    }
+}
+
+/// Planes of our own, aligned as kernels need them.
+pub struct DeviceFrame {
+    pub(super) memory: DeviceMemory,
+    pub(super) layouts: PerPlane<PlaneLayout>,
+    pub(super) bytes: usize,
+    planes: PerPlane<DevicePlane>,
+}
+
+impl DeviceFrame {
+    pub fn allocate(queue: &Queue<'_>, extents: &[Extent]) -> Result<Self> {
+        let (layouts, bytes) = PlaneLayout::stacked(extents, CACHE_LINE);
+        let memory = DeviceMemory::allocate(queue, bytes)?;
+        let span = DeviceSpan::new(memory.address(), bytes);
+        let planes =
+            layouts.iter().map(|&layout| span.plane(layout).expect("it was sized for them"));
+        Ok(Self { planes: planes.collect(), memory, layouts, bytes })
+    }
+
+    pub fn planes(&self) -> &[DevicePlane] {
+        &self.planes
+    }
+}

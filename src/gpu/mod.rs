@@ -1,0 +1,17 @@
+//! The CUDA driver, through cust: contexts, streams, modules and memory.
+
+mod context;
+mod driver;
+mod memory;
+mod module;
+mod queue;
+mod staging;
+
+pub use context::{Context, PrimaryContext, device_count};
+pub use driver::Error;
+pub use memory::{DeviceFrame, DeviceMemory, DevicePlane, DeviceSpan, ROW_ALIGNMENT};
+pub use module::{Kernel, Ptx};
+pub use queue::{Event, Grid, OwnedStream, Queue, StreamHandle, WARP};
+pub use staging::{Downloader, Uploader};
+
+pub type Result<T> = std::result::Result<T, Error>;

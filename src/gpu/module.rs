@@ -1,0 +1,76 @@
+//! The embedded PTX. A module is compiled by the driver on first use, once for each context.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use cust::module::Module;
+use cust::sys::CUfunction;
+use parking_lot::Mutex;
+
+use super::{Context, Queue, Result};
+
+/// One file of `cuda/`, as `build.rs` compiled it.
+pub struct Ptx {
+    name: &'static str,
+    sm_61: &'static str,
+    sm_80: &'static str,
+}
+
+macro_rules! embed {
+    ($name:literal) => {
+        Ptx {
+            name: $name,
+            sm_61: include_str!(concat!(env!("OUT_DIR"), "/", $name, ".sm_61.ptx")),
+            sm_80: include_str!(concat!(env!("OUT_DIR"), "/", $name, ".sm_80.ptx")),
+        }
+    };
+}
+
+impl Ptx {
+    pub const YUV2RGB: Self = embed!("yuv2rgb");
+    pub const LETTERBOX: Self = embed!("letterbox");
+    pub const MORPH: Self = embed!("morph");
+    pub const MORPH_RECT_1: Self = embed!("morph_rect_1");
+    pub const MORPH_RECT_3: Self = embed!("morph_rect_3");
+    pub const MORPH_RECT_4: Self = embed!("morph_rect_4");
+
+    fn text_for(&self, context: &Context) -> &'static str {
+        // The variable lets a new card test the code that old ones run.
+        let forced_old = std::env::var_os("CUDAVISION_PTX").is_some_and(|target| target == "sm_61");
+        if context.compute_major < 8 || forced_old { self.sm_61 } else { self.sm_80 }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Modules(Mutex<HashMap<&'static str, Module>>);
+
+impl Modules {
+    pub(super) fn unload(&self) {
+        self.0.lock().clear();
+    }
+}
+
+#[derive(Clone)]
+pub struct Kernel {
+    handle: usize,
+    /// Keeps the module loaded.
+    _context: Arc<Context>,
+}
+
+impl Kernel {
+    pub fn load(queue: &Queue<'_>, ptx: &Ptx, name: &str) -> Result<Self> {
+        let context = queue.context();
+        let mut modules = context.modules.0.lock();
+        let module = match modules.entry(ptx.name) {
+            Entry::Occupied(loaded) => loaded.into_mut(),
+            Entry::Vacant(slot) => slot.insert(Module::from_ptx(ptx.text_for(context), &[])?),
+        };
+        let handle = module.get_function(name)?.to_raw() as usize;
+        Ok(Self { handle, _context: context.clone() })
+    }
+
+    pub(super) fn handle(&self) -> CUfunction {
+        self.handle as CUfunction
+    }
+}

@@ -1,0 +1,154 @@
+//! Streams, events and launches.
+#![allow(unsafe_code, reason = "launches kernels, on streams that cust cannot borrow")]
+
+use std::ptr;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cust::event::EventFlags;
+use cust::stream::{Stream, StreamFlags};
+use cust::sys::{self, CUevent, CUstream};
+
+use super::context::{Current, InContext};
+use super::driver::check;
+use super::{Context, Kernel, Result};
+
+pub const WARP: usize = 32;
+
+/// A stream that someone else owns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StreamHandle(usize);
+
+impl StreamHandle {
+    /// # Safety
+    /// The stream outlives every use of the value, and is used only with its own context.
+    pub unsafe fn new(stream: CUstream) -> Self {
+        Self(stream as usize)
+    }
+
+    pub(super) fn raw(self) -> CUstream {
+        self.0 as CUstream
+    }
+}
+
+pub struct OwnedStream(InContext<Stream>);
+
+impl OwnedStream {
+    /// The stream waits for earlier work on the default stream, where producers that know
+    /// nothing of streams leave theirs.
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        let _current = context.enter()?;
+        Ok(Self(InContext::new(context, Stream::new(StreamFlags::DEFAULT, None)?)))
+    }
+
+    pub fn handle(&self) -> StreamHandle {
+        StreamHandle(self.0.as_inner() as usize)
+    }
+}
+
+/// The size of a launch. A block is one warp wide.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid {
+    pub blocks_across: usize,
+    pub blocks_down: usize,
+    pub warps_per_block: usize,
+}
+
+/// A stream to put work on, with its context current.
+pub struct Queue<'a> {
+    context: &'a Arc<Context>,
+    stream: StreamHandle,
+    _current: Current<'a>,
+}
+
+impl<'a> Queue<'a> {
+    pub fn enter(context: &'a Arc<Context>, stream: StreamHandle) -> Result<Self> {
+        Ok(Self { context, stream, _current: context.enter()? })
+    }
+
+    pub(super) fn context(&self) -> &Arc<Context> {
+        self.context
+    }
+
+    pub fn stream(&self) -> StreamHandle {
+        self.stream
+    }
+
+    /// # Safety
+    /// `args` has the layout of the kernel's one parameter, and with this grid the kernel
+    /// touches only memory that stays allocated until it has run.
+    pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &impl Pod) -> Result<()> {
+        let mut parameters = [ptr::from_ref(args).cast_mut().cast()];
+        // SAFETY: the driver only reads the parameters, and the caller vouches for the rest.
+        check(unsafe {
+            sys::cuLaunchKernel(
+                kernel.handle(),
+                grid.blocks_across as u32,
+                grid.blocks_down as u32,
+                1,
+                WARP as u32,
+                grid.warps_per_block as u32,
+                1,
+                0,
+                self.stream.raw(),
+                parameters.as_mut_ptr(),
+                ptr::null_mut(),
+            )
+        })
+    }
+}
+
+struct RawEvent(CUevent);
+
+impl Drop for RawEvent {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours, and the driver lets a pending one be destroyed.
+        unsafe { sys::cuEventDestroy_v2(self.0) };
+    }
+}
+
+/// A point in a stream. cust's events record only on its own streams.
+pub struct Event(InContext<RawEvent>);
+
+impl Event {
+    /// An event for streams to wait on.
+    pub fn for_streams(queue: &Queue<'_>) -> Result<Self> {
+        Self::new(queue, EventFlags::DISABLE_TIMING)
+    }
+
+    /// An event that a thread sleeps on. The driver's default is to spin a core.
+    pub fn for_threads(queue: &Queue<'_>) -> Result<Self> {
+        Self::new(queue, EventFlags::DISABLE_TIMING | EventFlags::BLOCKING_SYNC)
+    }
+
+    fn new(queue: &Queue<'_>, flags: EventFlags) -> Result<Self> {
+        let mut event = ptr::null_mut();
+        // SAFETY: `event` is writable.
+        check(unsafe { sys::cuEventCreate(&mut event, flags.bits()) })?;
+        Ok(Self(InContext::new(queue.context, RawEvent(event))))
+    }
+
+    pub fn record(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: both handles are live.
+        check(unsafe { sys::cuEventRecord(self.0.0, stream.raw()) })
+    }
+
+    /// Blocks until the recorded point is reached; returns at once if there is none.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        check(unsafe { sys::cuEventSynchronize(self.0.0) })
+    }
+
+    /// Blocks until all that is queued has run.
+    pub fn drain(&self, queue: &Queue<'_>) -> Result<()> {
+        self.record(queue.stream)?;
+        self.wait()
+    }
+
+    /// Holds the later work of `then` until what is now queued on `first` has run.
+    pub fn order(&self, first: StreamHandle, then: StreamHandle) -> Result<()> {
+        self.record(first)?;
+        // SAFETY: both handles are live.
+        check(unsafe { sys::cuStreamWaitEvent(then.raw(), self.0.0, 0) })
+    }
+}

@@ -1,0 +1,107 @@
+//! YUV to RGB, in the fixed-point form of OpenCV's `cvtColor`.
+
+use bytemuck::{Pod, Zeroable};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matrix {
+    Bt601,
+    Bt709,
+    Bt2020,
+    Fcc,
+    Smpte240m,
+}
+
+impl Matrix {
+    /// The shares of red and of blue in luma.
+    const fn weights(self) -> (f64, f64) {
+        match self {
+            Self::Bt601 => (0.299, 0.114),
+            Self::Bt709 => (0.2126, 0.0722),
+            Self::Bt2020 => (0.2627, 0.0593),
+            Self::Fcc => (0.30, 0.11),
+            Self::Smpte240m => (0.212, 0.087),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Range {
+    Limited,
+    Full,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Colorimetry {
+    pub matrix: Matrix,
+    pub range: Range,
+}
+
+impl Colorimetry {
+    /// What video of this height is taken to be when nothing says.
+    pub const fn assumed(height: u32) -> Self {
+        let matrix = if height > 576 { Matrix::Bt709 } else { Matrix::Bt601 };
+        Self { matrix, range: Range::Limited }
+    }
+
+    /// The gain of luma, and of U and V in red, green and blue.
+    fn gains(self) -> (i32, [[i32; 2]; 3]) {
+        if self == (Self { matrix: Matrix::Bt601, range: Range::Limited }) {
+            // OpenCV's own constants, which it derived from a formula rounded to three decimals.
+            return (1220542, [[0, 1673527], [-409993, -852492], [2116026, 0]]);
+        }
+        let (luma, chroma) = match self.range {
+            Range::Limited => (255.0 / 219.0, 255.0 / 224.0),
+            Range::Full => (1.0, 1.0),
+        };
+        let (red, blue) = self.matrix.weights();
+        let green = 1.0 - red - blue;
+        let (u, v) = (2.0 * (1.0 - blue), 2.0 * (1.0 - red));
+        let fixed = |gain: f64| (gain * f64::from(1 << FRACTION_BITS)).round() as i32;
+        let rows = [[0.0, v], [-u * blue / green, -v * red / green], [u, 0.0]];
+        (fixed(luma), rows.map(|row| row.map(|gain| fixed(gain * chroma))))
+    }
+}
+
+const FRACTION_BITS: u32 = 20;
+
+/// A colour matrix whose rows and columns are in storage order, so that code which applies it
+/// need not tell NV12 from NV21, nor RGB from BGR. `cuda/color.cuh` mirrors it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Conversion {
+    /// Darker luma counts as this.
+    black: i32,
+    luma: i32,
+    /// For each output channel, the gains of the first and the second chroma sample.
+    chroma: [[i32; 2]; 3],
+    /// The rounding, and the offsets of luma and chroma.
+    bias: [i32; 3],
+}
+
+impl Conversion {
+    pub fn new(colorimetry: Colorimetry, v_first: bool, blue_first: bool) -> Self {
+        let black = if colorimetry.range == Range::Limited { 16 } else { 0 };
+        let (luma, mut chroma) = colorimetry.gains();
+        if v_first {
+            chroma = chroma.map(|[u, v]| [v, u]);
+        }
+        if blue_first {
+            chroma.reverse();
+        }
+        let half = 1 << (FRACTION_BITS - 1);
+        let bias = chroma.map(|[first, second]| half - black * luma - 128 * (first + second));
+        Self { black, luma, chroma, bias }
+    }
+
+    #[inline(always)]
+    pub fn chroma_term(&self, channel: usize, first: u8, second: u8) -> i32 {
+        let gains = self.chroma[channel];
+        gains[0] * i32::from(first) + gains[1] * i32::from(second) + self.bias[channel]
+    }
+
+    #[inline(always)]
+    pub fn level(&self, y: u8, chroma_term: i32) -> u8 {
+        let sum = i32::from(y).max(self.black) * self.luma + chroma_term;
+        (sum >> FRACTION_BITS).clamp(0, 255) as u8
+    }
+}

@@ -1,0 +1,103 @@
+//! Sizes, rectangles and maps between pictures. Coordinates are pixel edges.
+
+use std::fmt;
+
+/// The longest side of any picture.
+pub const MAX_SIDE: u32 = 16384;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size {
+    pub width: u32,
+    pub height: u32,
+}
+
+impl Size {
+    pub const fn new(width: u32, height: u32) -> Self {
+        Self { width, height }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}", self.width, self.height)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rect {
+    pub x: u32,
+    pub y: u32,
+    pub width: u32,
+    pub height: u32,
+}
+
+impl Rect {
+    pub const fn new(x: u32, y: u32, width: u32, height: u32) -> Self {
+        Self { x, y, width, height }
+    }
+
+    pub const fn whole(size: Size) -> Self {
+        Self::new(0, 0, size.width, size.height)
+    }
+
+    pub const fn size(self) -> Size {
+        Size::new(self.width, self.height)
+    }
+
+    pub fn lies_within(self, size: Size) -> bool {
+        let fits =
+            |start: u32, length, side| start.checked_add(length).is_some_and(|end| end <= side);
+        fits(self.x, self.width, size.width) && fits(self.y, self.height, size.height)
+    }
+}
+
+impl fmt::Display for Rect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at ({}, {})", self.size(), self.x, self.y)
+    }
+}
+
+/// A 2x3 matrix, row by row: `(x, y)` maps to `(m0 x + m1 y + m2, m3 x + m4 y + m5)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Affine(pub [f64; 6]);
+
+impl Affine {
+    pub const IDENTITY: Self = Self([1.0, 0.0, 0.0, 0.0, 1.0, 0.0]);
+
+    pub fn apply(self, x: f64, y: f64) -> (f64, f64) {
+        let m = self.0;
+        (m[0] * x + m[1] * y + m[2], m[3] * x + m[4] * y + m[5])
+    }
+
+    /// The map that applies `self`, then `next`.
+    pub fn then(self, next: Self) -> Self {
+        let (m, n) = (self.0, next.0);
+        let (x, y) = next.apply(m[2], m[5]);
+        Self([
+            n[0] * m[0] + n[1] * m[3],
+            n[0] * m[1] + n[1] * m[4],
+            x,
+            n[3] * m[0] + n[4] * m[3],
+            n[3] * m[1] + n[4] * m[4],
+            y,
+        ])
+    }
+
+    /// The image of `rect`, clipped to `bounds` and rounded; `None` if nothing of it is left.
+    pub fn map_rect(self, rect: Rect, bounds: Rect) -> Option<Rect> {
+        let (x, y) = (f64::from(rect.x), f64::from(rect.y));
+        let near = self.apply(x, y);
+        let far = self.apply(x + f64::from(rect.width), y + f64::from(rect.height));
+        let clip = |a: f64, b: f64, start: u32, length: u32| {
+            let edge = |at: f64| (at.round() as u32).clamp(start, start + length);
+            let (low, high) = (a.min(b), a.max(b));
+            let overlaps = high > f64::from(start) && low < f64::from(start + length);
+            // What is visible at all keeps at least one pixel.
+            let first = edge(low).min(start + length.saturating_sub(1));
+            overlaps.then(|| (first, (edge(high) - first).max(1)))
+        };
+        let (x, width) = clip(near.0, far.0, bounds.x, bounds.width)?;
+        let (y, height) = clip(near.1, far.1, bounds.y, bounds.height)?;
+        Some(Rect::new(x, y, width, height))
+    }
+}

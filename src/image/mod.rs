@@ -1,0 +1,16 @@
+//! Pictures and tensors as plain data: formats, checked views, geometry and the tables of
+//! constants that both backends read.
+
+mod color;
+mod format;
+mod geometry;
+mod layout;
+mod plane;
+mod resample;
+
+pub use color::{Colorimetry, Conversion, Matrix, Range};
+pub use format::{Component, ElementType, Family, Format, Picture, Shape, Tensor, TensorLayout};
+pub use geometry::{Affine, MAX_SIDE, Rect, Size};
+pub use layout::{Extent, LayoutError, PerPlane, PlaneLayout};
+pub use plane::{Plane, PlaneMut};
+pub use resample::{LinearTap, linear_column_taps, linear_row_taps};

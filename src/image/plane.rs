@@ -1,0 +1,80 @@
+//! Planes in host memory.
+
+use super::{Extent, LayoutError, PerPlane, PlaneLayout};
+
+#[derive(Clone, Copy)]
+pub struct Plane<'a> {
+    data: &'a [u8],
+    stride: usize,
+    extent: Extent,
+}
+
+impl<'a> Plane<'a> {
+    pub fn new(memory: &'a [u8], layout: PlaneLayout) -> Result<Self, LayoutError> {
+        let data = &memory[layout.span_within(memory.len())?];
+        Ok(Self { data, stride: layout.stride, extent: layout.extent })
+    }
+
+    pub fn extent(&self) -> Extent {
+        self.extent
+    }
+
+    #[inline]
+    pub fn row(&self, y: usize) -> &'a [u8] {
+        &self.data[y * self.stride..][..self.extent.row_bytes]
+    }
+}
+
+pub struct PlaneMut<'a> {
+    data: &'a mut [u8],
+    stride: usize,
+    extent: Extent,
+}
+
+impl<'a> PlaneMut<'a> {
+    /// Views of planes that follow one another in `memory`.
+    pub fn split(
+        mut memory: &'a mut [u8],
+        layouts: &[PlaneLayout],
+    ) -> Result<PerPlane<Self>, LayoutError> {
+        let available = memory.len();
+        let mut planes = PerPlane::new();
+        for layout in layouts.iter().rev() {
+            let span = layout.span_within(available)?;
+            let (before, rest) = memory.split_at_mut(span.start);
+            planes.push(Self {
+                data: &mut rest[..span.len()],
+                stride: layout.stride,
+                extent: layout.extent,
+            });
+            memory = before;
+        }
+        planes.reverse();
+        Ok(planes)
+    }
+
+    /// A view of `memory`, which is grown to hold `extent` with no padding.
+    pub fn packed(memory: &'a mut Vec<u8>, extent: Extent) -> Self {
+        memory.resize(memory.len().max(extent.row_bytes * extent.rows), 0);
+        Self { data: memory, stride: extent.row_bytes, extent }
+    }
+
+    pub fn extent(&self) -> Extent {
+        self.extent
+    }
+
+    pub fn as_plane(&self) -> Plane<'_> {
+        Plane { data: self.data, stride: self.stride, extent: self.extent }
+    }
+
+    #[inline]
+    pub fn row(&mut self, y: usize) -> &mut [u8] {
+        &mut self.data[y * self.stride..][..self.extent.row_bytes]
+    }
+
+    pub fn copy_from(&mut self, source: Plane<'_>) {
+        for y in 0..self.extent.rows {
+            self.row(y).copy_from_slice(source.row(y));
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Any picture to a model's input: convert to RGB, resize, pad, normalise. Each step rounds to
+//! eight bits, as it would if OpenCV did them one after the other.
+
+mod cpu;
+mod gpu;
+mod placement;
+
+pub use placement::{Align, Fit, Geometry, Placement, Rounding};
+
+use super::{LoadedPlan, Mapping, Plan, PlanError};
+use crate::gpu::Queue;
+use crate::image::{
+    Colorimetry, Component, Conversion, ElementType, Family, Format, LinearTap, Picture, Plane,
+    PlaneMut, Shape, linear_column_taps, linear_row_taps,
+};
+
+/// `value = (level / divisor - mean) / std`, with channels in the tensor's order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Normalization {
+    pub divisor: f32,
+    pub mean: [f32; 3],
+    pub std: [f32; 3],
+}
+
+impl Normalization {
+    /// The bits of each channel's 256 values.
+    fn table(&self, element: ElementType) -> Result<Vec<u32>, PlanError> {
+        let entry = |index: usize| {
+            let (channel, level) = (index / 256, (index % 256) as f32);
+            let value = (level / self.divisor - self.mean[channel]) / self.std[channel];
+            let half = half::f16::from_f32(value);
+            match element {
+                ElementType::Uint8 => Some(level as u32),
+                ElementType::Float16 => half.is_finite().then_some(half.to_bits().into()),
+                ElementType::Float32 => value.is_finite().then_some(value.to_bits()),
+            }
+        };
+        (0..3 * 256).map(entry).collect::<Option<_>>().ok_or_else(|| {
+            let Self { divisor, mean, std } = self;
+            PlanError(format!(
+                "divisor {divisor}, mean {mean:?} and std {std:?} give values that {} cannot hold; \
+                 divisor and std must not be 0",
+                element.name()
+            ))
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Params {
+    pub geometry: Geometry,
+    pub colorimetry: Colorimetry,
+    pub pad: u8,
+    /// For tensors. A picture's format gives its order.
+    pub blue_first: bool,
+    pub normalization: Normalization,
+}
+
+pub struct Letterbox {
+    /// Y and the two chroma components as stored, or else the output's three channels.
+    source: [Component; 3],
+    conversion: Option<Conversion>,
+    columns: Vec<LinearTap>,
+    rows: Vec<LinearTap>,
+    mapping: Mapping,
+    pad: u8,
+    /// 1 for three planes, else 3 or 4 for one.
+    pixel_elements: usize,
+    element_bytes: usize,
+    values: Vec<u32>,
+}
+
+impl Letterbox {
+    pub fn inputs() -> impl Iterator<Item = Format> {
+        Format::YUV_420.into_iter().chain(Format::RGB).chain([Format::Gray8])
+    }
+
+    pub fn plan(params: &Params, input: Picture, output: Shape) -> Result<Self, PlanError> {
+        let (format, element, blue_first) = match output {
+            Shape::Picture(picture) => {
+                (picture.format, ElementType::Uint8, picture.format.is_reversed())
+            }
+            Shape::Tensor(tensor) => {
+                (tensor.as_picture().format, tensor.element, params.blue_first)
+            }
+        };
+        assert!(
+            Self::inputs().any(|known| known == input.format) && format.family() == Family::Rgb
+        );
+
+        let placement = params.geometry.place(input.size)?;
+        if placement.output() != output.size() {
+            let (made, wanted) = (placement.output(), output.size());
+            return Err(PlanError(format!(
+                "the properties give {made}, but the caps say {wanted}"
+            )));
+        }
+        let mapping = placement.mapping();
+        let Placement { columns, rows } = placement;
+
+        let mut source = input.format.components();
+        let is_yuv = input.format.family() == Family::Yuv;
+        if !is_yuv && input.format.is_reversed() != blue_first {
+            source.reverse();
+        }
+        Ok(Self {
+            source,
+            conversion: is_yuv.then(|| {
+                Conversion::new(params.colorimetry, input.format.is_reversed(), blue_first)
+            }),
+            columns: linear_column_taps(columns.source.clone(), columns.scaled, columns.visible()),
+            rows: linear_row_taps(rows.source.clone(), rows.scaled, rows.visible()),
+            mapping,
+            pad: params.pad,
+            pixel_elements: format.pixel_bytes()[0],
+            element_bytes: element.bytes(),
+            values: params.normalization.table(element)?,
+        })
+    }
+}
+
+impl Plan for Letterbox {
+    fn mapping(&self) -> Option<Mapping> {
+        Some(self.mapping)
+    }
+
+    fn run(&mut self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
+        cpu::run(self, input, output);
+    }
+
+    fn load(&self, queue: &Queue<'_>) -> crate::gpu::Result<Box<dyn LoadedPlan>> {
+        Ok(Box::new(gpu::Loaded::new(queue, self)?))
+    }
+}
