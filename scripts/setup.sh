@@ -1,0 +1,99 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Each `need_*` installs what is missing, and says so first.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+target=${CARGO_TARGET_DIR:-$root/target}
+[[ ! -d $HOME/.cargo/bin ]] || PATH=$PATH:$HOME/.cargo/bin
+
+fail() {
+  echo "$(basename "$0"): $*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This system has no apt. If a step fails, install its equivalents of: $*" >&2
+    return
+  fi
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing with apt: ${missing[*]}" >&2
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+has_rust() {
+  local version
+  version=$(rustc --version 2>/dev/null | cut -d' ' -f2) && command -v cargo >/dev/null &&
+    printf '%s\n' "$1" "$version" | sort --version-sort --check=quiet
+}
+
+need_rust() {
+  local oldest
+  oldest=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml")
+  has_rust "$oldest" && return
+  if ! command -v rustup >/dev/null && command -v apt-get >/dev/null; then
+    echo "Looking for Rust $oldest or later with apt" >&2
+    as_root apt-get update -qq
+    # Debian 12 keeps a current Rust under these names; later systems package rustup.
+    if apt-cache show cargo-web >/dev/null 2>&1; then
+      need_packages cargo-web rustc-web rustfmt-web rust-web-clippy
+    elif apt-cache show rustup >/dev/null 2>&1; then
+      need_packages rustup
+    fi
+  fi
+  if ! has_rust "$oldest" && command -v rustup >/dev/null; then
+    echo "Installing the stable Rust toolchain with rustup" >&2
+    rustup toolchain install stable
+    export RUSTUP_TOOLCHAIN=stable
+  fi
+  has_rust "$oldest" || fail "Rust $oldest or later is needed: see https://rustup.rs"
+}
+
+need_build_tools() {
+  need_packages ca-certificates build-essential clang pkg-config libgstreamer1.0-dev \
+    libgstreamer-plugins-base1.0-dev gstreamer1.0-tools gstreamer1.0-plugins-{base,good,bad}
+  pkg-config --atleast-version=1.22 gstreamer-1.0 || fail "GStreamer 1.22 or later is needed"
+  need_rust
+}
+
+# Puts the packages of tests/requirements.txt in a virtual environment, and that on the PATH.
+need_python() {
+  local venv=$target/venv requirements=$root/tests/requirements.txt
+  if ! cmp -s "$requirements" "$venv/requirements.txt"; then
+    need_packages python3-venv
+    echo "Installing with pip, into $venv: $(xargs <"$requirements")" >&2
+    python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$requirements"
+    cp "$requirements" "$venv"
+  fi
+  PATH=$venv/bin:$PATH
+}
+
+# Prints a folder that holds the given conda-forge packages.
+need_conda_packages() {
+  local prefix=$target/conda/$1 installer
+  shift
+  if [[ $(cat "$prefix/packages" 2>/dev/null) != "$*" ]]; then
+    installer=$(command -v micromamba mamba conda | head -n 1) || true
+    [[ $installer ]] || fail "micromamba, mamba or conda is needed, for: $*"
+    echo "Installing from conda-forge, into $prefix: $*" >&2
+    rm -rf "$prefix"
+    "$installer" create -y -q -p "$prefix" --override-channels -c conda-forge "$@" >&2 || return
+    echo "$*" >"$prefix/packages"
+  fi
+  echo "$prefix"
+}
+
+need_newest_gstreamer() {
+  need_conda_packages gstreamer gstreamer=1.28 gst-plugins-{base,good,bad}
+}

@@ -1,0 +1,218 @@
+use crate::metas::Slot;
+use crate::support::*;
+
+trials! {
+    EachBackend => [
+        every_input_format_equals_opencv,
+        every_output_equals_opencv,
+        large_frames_equal_opencv,
+        random_geometry_equals_opencv,
+        presets_of_training_code_equal_opencv,
+        other_matrices_convert_before_resizing,
+        content_is_rounded_as_ultralytics_does,
+        pixel_aspect_counts_only_when_asked,
+        imagenet_normalisation_of_white_and_padding,
+        black_with_zeroed_padding_has_no_green_edge,
+        no_row_past_the_last_is_read,
+    ],
+}
+
+const IMAGENET: &str = r#"mean="<0.485,0.456,0.406>" std="<0.229,0.224,0.225>""#;
+
+fn every_input_format_equals_opencv(backend: Backend) {
+    for format in YUV_FORMATS.into_iter().chain(RGB_FORMATS).chain(["GRAY8"]) {
+        for size in AWKWARD_SIZES {
+            let output = if size.0 % 2 == 0 { "RGB" } else { "BGR" };
+            check(
+                backend,
+                &Frame::noise(format, size),
+                "cudaletterbox width=131 height=45",
+                output,
+            );
+        }
+    }
+}
+
+fn every_output_equals_opencv(backend: Backend) {
+    let input = Frame::noise("NV12", (333, 127));
+    for size in
+        ["width=1 height=1", "width=7 height=5", "width=130 height=33", "width=256 height=24"]
+    {
+        for format in RGB_FORMATS {
+            check(backend, &input, &format!("cudaletterbox {size}"), format);
+        }
+        for element in ["float32", "float16", "uint8"] {
+            for layout in ["nchw", "nhwc"] {
+                for colours in
+                    ["", "channel-order=bgr divisor=127.5 mean=\"<1,0.5,2>\" std=\"<3>\"", IMAGENET]
+                {
+                    check(
+                        backend,
+                        &input,
+                        &format!("cudaletterbox {size} layout={layout} {colours}"),
+                        element,
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn large_frames_equal_opencv(backend: Backend) {
+    for size in LARGE_SIZES.into_iter().chain([(1920, 1080), (1280, 720), (16384, 3), (3, 16384)]) {
+        check(backend, &Frame::noise("NV12", size), "cudaletterbox", "float32");
+    }
+    let input = Frame::noise("BGR", (97, 61));
+    check(backend, &input, "cudaletterbox width=16384 height=3 fit=stretch", "float16");
+    check(backend, &input, "cudaletterbox width=3 height=16384 fit=stretch", "RGBx");
+}
+
+fn random_geometry_equals_opencv(backend: Backend) {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..300 {
+        let (width, height) = (random.u32(4..300), random.u32(4..200));
+        let mut input =
+            Frame::noise(random.choice(["NV12", "YV12", "BGRA"]).unwrap(), (width, height));
+        input.pixel_aspect = random.choice([(1, 1), (40, 33), (8, 9)]).unwrap();
+        let (x, y) = (random.u32(..width), random.u32(..height));
+        let optional = [
+            format!(
+                "crop=\"<{x},{y},{},{}>\"",
+                random.u32(1..=width - x),
+                random.u32(1..=height - y)
+            ),
+            format!("pad-value={}", random.u8(..)),
+            "align=top-left".into(),
+            "scale-up=false".into(),
+            "rounding=down".into(),
+            "square-pixels=true".into(),
+        ];
+        let fits = [
+            "fit=contain".into(),
+            format!("stride={}", random.u32(1..40)),
+            "fit=stretch".into(),
+            "fit=cover".into(),
+            format!("fit=cover cover-size={}", random.u32(1..200)),
+        ];
+        let mut chain =
+            format!("cudaletterbox width={} height={}", random.u32(1..280), random.u32(1..100));
+        for setting in random
+            .choice(fits)
+            .into_iter()
+            .chain(optional.into_iter().filter(|_| random.u8(..3) == 0))
+        {
+            chain += &format!(" {setting}");
+        }
+        check(backend, &input, &chain, "RGB");
+    }
+}
+
+fn presets_of_training_code_equal_opencv(backend: Backend) {
+    let input = Frame::noise("I420", (1001, 563));
+    for settings in [
+        "stride=32",
+        "width=416 height=416 align=top-left rounding=down channel-order=bgr divisor=1",
+        &format!("width=224 height=224 fit=cover cover-size=256 rounding=down {IMAGENET}"),
+    ] {
+        check(backend, &input, &format!("cudaletterbox {settings}"), "float32");
+    }
+}
+
+fn other_matrices_convert_before_resizing(backend: Backend) {
+    let input = Frame { colorimetry: Some("1:3:5:1"), ..Frame::noise("NV21", (333, 127)) };
+    let chain = "cudaletterbox width=100 height=100";
+    let converted = convert(backend, &input, "cudayuv2rgb", "RGB");
+    convert(backend, &input, chain, "RGB")
+        .assert_equals(&expected(&converted, chain, "RGB"), chain);
+}
+
+/// Checks the meta's content rectangle, and that white fills exactly that.
+fn assert_placed(
+    backend: Backend,
+    input: &Frame,
+    settings: &str,
+    size: (u32, u32),
+    content: [i32; 4],
+) {
+    let sample = convert_sample(backend, &input.sample(), &format!("cudaletterbox {settings}"));
+    assert_eq!(Slot::of(&sample).content, content, "{input} with {settings}");
+    let [left, top, width, height] = content.map(|side| side as usize);
+    let mut wanted = Frame::filled("RGB", size, 114);
+    for row in wanted.bytes.chunks_mut(3 * size.0 as usize).skip(top).take(height) {
+        row[3 * left..][..3 * width].fill(255);
+    }
+    Frame::from_sample(&sample).assert_equals(&wanted, settings);
+}
+
+fn content_is_rounded_as_ultralytics_does(backend: Backend) {
+    for (input, settings, size, content) in [
+        ((3775, 1571), "width=1280 height=1280", (1280, 1280), [0, 373, 1280, 533]),
+        ((1280, 721), "", (640, 640), [0, 140, 640, 360]),
+        ((1280, 723), "", (640, 640), [0, 139, 640, 362]),
+        ((1600, 2128), "width=320 height=320", (320, 320), [39, 0, 241, 320]),
+        ((1920, 1080), "stride=32", (640, 384), [0, 12, 640, 360]),
+        ((1280, 705), "stride=32", (640, 352), [0, 0, 640, 352]),
+        ((100, 51), "scale-up=false", (640, 640), [270, 294, 100, 51]),
+    ] {
+        assert_placed(backend, &Frame::filled("GRAY8", input, 255), settings, size, content);
+    }
+}
+
+fn pixel_aspect_counts_only_when_asked(backend: Backend) {
+    let input = Frame { pixel_aspect: (40, 33), ..Frame::filled("GRAY8", (704, 480), 255) };
+    assert_placed(backend, &input, "", (640, 640), [0, 102, 640, 436]);
+    assert_placed(backend, &input, "square-pixels=true", (640, 640), [0, 140, 640, 360]);
+}
+
+fn imagenet_normalisation_of_white_and_padding(backend: Backend) {
+    let chain = format!("cudaletterbox width=1 height=2 layout=nhwc {IMAGENET}");
+    let made = convert(backend, &Frame::filled("RGB", (1, 1), 255), &chain, "float32").floats();
+    let wanted = [2.2489, 2.4286, 2.6400, -0.1657, -0.0399, 0.1825];
+    assert_eq!(made.len(), wanted.len());
+    assert!(made.iter().zip(wanted).all(|(made, wanted)| (made - wanted).abs() < 1e-4), "{made:?}");
+}
+
+/// The frame in each kind of memory that the backend reads in place.
+fn in_each_memory(
+    backend: Backend,
+    frame: &Frame,
+    memory: Vec<u8>,
+    offsets: &[usize],
+    strides: &[i32],
+) -> Vec<gst::Sample> {
+    let on_device = (backend == Backend::Cuda).then(|| cuda::upload(&memory));
+    let buffers = on_device.into_iter().chain([gst::Buffer::from_mut_slice(memory)]);
+    buffers.map(|buffer| frame.sample_of(frame.described(buffer, offsets, strides))).collect()
+}
+
+fn black_with_zeroed_padding_has_no_green_edge(backend: Backend) {
+    let black = Frame::solid((65, 33), [16, 128, 128]);
+    let (offsets, strides) = ([0, 128 * 48], [128, 128]);
+    for sample in in_each_memory(
+        backend,
+        &black,
+        black.laid_out(&offsets, &strides, 128 * 72, 0),
+        &offsets,
+        &strides,
+    ) {
+        for chain in [
+            "cudayuv2rgb",
+            "cudaletterbox fit=stretch width=65 height=33",
+            "cudaletterbox fit=stretch",
+        ] {
+            let made = Frame::from_sample(&convert_sample(backend, &sample, chain));
+            made.assert_equals(&Frame::filled("RGB", made.size(), 0), chain);
+        }
+    }
+}
+
+/// The last row ends the memory, so a read past it panics or trips the memory checker.
+fn no_row_past_the_last_is_read(backend: Backend) {
+    let input = Frame::noise("RGB", (640, 480));
+    for sample in in_each_memory(backend, &input, input.bytes.clone(), &[0], &[1920]) {
+        for chain in ["cudaletterbox", "cudaletterbox fit=stretch"] {
+            let made = Frame::from_sample(&convert_sample(backend, &sample, chain));
+            made.assert_equals(&expected(&input, chain, "RGB"), chain);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+use crate::support::*;
+
+trials! {
+    EachBackend => [
+        every_format_equals_opencv,
+        every_operation_shape_and_border_equals_opencv,
+        every_small_rectangle_equals_opencv,
+        large_elements_equal_opencv,
+        large_frames_equal_opencv,
+        random_settings_equal_opencv,
+        grown_rectangles_equal_opencv,
+        erosion_leaves_white_white,
+        iterations_equal_elements_in_a_row,
+        one_pixel_shows_the_element,
+    ],
+}
+
+const OPERATIONS: [&str; 7] =
+    ["erode", "dilate", "open", "close", "gradient", "tophat", "blackhat"];
+const SHAPES: [&str; 3] = ["rect", "cross", "ellipse"];
+const BORDERS: [&str; 4] = ["ignore", "replicate", "reflect", "constant border-value=77"];
+
+fn every_format_equals_opencv(backend: Backend) {
+    let yuv = YUV_FORMATS.into_iter().chain(["NV16", "Y42B", "Y444"]);
+    for size in AWKWARD_SIZES {
+        for chain in ["cudamorph", "cudamorph operation=tophat shape=ellipse kernel-size=5"] {
+            for format in yuv.clone().chain(RGB_FORMATS).chain(["GRAY8"]) {
+                check(backend, &Frame::noise(format, size), chain, format);
+            }
+            for format in yuv.clone() {
+                check(backend, &Frame::noise(format, size), chain, "GRAY8");
+            }
+        }
+    }
+}
+
+fn every_operation_shape_and_border_equals_opencv(backend: Backend) {
+    let input = Frame::noise("BGRA", (67, 29));
+    for operation in OPERATIONS {
+        for shape in SHAPES {
+            for border in BORDERS {
+                for rest in ["kernel-size=5", "kernel-size=4 iterations=2", "iterations=0"] {
+                    let chain = format!(
+                        "cudamorph operation={operation} shape={shape} border={border} {rest}"
+                    );
+                    check(backend, &input, &chain, "BGRA");
+                }
+            }
+        }
+    }
+}
+
+/// Each width and height that the register kernels take, and the first that they do not.
+fn every_small_rectangle_equals_opencv(backend: Backend) {
+    for format in ["GRAY8", "RGB", "RGBx"] {
+        let input = Frame::noise(format, (277, 53));
+        for width in 1..=16 {
+            for (height, anchor) in [(width, -1), (17 - width, 0), (width, width - 1)] {
+                let operation = OPERATIONS[width as usize % 2];
+                let size = format!("kernel-width={width} kernel-height={height} anchor-x={anchor}");
+                check(backend, &input, &format!("cudamorph operation={operation} {size}"), format);
+            }
+        }
+    }
+}
+
+fn large_elements_equal_opencv(backend: Backend) {
+    for side in [31, 64, 150, 255] {
+        let input = Frame::specks("GRAY8", (301, 263), side * side / 4);
+        for (shape, border) in SHAPES.into_iter().zip(BORDERS.into_iter().cycle().skip(side % 4)) {
+            let chain = format!(
+                "cudamorph operation=gradient shape={shape} kernel-size={side} border={border}"
+            );
+            check(backend, &input, &chain, "GRAY8");
+        }
+    }
+    // Larger than the picture.
+    for shape in SHAPES {
+        for border in BORDERS {
+            let chain = format!(
+                "cudamorph shape={shape} kernel-width=40 kernel-height=23 anchor-x=1 anchor-y=21 border={border}"
+            );
+            check(backend, &Frame::noise("RGB", (9, 7)), &chain, "RGB");
+        }
+    }
+}
+
+fn large_frames_equal_opencv(backend: Backend) {
+    for size in LARGE_SIZES.into_iter().chain([(16384, 3), (3, 16384)]) {
+        check(backend, &Frame::noise("RGB", size), "cudamorph operation=open", "RGB");
+        let input = Frame::noise("NV12", size);
+        check(backend, &input, "cudamorph kernel-size=15", "NV12");
+        check(backend, &input, "cudamorph operation=blackhat shape=ellipse kernel-size=7", "GRAY8");
+    }
+}
+
+fn random_settings_equal_opencv(backend: Backend) {
+    let mut random = fastrand::Rng::with_seed(2);
+    for _ in 0..400 {
+        let longest = random.choice([4, 12, 40]).unwrap();
+        let (width, height) = (random.i32(1..=longest), random.i32(1..=longest));
+        let chain = format!(
+            "cudamorph operation={} shape={} border={} kernel-width={width} kernel-height={height} \
+             anchor-x={} anchor-y={} iterations={}",
+            random.choice(OPERATIONS).unwrap(),
+            random.choice(SHAPES).unwrap(),
+            random.choice(BORDERS).unwrap(),
+            random.i32(-1..width),
+            random.i32(-1..height),
+            random.choice([1, 1, 2, 3]).unwrap(),
+        );
+        let format = random.choice(["GRAY8", "RGB", "RGBA", "BGRP"]).unwrap();
+        let size = (random.u32(1..200), random.u32(1..80));
+        check(
+            backend,
+            &Frame::specks(format, size, (width * height) as usize / 4 + 1),
+            &chain,
+            format,
+        );
+    }
+}
+
+fn grown_rectangles_equal_opencv(backend: Backend) {
+    for border in BORDERS {
+        for (size, settings) in [
+            ((400, 330), "kernel-size=30 iterations=10"),
+            ((400, 330), "kernel-width=2 kernel-height=3 anchor-x=0 iterations=200"),
+            ((21, 13), "kernel-size=4 anchor-x=0 anchor-y=3 iterations=60"),
+        ] {
+            let input = Frame::specks("GRAY8", size, (size.0 * size.1) as usize / 20);
+            check(
+                backend,
+                &input,
+                &format!("cudamorph operation=gradient border={border} {settings}"),
+                "GRAY8",
+            );
+        }
+    }
+}
+
+fn erosion_leaves_white_white(backend: Backend) {
+    let white = Frame::filled("GRAY8", (16, 16), 255);
+    convert(backend, &white, "cudamorph shape=ellipse iterations=5", "GRAY8")
+        .assert_equals(&white, "white");
+}
+
+fn iterations_equal_elements_in_a_row(backend: Backend) {
+    let input = Frame::specks("GRAY8", (16, 16), 20);
+    let wanted = expected(&input, "cudamorph shape=ellipse iterations=5", "GRAY8");
+    for chain in
+        ["cudamorph shape=ellipse iterations=5", &["cudamorph shape=ellipse"; 5].join(" ! ")]
+    {
+        convert(backend, &input, chain, "GRAY8").assert_equals(&wanted, chain);
+    }
+}
+
+fn one_pixel_shows_the_element(backend: Backend) {
+    let lit_by = |side: usize, at: usize, element: &str| {
+        let mut input = Frame::filled("GRAY8", (side as u32, side as u32), 0);
+        input.bytes[at * side + at] = 255;
+        let made =
+            convert(backend, &input, &format!("cudamorph operation=dilate {element}"), "GRAY8");
+        let lit = (0..side * side).filter(|&index| made.bytes[index] == 255);
+        lit.map(|index| (index % side, index / side)).collect::<Vec<_>>()
+    };
+    assert_eq!(lit_by(8, 3, "kernel-size=2"), [(3, 3), (4, 3), (3, 4), (4, 4)]);
+    assert_eq!(lit_by(200, 100, "shape=ellipse kernel-size=150").len(), 17_795);
+    assert_eq!(lit_by(8, 3, "kernel-size=255").len(), 64);
+}

@@ -1,0 +1,229 @@
+//! Caps, memory and layouts.
+
+use gst::prelude::*;
+
+use crate::metas::Slot;
+use crate::support::*;
+
+trials! {
+    EachBackend => [
+        a_free_choice_gives_the_documented_caps,
+        downstream_chooses_size_and_layout,
+        a_scaler_upstream_is_not_asked_to_stretch,
+        a_sink_that_takes_anything_gets_default_strides,
+        padded_strides_equal_the_packed_frame,
+        planes_may_have_a_memory_each,
+        geometry_switches_on_the_exact_frame,
+        properties_take_effect_on_the_next_frame,
+    ],
+    Gpu => [
+        cuda_memory_wins_between_our_elements,
+        upstreams_elements_take_and_give_our_memory,
+        tensors_stay_on_the_device_under_either_caps,
+        any_layout_of_cuda_memory_is_read,
+    ],
+}
+
+pub const ELEMENTS: [(&str, &str); 3] = [
+    ("cudayuv2rgb", "RGB"),
+    ("cudamorph kernel-size=5", "NV12"),
+    ("cudaletterbox width=50 height=50", "RGB"),
+];
+
+#[track_caller]
+fn assert_negotiates(backend: Backend, chain: &str, wanted: &str) {
+    let sample = convert_sample(backend, &Frame::noise("I420", (64, 36)).sample(), chain);
+    let caps = sample.caps().unwrap();
+    assert!(
+        caps.is_fixed() && caps.is_subset(&wanted.parse::<gst::Caps>().unwrap()),
+        "{chain} gives {caps}"
+    );
+}
+
+fn a_free_choice_gives_the_documented_caps(backend: Backend) {
+    for (chain, wanted) in [
+        ("cudayuv2rgb", "video/x-raw,format=RGB,width=64,height=36,framerate=25/1"),
+        ("cudayuv2rgb ! videoconvert", "video/x-raw,format=RGB"),
+        ("cudamorph", "video/x-raw,format=I420,colorimetry=bt601"),
+        ("cudaletterbox", "video/x-raw,format=RGB,width=640,height=640,pixel-aspect-ratio=1/1"),
+        ("cudaletterbox channel-order=bgr", "video/x-raw,format=BGR"),
+        (
+            "cudaletterbox ! other/tensors",
+            "other/tensors,format=static,num_tensors=1,types=float32,dimensions=640:640:3:1,\
+             width=640,height=640,batch=1,layout=nchw,framerate=25/1",
+        ),
+    ] {
+        assert_negotiates(backend, chain, wanted);
+    }
+}
+
+fn downstream_chooses_size_and_layout(backend: Backend) {
+    for (chain, wanted) in [
+        ("cudaletterbox ! video/x-raw,width=320", "video/x-raw,width=320,height=640"),
+        (
+            "cudaletterbox ! other/tensors,dimensions=32:16:3:1",
+            "other/tensors,width=32,height=16,layout=nchw",
+        ),
+        (
+            "cudaletterbox ! other/tensors,dimensions=3:32:16",
+            "other/tensors,width=32,height=16,layout=nhwc",
+        ),
+        (
+            "cudaletterbox width=8 ! other/tensors,layout=nhwc,height=4",
+            "other/tensors,dimensions=3:8:4:1",
+        ),
+        ("cudaletterbox stride=32 ! other/tensors", "other/tensors,dimensions=640:384:3:1"),
+    ] {
+        assert_negotiates(backend, chain, wanted);
+    }
+}
+
+fn a_scaler_upstream_is_not_asked_to_stretch(backend: Backend) {
+    let (input, chain) = (Frame::noise("RGB", (64, 36)), "cudaletterbox width=32 height=32");
+    let made = convert(backend, &input, &format!("videoscale ! {chain}"), "RGB");
+    made.assert_equals(&expected(&input, chain, "RGB"), chain);
+}
+
+fn a_sink_that_takes_anything_gets_default_strides(backend: Backend) {
+    let input = Frame::noise("NV12", (33, 17));
+    for (chain, output) in ELEMENTS {
+        let sample = convert_sample(backend, &input.sample(), &format!("{chain} ! queue"));
+        let (made, wanted) = (sample.buffer().unwrap(), expected(&input, chain, output).buffer());
+        assert!(!cuda::is_cuda(made));
+        assert!(made.map_readable().unwrap()[..] == wanted.map_readable().unwrap()[..], "{chain}");
+    }
+}
+
+#[track_caller]
+fn assert_all_read(backend: Backend, input: &Frame, buffer: gst::Buffer) {
+    for (chain, output) in ELEMENTS {
+        let output = if output == "NV12" { &input.format } else { output };
+        let sample = convert_sample(backend, &input.sample_of(buffer.clone()), chain);
+        Frame::from_sample(&sample).assert_equals(&expected(input, chain, output), chain);
+    }
+}
+
+/// Luma pitch 128, chroma pitch 256 and a gap between the planes; and nothing aligned at all.
+const NV12_LAYOUTS: [([usize; 2], [i32; 2]); 2] = [([0, 5120], [128, 256]), ([3, 5121], [67, 71])];
+
+fn padded_strides_equal_the_packed_frame(backend: Backend) {
+    let input = Frame::noise("NV12", (66, 34));
+    for (offsets, strides) in NV12_LAYOUTS {
+        let memory = gst::Buffer::from_mut_slice(input.laid_out(&offsets, &strides, 10240, 0xa5));
+        assert_all_read(backend, &input, input.described(memory, &offsets, &strides));
+    }
+    for format in YUV_FORMATS {
+        let input = Frame::noise(format, (33, 17));
+        assert_all_read(backend, &input, input.padded(13));
+    }
+}
+
+fn any_layout_of_cuda_memory_is_read(backend: Backend) {
+    let input = Frame::noise("NV12", (66, 34));
+    for (offsets, strides) in NV12_LAYOUTS {
+        let memory = cuda::upload(&input.laid_out(&offsets, &strides, 10240, 0xa5));
+        assert_all_read(backend, &input, input.described(memory.clone(), &offsets, &strides));
+        assert_all_read(Backend::Cpu, &input, input.described(memory, &offsets, &strides));
+    }
+}
+
+fn planes_may_have_a_memory_each(backend: Backend) {
+    let input = Frame::noise("NV12", (32, 16));
+    let mut buffer = gst::Buffer::new();
+    for plane in input.bytes.chunks(32 * 16) {
+        buffer.make_mut().append_memory(gst::Memory::from_slice(plane.to_vec()));
+    }
+    assert_all_read(backend, &input, buffer);
+}
+
+fn geometry_switches_on_the_exact_frame(backend: Backend) {
+    let sizes = [(1280, 720), (640, 480), (1080, 1920)];
+    for chain in ["cudaletterbox", "cudayuv2rgb ! cudamorph ! cudaletterbox stride=32"] {
+        let pipeline = Pipeline::around(backend, chain);
+        pipeline.play().unwrap();
+        for size in sizes {
+            let input = Frame::noise("NV12", size);
+            let wanted = expected(&input, chain, "RGB");
+            (0..10).for_each(|_| pipeline.push(&input.sample()));
+            for sample in (0..10).map(|_| pipeline.pull()) {
+                assert_eq!(Slot::of(&sample).source_size(), size);
+                Frame::from_sample(&sample).assert_equals(&wanted, chain);
+            }
+        }
+    }
+}
+
+fn properties_take_effect_on_the_next_frame(backend: Backend) {
+    let input = Frame::noise("NV12", (64, 36));
+    for (element, output, changes) in [
+        ("cudamorph", "NV12", ["kernel-size=9", "shape=ellipse", "operation=close"]),
+        ("cudaletterbox", "RGB", ["pad-value=0", "width=100", "stride=16"]),
+    ] {
+        let pipeline = Pipeline::around(backend, element);
+        pipeline.play().unwrap();
+        pipeline.exchange(&input.sample());
+        let mut chain = element.to_owned();
+        for change in changes {
+            let (name, value) = change.split_once('=').unwrap();
+            pipeline.ours()[0].set_property_from_str(name, value);
+            chain += &format!(" {change}");
+            Frame::from_sample(&pipeline.exchange(&input.sample()))
+                .assert_equals(&expected(&input, &chain, output), &chain);
+        }
+    }
+}
+
+/// Among them formats that upstream cannot allocate.
+fn cuda_memory_wins_between_our_elements(backend: Backend) {
+    for format in ["GRAY8", "NV16", "NV21", "NV12", "I420", "Y444", "BGR", "RGBP"] {
+        for size in [(1, 1), (33, 17), (640, 480)] {
+            let (input, chain) =
+                (Frame::noise(format, size), "cudamorph ! cudamorph operation=dilate");
+            let pipeline = Pipeline::around(backend, chain);
+            let between = pipeline.ours()[0].static_pad("src").unwrap();
+            let (sender, passed) = std::sync::mpsc::channel();
+            between.add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
+                sender.send(probe.buffer().unwrap().clone()).unwrap();
+                gst::PadProbeReturn::Ok
+            });
+            let made = Frame::from_sample(&pipeline.run(&[input.sample()]).unwrap()[0]);
+            made.assert_equals(&expected(&input, chain, format), chain);
+            assert!(between.current_caps().unwrap().to_string().starts_with(CUDA_VIDEO));
+            assert!(cuda::is_only_on_device(&passed.try_recv().unwrap()), "{input}");
+        }
+    }
+}
+
+fn upstreams_elements_take_and_give_our_memory(backend: Backend) {
+    let input = Frame::noise("NV12", (322, 182));
+    for (chain, output) in ELEMENTS {
+        for (before, after) in
+            [("cudaupload !", ""), ("", "! cudadownload"), ("cudaupload !", "! cudadownload")]
+        {
+            let middle = format!("{before} {chain} {after}");
+            for sample in run(backend, &middle, &vec![input.sample(); 3]).unwrap() {
+                Frame::from_sample(&sample)
+                    .assert_equals(&expected(&input, chain, output), &middle);
+            }
+        }
+    }
+}
+
+fn tensors_stay_on_the_device_under_either_caps(backend: Backend) {
+    let input = Frame::noise("NV12", (64, 36));
+    for chain in ["cudaletterbox", "cudaletterbox width=7 height=5"] {
+        for caps in ["other/tensors", "other/tensors(memory:CUDAMemory)"] {
+            let pipeline = Pipeline::around(backend, &format!("{chain} ! {caps},types=float16"));
+            pipeline.play().unwrap();
+            // More than once, to see buffers that the pool has had back.
+            for _ in 0..3 {
+                let sample = pipeline.exchange(&input.sample());
+                assert!(sample.caps().unwrap().to_string().starts_with(&format!("{caps},")));
+                assert!(cuda::is_only_on_device(sample.buffer().unwrap()));
+                Frame::from_sample(&sample)
+                    .assert_equals(&expected(&input, chain, "float16"), chain);
+                assert!(!cuda::is_only_on_device(sample.buffer().unwrap()));
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Asks `tests/oracle.py` what OpenCV gives. `PYTHON` names an interpreter that has it.
+
+use std::cell::RefCell;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use super::Frame;
+
+struct Oracle {
+    process: Child,
+    answers: BufReader<ChildStdout>,
+}
+
+impl Oracle {
+    fn start() -> Self {
+        let python = std::env::var("PYTHON").unwrap_or_else(|_| "python3".into());
+        let mut process = Command::new(&python)
+            .args(["-c", include_str!("../../oracle.py")])
+            // The bundle's libraries are for GStreamer, and would shadow Python's own.
+            .env_remove("LD_LIBRARY_PATH")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {python}: {error}"));
+        Self { answers: BufReader::new(process.stdout.take().unwrap()), process }
+    }
+
+    fn ask(&mut self, input: &Frame, chain: &str, output: &str) -> std::io::Result<Frame> {
+        let request = serde_json::json!({
+            "chain": chain, "format": input.format, "width": input.width, "height": input.height,
+            "aspect": f64::from(input.pixel_aspect.0) / f64::from(input.pixel_aspect.1),
+            "bytes": input.bytes.len(), "output": output,
+        });
+        let requests = self.process.stdin.as_mut().unwrap();
+        requests.write_all(format!("{request}\n").as_bytes())?;
+        requests.write_all(&input.bytes)?;
+
+        let mut line = String::new();
+        self.answers.read_line(&mut line)?;
+        let header: serde_json::Value = serde_json::from_str(&line)?;
+        let number = |name: &str| header[name].as_u64().unwrap();
+        let mut bytes = vec![0; number("bytes") as usize];
+        self.answers.read_exact(&mut bytes)?;
+        Ok(Frame::new(output, (number("width") as u32, number("height") as u32), bytes))
+    }
+}
+
+impl Drop for Oracle {
+    fn drop(&mut self) {
+        // Closes its input, which ends it.
+        let _ = self.process.wait();
+    }
+}
+
+/// What OpenCV makes of `input`, doing what the elements in `chain` should.
+pub fn expected(input: &Frame, chain: &str, output: &str) -> Frame {
+    thread_local! {
+        static ORACLE: RefCell<Option<Oracle>> = const { RefCell::new(None) };
+    }
+    let mut oracle = ORACLE.take().unwrap_or_else(Oracle::start);
+    let answer = oracle.ask(input, chain, output);
+    let answer = answer.unwrap_or_else(|error| {
+        panic!("OpenCV gave no answer to {chain} (use scripts/test): {error}")
+    });
+    ORACLE.set(Some(oracle));
+    answer
+}
