@@ -1,0 +1,141 @@
+//! Our operations behind a C interface, so that `run.py` times them exactly as it times the peers.
+#![allow(unsafe_code, reason = "is called from C, with device addresses")]
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::Arc;
+
+use gstcudavision::gpu::{Context, DevicePlane, DeviceSpan, PrimaryContext, Queue, StreamHandle};
+use gstcudavision::image::{
+    Colorimetry, ElementType, Format, Matrix, PerPlane, Picture, Plane, PlaneLayout, PlaneMut,
+    Range, Shape, Size, Tensor, TensorLayout,
+};
+use gstcudavision::ops::letterbox::{self, Geometry, Letterbox, Normalization};
+use gstcudavision::ops::morph::{self, ElementShape, Morph, Operation};
+use gstcudavision::ops::yuv2rgb::Yuv2Rgb;
+use gstcudavision::ops::{LoadedPlan, Plan};
+
+const BT601: Colorimetry = Colorimetry { matrix: Matrix::Bt601, range: Range::Limited };
+
+/// Planes that follow one another with no padding, and their bytes.
+type Packed = (PerPlane<PlaneLayout>, usize);
+
+pub struct Job {
+    plan: Box<dyn Plan>,
+    loaded: Option<(Box<dyn LoadedPlan>, Arc<Context>)>,
+    input: Packed,
+    output: Packed,
+}
+
+fn letterbox_plan(input: Picture, element: ElementType) -> (Box<dyn Plan>, Shape) {
+    let size = Size::new(640, 640);
+    let geometry = Geometry {
+        target: size,
+        fit: Default::default(),
+        cover_size: 0,
+        align: Default::default(),
+        scale_up: true,
+        stride: 0,
+        rounding: Default::default(),
+        crop: None,
+        pixel_aspect: 1.0,
+    };
+    let normalization = Normalization { divisor: 255.0, mean: [0.0; 3], std: [1.0; 3] };
+    let params = letterbox::Params {
+        geometry,
+        colorimetry: BT601,
+        pad: 114,
+        blue_first: false,
+        normalization,
+    };
+    let output = Shape::Tensor(Tensor { element, layout: TensorLayout::Nchw, size });
+    (Box::new(Letterbox::plan(&params, input, output).unwrap()), output)
+}
+
+fn morph_plan(input: Picture, operation: &str, shape: &str, side: u32) -> (Box<dyn Plan>, Shape) {
+    let params = morph::Params {
+        operation: if operation == "open" { Operation::Open } else { Operation::Erode },
+        shape: if shape == "ellipse" { ElementShape::Ellipse } else { ElementShape::Rect },
+        size: Size::new(side, side),
+        anchor: (None, None),
+        iterations: 1,
+        border: Default::default(),
+        border_value: 0,
+    };
+    (Box::new(Morph::plan(&params, input).unwrap()), Shape::Picture(input))
+}
+
+/// Plans `FORMAT WIDTH HEIGHT` and then `convert FORMAT`, `letterbox TYPE` or
+/// `erode|open rect|ellipse SIDE`.
+///
+/// # Safety
+/// `description` is a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
+    // SAFETY: as the caller promises.
+    let words: Vec<_> =
+        unsafe { CStr::from_ptr(description) }.to_str().unwrap().split(' ').collect();
+    let size = Size::new(words[1].parse().unwrap(), words[2].parse().unwrap());
+    let input = Picture { format: Format::from_name(words[0]).unwrap(), size };
+    let (plan, output) = match words[3..] {
+        ["convert", format] => {
+            let format = Format::from_name(format).unwrap();
+            let plan: Box<dyn Plan> = Box::new(Yuv2Rgb::plan(BT601, input.format, format));
+            (plan, Shape::Picture(Picture { format, size }))
+        }
+        ["letterbox", name] => letterbox_plan(
+            input,
+            ElementType::ALL.into_iter().find(|element| element.name() == name).unwrap(),
+        ),
+        [operation, shape, side] => morph_plan(input, operation, shape, side.parse().unwrap()),
+        _ => panic!("unknown job {words:?}"),
+    };
+    let (input, output) =
+        (PlaneLayout::stacked(&input.extents(), 1), PlaneLayout::stacked(&output.extents(), 1));
+    Box::new(Job { plan, loaded: None, input, output })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn job_free(_job: Box<Job>) {}
+
+/// # Safety
+/// The addresses are of packed frames of the job's shapes in host memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn job_run(job: &mut Job, input: *const u8, output: *mut u8) {
+    // SAFETY: as the caller promises.
+    let (input, output) = unsafe {
+        (
+            std::slice::from_raw_parts(input, job.input.1),
+            std::slice::from_raw_parts_mut(output, job.output.1),
+        )
+    };
+    let planes: PerPlane<_> =
+        job.input.0.iter().map(|&layout| Plane::new(input, layout).unwrap()).collect();
+    job.plan.run(&planes, &mut PlaneMut::split(output, &job.output.0).unwrap());
+}
+
+fn device_planes(address: u64, (layouts, bytes): &Packed) -> PerPlane<DevicePlane> {
+    let span = DeviceSpan::new(address, *bytes);
+    assert!(layouts.iter().all(|&layout| span.suits_kernels(layout)));
+    layouts.iter().map(|&layout| span.plane(layout).unwrap()).collect()
+}
+
+/// # Safety
+/// The addresses are of packed frames of the job's shapes on GPU 0, and `stream` is one of its
+/// primary context, the same on every call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn job_launch(job: &mut Job, input: u64, output: u64, stream: *mut c_void) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let stream = StreamHandle::new(stream.cast());
+        let (plan, context) = job.loaded.get_or_insert_with(|| {
+            gstcudavision::gpu::device_count().unwrap();
+            let primary = PrimaryContext::retain(0).unwrap();
+            let context = Context::shared(primary.handle(), 0, primary).unwrap();
+            let plan = job.plan.load(&Queue::enter(&context, stream).unwrap()).unwrap();
+            (plan, context)
+        });
+        let queue = Queue::enter(context, stream).unwrap();
+        plan.launch(&queue, &device_planes(input, &job.input), &device_planes(output, &job.output))
+            .unwrap();
+    }
+}

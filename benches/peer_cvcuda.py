@@ -1,0 +1,78 @@
+"""The ways in which CV-CUDA can do a job."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+import cupy
+import cvcuda
+from jobs import PAD, SIDE, Job
+from timing import Binder, Call, DeviceArray
+
+
+@cache
+def stream() -> Any:
+    return cvcuda.as_stream(cupy.cuda.get_current_stream().ptr)
+
+
+def picture(array: DeviceArray) -> Any:
+    return cvcuda.as_tensor(array.reshape(1, *array.shape[:2], -1), "NHWC")
+
+
+@cache
+def scratch(shape: tuple[int, ...], _purpose: str = "") -> Any:
+    return picture(cupy.empty(shape, cupy.uint8))
+
+
+def to_rgb(job: Job, output: str, source: Any, target: Any) -> Call:
+    code = getattr(cvcuda.ColorConversion, f"YUV2{output}_{job.format}")
+    return partial(cvcuda.cvtcolor_into, target, source, code, stream=stream())
+
+
+def convert(job: Job, source: DeviceArray, target: DeviceArray) -> Call:
+    return to_rgb(job, job.kind, picture(source), picture(target))
+
+
+def letterbox(job: Job, source: DeviceArray, target: DeviceArray) -> Call:
+    """The padding is written beforehand, and not timed."""
+    target.fill(PAD / 255)
+    content = target[None, :, job.content_rows]
+    rgb = scratch((job.size[1], job.size[0], 3))
+    first = to_rgb(job, "RGB", picture(source), rgb)
+    second = partial(
+        cvcuda.resize_crop_convert_reformat_into,
+        cvcuda.as_tensor(content, "NCHW"),
+        rgb,
+        (SIDE, content.shape[2]),
+        cvcuda.Interp.LINEAR,
+        (0, 0),
+        scale=1 / 255,
+        stream=stream(),
+    )
+    return lambda: (first(), second())
+
+
+def morphology(job: Job, by_axis: bool, source: DeviceArray, target: DeviceArray) -> Call:
+    kinds = [cvcuda.MorphologyType.ERODE]
+    kinds += [cvcuda.MorphologyType.DILATE] if job.operation == "open" else []
+    masks = [(job.side, 1), (1, job.side)] if by_axis else [(job.side, job.side)]
+    steps = [(kind, mask) for kind in kinds for mask in masks]
+    between = [scratch(source.shape, str(index % 2)) for index in range(len(steps) - 1)]
+    planes = [picture(source), *between, picture(target)]
+    options = {"border": cvcuda.Border.REPLICATE, "stream": stream()}
+    calls = [
+        partial(cvcuda.morphology_into, end, start, kind, mask, (-1, -1), **options)
+        for (kind, mask), start, end in zip(steps, planes, planes[1:], strict=False)
+    ]
+    return lambda: [call() for call in calls]
+
+
+def ways(job: Job) -> Iterator[tuple[str, Binder]]:
+    if job.operation == "convert":
+        yield "cvtcolor", partial(convert, job)
+    elif job.kind == "float32":
+        yield "cvtcolor, resize_crop_convert_reformat", partial(letterbox, job)
+    elif job.kind == "rect":
+        if job.side <= 15:
+            yield "morphology", partial(morphology, job, False)
+        yield "morphology by axis", partial(morphology, job, True)

@@ -1,0 +1,156 @@
+"""Times our kernels, the copy floor and the peers on one GPU, and prints Markdown tables.
+
+Usage: run.py LIBBENCH_KERNELS.SO [FILTER]
+
+FILTER is a regular expression that selects rows. Every time that went into the tables is also
+written to standard error. docs/performance.md has the method.
+"""
+
+import ctypes
+import re
+import statistics
+import subprocess
+import sys
+import timeit
+from ctypes import c_uint64, c_void_p
+from functools import partial
+
+import cupy
+import cv2
+import cvcuda
+import numpy as np
+import peer_cvcuda
+import peer_npp
+import timing
+from jobs import JOBS, Array, Job
+from timing import Binder, Call, DeviceArray
+
+# Peers round and convert colours in their own ways. This mean difference from OpenCV, as a share
+# of the result's spread, allows for that; an unrelated picture has about 1.1.
+PEER_TOLERANCE = 0.3
+PIPELINE_TITLE = "a frozen 1080p NV12 frame to RGB in gst-launch"
+
+
+class Ours:
+    def __init__(self, library: ctypes.CDLL, job: Job) -> None:
+        library.job_new.restype = c_void_p
+        self.library, self.handle = library, c_void_p(library.job_new(job.description))
+
+    def bind(self, source: DeviceArray, target: DeviceArray) -> Call:
+        addresses = c_uint64(source.data.ptr), c_uint64(target.data.ptr)
+        stream = c_void_p(cupy.cuda.get_current_stream().ptr)
+        return partial(self.library.job_launch, self.handle, *addresses, stream)
+
+    def run_on_cpu(self, source: Array, target: Array) -> None:
+        self.library.job_run(self.handle, source.ctypes, target.ctypes)
+
+    def close(self) -> None:
+        self.library.job_free(self.handle)
+
+
+def checked_time(
+    bind: Binder, frames: list[tuple[DeviceArray, DeviceArray]], wanted: Array, tolerance: float
+) -> float:
+    for _, target in frames:
+        target.fill(77)
+    calls = [bind(source, target) for source, target in frames]
+    calls[-1]()
+    difference = cupy.abs(frames[-1][1].astype(float) - cupy.asarray(wanted)).mean()
+    if not float(difference) <= tolerance * wanted.std(dtype=float):
+        raise ValueError(f"the result is {float(difference):.3g} off OpenCV's on average")
+    return timing.microseconds(calls)
+
+
+def cpu_ratio(ours: Ours, job: Job, frame: Array, wanted: Array) -> float:
+    made = np.empty_like(wanted)
+    calls: list[Call] = [partial(ours.run_on_cpu, frame, made), partial(job.by_opencv, frame)]
+    our_time, opencv_time = (min(timeit.repeat(call, number=1, repeat=3)) for call in calls)
+    if not np.array_equal(made, wanted):
+        raise ValueError(f"{job.title}: the CPU backend differs from OpenCV")
+    return our_time / opencv_time
+
+
+def kernel_row(library: ctypes.CDLL, job: Job) -> list[str]:
+    frame = job.random_input()
+    wanted = job.by_opencv(frame)
+    count = timing.frames_to_rotate(frame.nbytes)
+    on_device = cupy.asarray(frame)
+    frames = [(on_device.copy(), cupy.empty(wanted.shape, wanted.dtype)) for _ in range(count)]
+
+    floor = timing.floor(frame.nbytes + wanted.nbytes, count)
+    ours = Ours(library, job)
+    time = checked_time(ours.bind, frames, wanted, tolerance=0)
+    on_cpu = cpu_ratio(ours, job, frame, wanted)
+    ours.close()
+
+    peers = []
+    for peer in (peer_cvcuda, peer_npp):
+        times = []
+        for name, bind in peer.ways(job):
+            try:
+                times.append(checked_time(bind, frames, wanted, PEER_TOLERANCE))
+                outcome = f"{times[-1]:.2f} µs"
+            except (RuntimeError, ValueError) as error:
+                outcome = f"left out, {error}"
+            print(f"{job.title}: {peer.__name__} {name}: {outcome}", file=sys.stderr)
+        peers.append(min(times, default=0))
+    lead = min(filter(None, peers), default=0) / time
+    return [
+        job.title,
+        *(f"{floor:.1f}", f"{time:.1f}", f"{time / floor:.2f}"),
+        *(f"{peer:.1f}" if peer else "" for peer in peers),
+        f"{lead:.1f}x" if lead else "",
+        f"{on_cpu:.1f}",
+    ]
+
+
+def pipeline_seconds(element: str, frames: int) -> float:
+    on_device = "video/x-raw(memory:CUDAMemory)"
+    description = (
+        "videotestsrc num-buffers=1 pattern=snow ! video/x-raw,format=NV12,width=1920,height=1080"
+        f" ! cudaupload ! {on_device} ! imagefreeze num-buffers={frames}"
+        f" ! {element} ! {on_device},format=RGB ! fakesink sync=false"
+    )
+    log = subprocess.check_output(["gst-launch-1.0", *description.split()], text=True)
+    (seconds,) = re.findall(r"Execution ended after 0:00:(\S+)", log)
+    return float(seconds)
+
+
+def pipeline_row() -> list[str]:
+    """A short run is subtracted from a long one, which leaves the steady state."""
+    short, long = 5_000, 65_000
+    times: dict[str, list[float]] = {"cudayuv2rgb backend=cuda": [], "cudaconvertscale": []}
+    for _ in range(3):
+        for element, samples in times.items():
+            seconds = pipeline_seconds(element, long) - pipeline_seconds(element, short)
+            samples.append(seconds * 1e6 / (long - short))
+    print(f"{PIPELINE_TITLE}: {times}", file=sys.stderr)
+    ours, upstream = map(statistics.median, times.values())
+    return [PIPELINE_TITLE, f"{ours:.1f}", f"{upstream:.1f}", f"{ours / upstream:.2f}"]
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    if rows:
+        print()
+        for row in [header, ["---", *["--:"] * (len(header) - 1)], *rows]:
+            print("| " + " | ".join(row) + " |")
+
+
+def main(library_path: str, selection: str = "") -> None:
+    cv2.setNumThreads(1)
+    library = ctypes.CDLL(library_path)
+    with cupy.cuda.Stream():
+        kernels = [kernel_row(library, job) for job in JOBS if re.search(selection, job.title)]
+    pipelines = [pipeline_row()] if re.search(selection, PIPELINE_TITLE) else []
+
+    subprocess.check_call(
+        ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    )
+    print(f"CV-CUDA {cvcuda.__version__}, OpenCV {cv2.__version__}; µs a frame")
+    peers = ["CV-CUDA", "NPP", "Lead over the best peer"]
+    print_table(["Job", "Floor", "Ours", "Ours / floor", *peers, "CPU backend / OpenCV"], kernels)
+    print_table(["Pipeline", "cudayuv2rgb", "cudaconvertscale", "Ratio"], pipelines)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

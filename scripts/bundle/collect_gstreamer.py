@@ -1,0 +1,53 @@
+"""Copies the part of a GStreamer installation that the tests use into a folder of its own.
+
+Usage: collect_gstreamer.py PREFIX FOLDER
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+PROGRAMS = ["gst-launch-1.0", "gst-inspect-1.0", "gst-plugin-scanner"]
+LIBRARIES = ["controller"]
+PLUGINS = [
+    *["app", "coreelements", "coretracers", "imagefreeze", "isomp4", "nvcodec", "playback"],
+    *["typefindfunctions", "videoconvertscale", "videoparsersbad", "videotestsrc"],
+]
+# These must be the GPU machine's own, or its driver and its Python would not load.
+SYSTEM_LIBRARY = re.compile(r"lib(c|dl|gcc_s|m|pthread|resolv|rt|stdc\+\+|util)\.so")
+
+
+def find(prefix: Path, name: str) -> Path:
+    places = ["bin", "lib", "lib/*-linux-gnu", "lib/*-linux-gnu/gstreamer1.0", "libexec"]
+    for place in places:
+        for pattern in (f"{place}/{name}", f"{place}/gstreamer-1.0/{name}"):
+            if found := next(prefix.glob(pattern), None):
+                return found
+    sys.exit(f"{prefix} has no {name}")
+
+
+def needed_by(binary: Path) -> list[Path]:
+    listing = subprocess.check_output(["ldd", binary], text=True)
+    paths = map(Path, re.findall(r"=> (/\S+)", listing))
+    return [path for path in paths if not SYSTEM_LIBRARY.match(path.name)]
+
+
+def collect(prefix: Path, folder: Path) -> None:
+    wanted = {
+        "bin": [find(prefix, name) for name in PROGRAMS],
+        "plugins": [find(prefix, f"libgst{name}.so") for name in PLUGINS],
+        "lib": [find(prefix, f"libgst{name}-1.0.so.0") for name in LIBRARIES],
+    }
+    binaries = [binary for group in wanted.values() for binary in group]
+    wanted["lib"] += [library for binary in binaries for library in needed_by(binary)]
+    for place, files in wanted.items():
+        (folder / place).mkdir(parents=True)
+        for name, file in {file.name: file for file in files}.items():
+            copy = shutil.copy(file, folder / place / name)
+            subprocess.check_call(["strip", "--strip-debug", copy])
+
+
+if __name__ == "__main__":
+    collect(Path(sys.argv[1]), Path(sys.argv[2]))
