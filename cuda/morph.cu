@@ -1,5 +1,5 @@
-// Erosion and dilation by any element, as `ops/morph/program.rs` plans them: `pad` once, then
-// a `sweep` for each table. In both a thread writes 16 bytes a row, and a warp 512.
+// Erosion and dilation by any element, as `ops/morph/program.rs` plans them: one pad, then
+// a sweep for each table. In both a thread writes 16 bytes a row, and a warp 512.
 #include "morph.cuh"
 
 constexpr int WARPS = 4;
@@ -42,7 +42,7 @@ DEVICE u32 edge_word(const PadArgs &args, int x, int row) {
 }
 
 // Copies the input into the middle of a larger plane, and applies the border rule around it.
-KERNEL(WARP * WARPS) pad(PadArgs args) {
+KERNEL(WARP * WARPS) morph_pad(PadArgs args) {
   const int byte = (block_x() * WARP + thread_x()) * 16, y = block_y() * WARPS + thread_y();
   if (byte >= args.output.row_bytes || y >= args.output.rows) return;
   const int x = byte - args.left_bytes, row = fold(y - args.top, args.input.rows, args.border);
@@ -79,7 +79,7 @@ DEVICE void take_in(u32 (&least)[8], const u32x4 &low, const u32x4 &high, int sk
 }
 
 // The extremum of a list of shifted planes.
-KERNEL(WARP * WARPS) sweep(SweepArgs args) {
+KERNEL(WARP * WARPS) morph_sweep(SweepArgs args) {
   const int x = (block_x() * WARP + thread_x()) * 16;
   const int y = (block_y() * WARPS + thread_y()) * SWEEP_ROWS;
   if (x >= args.output.row_bytes || y >= args.output.rows) return;

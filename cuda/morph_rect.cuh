@@ -132,8 +132,8 @@ template <int MAX, bool EXACT, int ROWS, int CHANNELS> DEVICE void morph_rect(co
 }
 
 // `RECT_KERNELS` in `ops/morph/gpu.rs` lists the same sizes and rows.
-#define MORPH_RECT_KERNELS(CHANNELS)                                                               \
-  KERNEL(WARP * WARPS) square_3(Args args) { morph_rect<3, true, 8, CHANNELS>(args); }             \
-  KERNEL(WARP * WARPS) square_5(Args args) { morph_rect<5, true, 8, CHANNELS>(args); }             \
-  KERNEL(WARP * WARPS) up_to_7(Args args) { morph_rect<7, false, 8, CHANNELS>(args); }             \
-  KERNEL(WARP * WARPS) up_to_15(Args args) { morph_rect<15, false, 12, CHANNELS>(args); }
+#define MORPH_RECT_KERNELS(N)                                                                      \
+  KERNEL(WARP * WARPS) morph_square_3_##N(Args args) { morph_rect<3, true, 8, N>(args); }          \
+  KERNEL(WARP * WARPS) morph_square_5_##N(Args args) { morph_rect<5, true, 8, N>(args); }          \
+  KERNEL(WARP * WARPS) morph_up_to_7_##N(Args args) { morph_rect<7, false, 8, N>(args); }          \
+  KERNEL(WARP * WARPS) morph_up_to_15_##N(Args args) { morph_rect<15, false, 12, N>(args); }

@@ -1,5 +1,7 @@
 // What the kernels need of CUDA, with no toolkit. The only file with inline PTX or builtins.
-#pragma once
+// The tests' stand-in driver defines the guard, and the same things for the host.
+#ifndef CUDAVISION_PRELUDE
+#define CUDAVISION_PRELUDE
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -36,6 +38,13 @@ template <class T> DEVICE void store(u64 address, T value) {
   *(__attribute__((address_space(1))) T *)address = value;
 }
 
+// Gives the word as it was before.
+DEVICE u32 atomic_add(u64 address, u32 value) {
+  u32 word;
+  asm volatile("atom.global.add.u32 %0, [%1], %2;" : "=r"(word) : "l"(address), "r"(value) : "memory");
+  return word;
+}
+
 // Each hex digit of `selector` picks a byte: 0 to 3 from `low`, 4 to 7 from `high`.
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __nvvm_prmt(low, high, selector); }
 
@@ -70,3 +79,5 @@ DEVICE u32 min_f16x2(u32 a, u32 b) {
 #endif
   return word;
 }
+
+#endif

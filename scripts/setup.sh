@@ -97,3 +97,9 @@ need_conda_packages() {
 need_newest_gstreamer() {
   need_conda_packages gstreamer gstreamer=1.28 gst-plugins-{base,good,bad}
 }
+
+# Builds the plugin, the examples and the test suite, and prints the suite's path.
+build_suite() {
+  cargo build --manifest-path "$root/Cargo.toml" --locked --release --lib --examples --test suite \
+    --message-format json-render-diagnostics | grep -oP '"executable":"\K[^"]+/suite-[^"]+'
+}

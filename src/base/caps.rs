@@ -1,5 +1,6 @@
 //! Caps for video and for tensors: building them, reading them, and choosing among them.
 
+use gst::prelude::*;
 use gst_video::{VideoColorMatrix, VideoColorRange, VideoColorimetry};
 
 use super::gstcuda::CAPS_FEATURE;
@@ -98,8 +99,7 @@ pub fn tensors(layouts: &[TensorLayout]) -> gst::Structure {
 pub fn formats_of(structure: &gst::StructureRef) -> impl Iterator<Item = Format> {
     let allowed = structure.value("format").ok();
     Format::all().filter(move |format| {
-        use gst::prelude::GstValueExt;
-        allowed.is_none_or(|allowed| allowed.can_intersect(&format.name().into()))
+        allowed.is_none_or(|allowed| allowed.intersect(&format.name().into()).is_some())
     })
 }
 
@@ -144,14 +144,14 @@ pub fn shape_of(structure: &gst::StructureRef) -> Option<Shape> {
     Some(Shape::Tensor(Tensor { element, layout, size }))
 }
 
-/// Picks from `candidates` the first of `preferred`, fixated. CUDA memory is picked only where
-/// `peer` names it: a sink that takes anything may write the bytes out, pitch and all.
+/// The first of `preferred` that the peer of `pad` takes, fixated. CUDA memory is picked only
+/// where the peer names it: a sink that takes anything may write the bytes out, pitch and all.
 pub fn choose(
     preferred: &gst::Caps,
-    candidates: &gst::Caps,
-    peer: &gst::Caps,
+    pad: &gst::Pad,
     fixate: impl Fn(&mut gst::StructureRef),
 ) -> gst::Caps {
+    let (peer, candidates) = (pad.peer_query_caps(None), &pad.peer_query_caps(Some(preferred)));
     let named_by_peer = |structure: &gst::StructureRef| {
         let mut offers = peer.iter_with_features();
         offers.any(|(offer, features)| {

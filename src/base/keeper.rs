@@ -6,19 +6,23 @@
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
 use super::backend::{Device, Stream};
 use super::error::Error;
-use crate::gpu::{Event, Queue};
+use crate::gpu::{self, Event, Queue};
 
 /// The thread holds as many again. More would only make the producer's pool grow.
 const MAX_WAITING: usize = 4;
+/// How long a lone buffer waits for company. Waking the thread costs more than a launch.
+const LINGER: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 struct Inbox {
     buffers: Vec<gst::Buffer>,
+    failure: Option<gpu::Error>,
     is_closed: bool,
 }
 
@@ -40,9 +44,10 @@ impl Keeper {
         let read = Event::for_threads(queue)?;
         let release = move || {
             while let Some(_buffers) = inbox.take() {
-                // If the GPU has failed, the streaming thread's next call reports it.
-                let _ =
-                    Queue::enter(&device.gpu, stream.handle()).and_then(|queue| read.drain(&queue));
+                let queue = Queue::enter(&device.gpu, stream.handle());
+                if let Err(error) = queue.and_then(|queue| read.drain(&queue)) {
+                    inbox.inbox.lock().failure = Some(error);
+                }
             }
         };
         let thread = std::thread::Builder::new().name("cudavision-keep".into()).spawn(release);
@@ -50,23 +55,26 @@ impl Keeper {
     }
 
     /// Keeps `buffer`, of one memory, until the work that is now queued has run.
-    pub fn keep(&self, buffer: &gst::Buffer) {
+    pub fn keep(&self, buffer: &gst::Buffer) -> gpu::Result<()> {
         let memory = |buffer: &gst::Buffer| buffer.peek_memory(0).as_ptr();
         let mut inbox = self.shared.inbox.lock();
-        if inbox.buffers.iter().any(|kept| memory(kept) == memory(buffer)) {
-            return;
+        if inbox.buffers.iter().all(|kept| memory(kept) != memory(buffer)) {
+            self.shared.changed.wait_while(&mut inbox, |inbox| inbox.buffers.len() >= MAX_WAITING);
+            inbox.buffers.push(buffer.clone());
+            self.shared.changed.notify_one();
         }
-        self.shared.changed.wait_while(&mut inbox, |inbox| inbox.buffers.len() >= MAX_WAITING);
-        inbox.buffers.push(buffer.clone());
-        self.shared.changed.notify_one();
+        inbox.failure.take().map_or(Ok(()), Err)
     }
 }
 
 impl Shared {
     /// All that is waiting, once there is any; `None` when no more will come.
     fn take(&self) -> Option<Vec<gst::Buffer>> {
+        let fewer_than =
+            |count| move |inbox: &mut Inbox| inbox.buffers.len() < count && !inbox.is_closed;
         let mut inbox = self.inbox.lock();
-        self.changed.wait_while(&mut inbox, |inbox| inbox.buffers.is_empty() && !inbox.is_closed);
+        self.changed.wait_while(&mut inbox, fewer_than(1));
+        self.changed.wait_while_for(&mut inbox, fewer_than(2), LINGER);
         self.changed.notify_one();
         Some(std::mem::take(&mut inbox.buffers)).filter(|buffers| !buffers.is_empty())
     }

@@ -17,9 +17,9 @@ use std::sync::LazyLock;
 
 pub use caps::VideoInput;
 pub use origin::register as register_metas;
-pub use settings::Watched;
+pub use settings::{Revised, Watched};
 pub(crate) use transform::transform_element;
-pub use transform::{Operator, Transform};
+pub use transform::{Operator, Transform, TransformImpl};
 
 static CAT: LazyLock<gst::DebugCategory> = LazyLock::new(|| {
     gst::DebugCategory::new(

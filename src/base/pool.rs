@@ -170,7 +170,7 @@ impl Carrier {
             // Upstream sizes its host copy by the memory at the first download, yet always
             // downloads all of the allocation. So that first one must precede the trimming.
             frame.set_size(frame.maxsize());
-            drop(frame.map_readable().map_err(|_| gst::FlowError::Error)?);
+            drop(frame.peek_memory(0).map_readable().map_err(|_| gst::FlowError::Error)?);
             frame.set_size(self.bytes);
         }
         if let Some(info) = &self.spec.info {

@@ -4,30 +4,18 @@
 //! reuse memory without waiting. So input on our stream needs nothing, input on another is
 //! ordered with ours before and after, and input with none is kept until it has been read. We
 //! wait only for output that cannot name our stream.
+#![allow(unsafe_code, reason = "launches the plan")]
 
 use std::sync::Arc;
 
 use super::backend::{Device, Stream};
 use super::error::Error;
 use super::frame::{device_planes, unmappable, with_host_planes};
-use super::gstcuda::CudaMemory;
+use super::gstcuda::{CudaMemory, CudaStream, DeviceMap};
 use super::keeper::Keeper;
-use crate::gpu::{DeviceFrame, DevicePlane, Downloader, Event, Queue, Uploader};
+use crate::gpu::{DeviceFrame, DevicePlane, DeviceSpan, Downloader, Event, Queue, Uploader};
 use crate::image::{Extent, PerPlane, PlaneLayout, PlaneMut, Shape};
 use crate::ops::{LoadedPlan, Plan};
-
-pub struct Session {
-    plan: Option<Box<dyn LoadedPlan>>,
-    // Each is allocated when a frame first needs it.
-    uploader: Option<Uploader>,
-    realigned: Option<DeviceFrame>,
-    downloader: Option<Downloader>,
-    keeper: Option<Keeper>,
-    handover: Event,
-    finished: Event,
-    pub stream: Stream,
-    pub device: Arc<Device>,
-}
 
 /// A buffer, and where its planes lie.
 pub struct Frame<'a, B> {
@@ -38,6 +26,10 @@ pub struct Frame<'a, B> {
 impl<B> Frame<'_, B> {
     fn extents(&self) -> PerPlane<Extent> {
         self.layouts.iter().map(|layout| layout.extent).collect()
+    }
+
+    fn suits_kernels(&self, span: DeviceSpan) -> bool {
+        self.layouts.iter().all(|&layout| span.suits_kernels(layout))
     }
 }
 
@@ -52,15 +44,62 @@ fn get_or_try<T, E>(
     }
 }
 
+/// Brings input into a form that kernels can read. Each part is allocated when first needed.
+#[derive(Default)]
+struct Intake {
+    uploader: Option<Uploader>,
+    realigned: Option<DeviceFrame>,
+}
+
+impl Intake {
+    /// `span` is the input's memory, if that is in our context.
+    fn planes(
+        &mut self,
+        queue: &Queue<'_>,
+        input: &Frame<'_, &gst::Buffer>,
+        span: Option<DeviceSpan>,
+    ) -> Result<PerPlane<DevicePlane>, Error> {
+        let Some(span) = span else {
+            let uploader =
+                get_or_try(&mut self.uploader, || Uploader::new(queue, &input.extents()))?;
+            return with_host_planes(input.buffer, input.layouts, |planes| {
+                Ok(uploader.upload(queue, planes)?.iter().copied().collect())
+            });
+        };
+        let planes = device_planes(span, input.layouts)?;
+        if input.suits_kernels(span) {
+            return Ok(planes);
+        }
+        let frame =
+            get_or_try(&mut self.realigned, || DeviceFrame::allocate(queue, &input.extents()))?;
+        for (aligned, plane) in frame.planes().iter().zip(planes) {
+            // SAFETY: the session keeps the input from being reused until its work has run.
+            unsafe { aligned.copy_from(queue, plane)? };
+        }
+        Ok(frame.planes().iter().copied().collect())
+    }
+}
+
+pub struct Session {
+    plan: Option<Box<dyn LoadedPlan>>,
+    intake: Intake,
+    downloader: Option<Downloader>,
+    keeper: Option<Keeper>,
+    handover: Event,
+    finished: Event,
+    pub stream: Stream,
+    pub device: Arc<Device>,
+}
+
 impl Session {
     pub fn new(device: Arc<Device>, stream: Stream) -> Result<Self, Error> {
         let queue = Queue::enter(&device.gpu, stream.handle())?;
         let (handover, finished) = (Event::for_streams(&queue)?, Event::for_threads(&queue)?);
         drop(queue);
+        let intake = Intake::default();
         Ok(Self {
             plan: None,
-            uploader: None,
-            realigned: None,
+            intake,
             downloader: None,
             keeper: None,
             handover,
@@ -78,7 +117,6 @@ impl Session {
     }
 
     /// After an error, drop the session before the buffers: work on them may be pending.
-    #[allow(unsafe_code, reason = "launches the plan")]
     pub fn run(
         &mut self,
         plan: &dyn Plan,
@@ -86,46 +124,22 @@ impl Session {
         output: Frame<'_, &mut gst::BufferRef>,
         output_shape: Shape,
     ) -> Result<(), Error> {
-        let ours = self.stream.handle();
+        let (context, ours) = (&self.device.context, self.stream.handle());
         let queue = Queue::enter(&self.device.gpu, ours)?;
         let plan = get_or_try(&mut self.plan, || plan.load(&queue))?;
-        let context = &self.device.context;
 
+        // The map may queue an upload, so it comes before the ordering.
         let input_memory =
             context.library.memory_of(input.buffer).filter(|memory| memory.is_in(context));
+        let input_map =
+            input_memory.map(|memory| map(memory, gst::ffi::GST_MAP_READ)).transpose()?;
         let input_stream = input_memory.and_then(CudaMemory::stream);
         let foreign_stream =
-            input_stream.as_ref().map(|stream| stream.handle()).filter(|&theirs| theirs != ours);
-        let input_map = input_memory
-            .map(|memory| memory.map(gst::ffi::GST_MAP_READ).ok_or_else(unmappable))
-            .transpose()?;
+            input_stream.as_ref().map(CudaStream::handle).filter(|&theirs| theirs != ours);
         if let Some(theirs) = foreign_stream {
             self.handover.order(theirs, ours)?;
         }
-        let source: PerPlane<DevicePlane> = match input_map.as_ref().map(|map| map.span()) {
-            Some(span) if input.layouts.iter().all(|&layout| span.suits_kernels(layout)) => {
-                device_planes(span, input.layouts)?
-            }
-            Some(span) => {
-                let frame = get_or_try(&mut self.realigned, || {
-                    DeviceFrame::allocate(&queue, &input.extents())
-                })?;
-                for (aligned, plane) in
-                    frame.planes().iter().zip(device_planes(span, input.layouts)?)
-                {
-                    // SAFETY: the input is not reused before the copy has run, as for the launch.
-                    unsafe { aligned.copy_from(&queue, plane)? };
-                }
-                frame.planes().iter().copied().collect()
-            }
-            None => {
-                let uploader =
-                    get_or_try(&mut self.uploader, || Uploader::new(&queue, &input.extents()))?;
-                with_host_planes(input.buffer, input.layouts, |planes| {
-                    Ok(uploader.upload(&queue, planes)?.iter().copied().collect())
-                })?
-            }
-        };
+        let source = self.intake.planes(&queue, &input, input_map.as_ref().map(DeviceMap::span))?;
 
         let Some(output_memory) = context.library.memory_of(output.buffer) else {
             let downloader =
@@ -133,35 +147,33 @@ impl Session {
             // SAFETY: the planes are checked or our own, and the download waits for the work.
             unsafe { plan.launch(&queue, &source, downloader.planes())? };
             let mut map = output.buffer.map_writable().map_err(|_| unmappable())?;
-            return Ok(
-                downloader.download(&queue, &mut PlaneMut::split(&mut map, output.layouts)?)?
-            );
+            downloader.download(&queue, &mut PlaneMut::split(&mut map, output.layouts)?)?;
+            return Ok(());
         };
-        let output_map = output_memory.map(gst::ffi::GST_MAP_WRITE).ok_or_else(unmappable)?;
-        let span = output_map.span();
-        if matches!(output_shape, Shape::Picture(_))
-            && !output.layouts.iter().all(|&layout| span.suits_kernels(layout))
-        {
-            return Err(Error::Buffer(
-                "downstream's pool gave rows that are not aligned to 16 bytes".into(),
-            ));
+        let output_map = map(output_memory, gst::ffi::GST_MAP_WRITE)?;
+        if matches!(output_shape, Shape::Picture(_)) && !output.suits_kernels(output_map.span()) {
+            return Err(Error::Buffer("downstream's pool has rows not aligned to 16 bytes".into()));
         }
-        // SAFETY: the planes were checked above, and the ordering below keeps both buffers from
-        // being reused before the work has run.
-        unsafe { plan.launch(&queue, &source, &device_planes(span, output.layouts)?)? };
+        // SAFETY: the planes were checked above, and what follows keeps both buffers from being
+        // reused before the work has run.
+        unsafe {
+            plan.launch(&queue, &source, &device_planes(output_map.span(), output.layouts)?)?
+        };
 
-        let output_names_our_stream =
-            output_memory.stream().is_some_and(|stream| stream.handle() == ours);
-        if !output_names_our_stream {
+        if output_memory.stream().is_none_or(|stream| stream.handle() != ours) {
             self.finished.drain(&queue)?;
         } else if let Some(theirs) = foreign_stream {
             self.handover.order(ours, theirs)?;
         } else if input_memory.is_some() && input_stream.is_none() {
-            get_or_try(&mut self.keeper, || Keeper::start(&queue, &self.device, &self.stream))?
-                .keep(input.buffer);
+            let start = || Keeper::start(&queue, &self.device, &self.stream);
+            get_or_try(&mut self.keeper, start)?.keep(input.buffer)?;
         }
         Ok(())
     }
+}
+
+fn map(memory: CudaMemory<'_>, access: gst::ffi::GstMapFlags) -> Result<DeviceMap<'_>, Error> {
+    memory.map(access).ok_or_else(unmappable)
 }
 
 impl Drop for Session {

@@ -3,6 +3,8 @@
 use glib::property::{PropertyGet, PropertySetNested};
 use parking_lot::Mutex;
 
+use super::Operator;
+
 /// Settings with a revision that changes when they do, so that a controller which sets the same
 /// value on every frame causes no new plan. The lock cannot be poisoned: a panic in a property
 /// accessor would abort the application.
@@ -13,9 +15,24 @@ impl<T: Clone> Watched<T> {
     pub fn snapshot(&self) -> T {
         self.0.lock().0.clone()
     }
+}
 
-    pub fn revision(&self) -> u64 {
+/// An element's settings, as the base class sees them.
+pub trait Revised {
+    fn revision(&self) -> u64;
+
+    /// A copy that no other thread can change, and its revision.
+    fn operator(&self) -> (Box<dyn Operator>, u64);
+}
+
+impl<T: Operator + Clone + 'static> Revised for Watched<T> {
+    fn revision(&self) -> u64 {
         self.0.lock().1
+    }
+
+    fn operator(&self) -> (Box<dyn Operator>, u64) {
+        let (settings, revision) = self.0.lock().clone();
+        (Box::new(settings), revision)
     }
 }
 

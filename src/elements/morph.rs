@@ -100,7 +100,7 @@ pub struct Imp {
     settings: Watched<Settings>,
 }
 
-impl Operator for Imp {
+impl Operator for Settings {
     fn counterparts(
         &self,
         direction: gst::PadDirection,
@@ -119,11 +119,7 @@ impl Operator for Imp {
         [structure.to_owned()].into_iter().chain(luma_only).collect()
     }
 
-    fn revision(&self) -> u64 {
-        self.settings.revision()
-    }
-
     fn plan(&self, input: &VideoInput, _output: Shape) -> Result<Box<dyn Plan>, PlanError> {
-        Ok(Box::new(morph::Morph::plan(&self.settings.snapshot().params(), input.picture)?))
+        Ok(Box::new(morph::Morph::plan(&self.params(), input.picture)?))
     }
 }

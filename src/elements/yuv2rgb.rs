@@ -37,7 +37,7 @@ pub struct Imp {
     settings: Watched<Settings>,
 }
 
-impl Operator for Imp {
+impl Operator for Settings {
     fn counterparts(
         &self,
         direction: gst::PadDirection,
@@ -49,14 +49,9 @@ impl Operator for Imp {
         }]
     }
 
-    fn revision(&self) -> u64 {
-        self.settings.revision()
-    }
-
     fn plan(&self, input: &VideoInput, output: Shape) -> Result<Box<dyn Plan>, PlanError> {
         let Shape::Picture(output) = output else { unreachable!("the template has only video") };
-        let Settings { matrix, range } = self.settings.snapshot();
-        let colorimetry = overridden(input.colorimetry, matrix, range);
+        let colorimetry = overridden(input.colorimetry, self.matrix, self.range);
         Ok(Box::new(yuv2rgb::Yuv2Rgb::plan(colorimetry, input.picture.format, output.format)))
     }
 }

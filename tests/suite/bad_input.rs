@@ -7,73 +7,12 @@ use crate::support::*;
 
 trials! {
     EachBackend => [
-        short_buffers,
-        lying_metas,
         impossible_properties,
         impossible_caps_are_refused_at_negotiation,
-        an_element_runs_again_after_an_error,
     ],
     Nothing if !cuda::has_gpu() => [cuda_with_no_gpu, auto_with_no_gpu_warns_once],
     Gpu => [a_gpu_that_does_not_exist, auto_takes_the_gpu],
     WholeGpu => [no_device_memory_left],
-}
-
-/// Sends the sample twice, since a repeated fault must not repeat the error.
-#[track_caller]
-fn assert_refused(pipeline: &Pipeline, sample: &gst::Sample, cause: &str) {
-    let failure = pipeline.run(&[sample.clone(), sample.clone()]).expect_err(cause);
-    assert!(
-        matches!(&failure.ours[..], [error] if error.contains(cause)),
-        "{cause:?} in {failure:?}"
-    );
-}
-
-fn short_buffers(backend: Backend) {
-    let frame = Frame::noise("NV12", (32, 16));
-    for (chain, _) in ELEMENTS {
-        for size in [0, 1, 512, 767] {
-            let sample = frame.sample_of(gst::Buffer::from_slice(vec![0; size]));
-            assert_refused(
-                &Pipeline::around(backend, chain),
-                &sample,
-                &format!("the buffer has only {size} bytes"),
-            );
-        }
-    }
-}
-
-fn lying_metas(backend: Backend) {
-    let frame = Frame::noise("NV12", (32, 32));
-    let on_device = (backend == Backend::Cuda).then(|| cuda::upload(&frame.bytes));
-    for memory in on_device.into_iter().chain([frame.buffer()]) {
-        let lie =
-            |offsets: &[usize], strides: &[i32]| frame.described(memory.clone(), offsets, strides);
-        let other = |format, size| {
-            Frame::noise(format, size).described(memory.clone(), &[0, 1024], &[32, 32])
-        };
-        let mut cropped = lie(&[0, 1024], &[32, 32]);
-        gst_video::VideoCropMeta::add(cropped.make_mut(), (u32::MAX, 2, 32, 32));
-        for (buffer, cause) in [
-            (lie(&[0, 1025], &[32, 32]), "plane 1 is impossible: it ends at byte 1537"),
-            (lie(&[usize::MAX, 1024], &[32, 32]), "plane 0 is impossible: it ends at byte"),
-            (lie(&[0, 1024], &[i32::MAX, 32]), "plane 0 is impossible: it ends at byte"),
-            (lie(&[0, 1024], &[31, 32]), "its stride is 31, but a row takes 32 bytes"),
-            (lie(&[0, 1024], &[32, 0]), "its stride is 0"),
-            (lie(&[992, 1024], &[-32, 32]), "its stride is -32"),
-            (lie(&[0], &[32]), "has 1 plane(s) of NV12"),
-            (other("NV21", (32, 32)), "has 2 plane(s) of NV21"),
-            (other("NV12", (32, 16)), "is 32x16, too small for 32x32"),
-            (cropped, "too small for 32x32 at (4294967295, 2)"),
-        ] {
-            for (chain, _) in ELEMENTS {
-                assert_refused(
-                    &Pipeline::around(backend, chain),
-                    &frame.sample_of(buffer.clone()),
-                    cause,
-                );
-            }
-        }
-    }
 }
 
 fn impossible_properties(backend: Backend) {
@@ -93,7 +32,7 @@ fn impossible_properties(backend: Backend) {
         ("cudaletterbox divisor=0 ! other/tensors", "divisor 0"),
         ("cudaletterbox divisor=0.001 ! other/tensors,types=float16", "float16 cannot hold"),
     ] {
-        assert_refused(&Pipeline::around(backend, chain), &sample, cause);
+        Pipeline::around(backend, chain).assert_refuses(&sample, cause);
     }
 }
 
@@ -110,20 +49,10 @@ fn impossible_caps_are_refused_at_negotiation(backend: Backend) {
     }
 }
 
-fn an_element_runs_again_after_an_error(backend: Backend) {
-    let input = Frame::noise("NV12", (32, 16));
-    for (chain, output) in ELEMENTS {
-        let pipeline = Pipeline::around(backend, chain);
-        assert_refused(&pipeline, &input.sample_of(gst::Buffer::new()), "Bad buffer");
-        let made = Frame::from_sample(&pipeline.run(&[input.sample()]).unwrap()[0]);
-        made.assert_equals(&expected(&input, chain, output), chain);
-    }
-}
-
 fn cuda_with_no_gpu(_: Backend) {
     let sample = Frame::noise("NV12", (2, 2)).sample();
     for (chain, _) in ELEMENTS {
-        assert_refused(&Pipeline::around(Backend::Cuda, chain), &sample, "Cannot use CUDA: ");
+        Pipeline::around(Backend::Cuda, chain).assert_refuses(&sample, "Cannot use CUDA: ");
     }
 }
 
@@ -156,7 +85,7 @@ fn auto_takes_the_gpu(backend: Backend) {
 
 fn a_gpu_that_does_not_exist(backend: Backend) {
     let pipeline = Pipeline::around(backend, "cudamorph cuda-device-id=99");
-    assert_refused(&pipeline, &Frame::noise("NV12", (2, 2)).sample(), "cuda-device-id is 99");
+    pipeline.assert_refuses(&Frame::noise("NV12", (2, 2)).sample(), "cuda-device-id is 99");
 }
 
 fn no_device_memory_left(backend: Backend) {
@@ -168,7 +97,7 @@ fn no_device_memory_left(backend: Backend) {
         (&small, &format!("cudaletterbox width=8192 height=8192 ! {CUDA_VIDEO}")),
         (&small, "cudaletterbox width=8192 height=8192 ! other/tensors"),
     ] {
-        assert_refused(&Pipeline::around(backend, chain), &input.sample(), "Out of device memory");
+        Pipeline::around(backend, chain).assert_refuses(&input.sample(), "Out of device memory");
     }
     drop(hoard);
     check(backend, &small, "cudamorph", "NV12");

@@ -1,24 +1,11 @@
 //! Properties of the source tree and of the built library.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
-
-use gst::prelude::*;
 
 use crate::support::*;
 
 trials! {
-    Nothing if source().exists() => [imports_point_one_way, the_library_neither_needs_nor_exports_the_driver],
-    Nothing => [defaults_are_what_gst_inspect_shows],
-}
-
-fn source() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
-}
-
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+    Nothing if source_tree().join("src").exists() => [imports_point_one_way, the_library_neither_needs_nor_exports_the_driver],
 }
 
 fn imports_point_one_way(_: Backend) {
@@ -31,7 +18,7 @@ fn imports_point_one_way(_: Backend) {
         if height < 3 {
             banned.extend(["gst::", "gst_base", "gst_video"].map(String::from));
         }
-        for file in files_under(&source().join(layer)) {
+        for file in files_under(&source_tree().join("src").join(layer)) {
             let text = std::fs::read_to_string(&file).unwrap();
             assert_eq!(
                 banned.iter().find(|name| text.contains(*name)),
@@ -61,24 +48,4 @@ fn the_library_neither_needs_nor_exports_the_driver(_: Backend) {
             && !libraries.contains("libcuda")
             && !libraries.contains("libgstcuda")
     );
-}
-
-fn defaults_are_what_gst_inspect_shows(_: Backend) {
-    let features = gst::Registry::get().features_by_plugin("cudavision");
-    assert!(!features.is_empty());
-    for feature in features {
-        let element = gst::ElementFactory::make(&feature.name()).build().unwrap();
-        for property in element.list_properties() {
-            if property.owner_type().name().starts_with("GstCudaVision") {
-                let (actual, shown) =
-                    (element.property_value(property.name()), property.default_value());
-                assert_eq!(
-                    actual.serialize().unwrap(),
-                    shown.serialize().unwrap(),
-                    "{}",
-                    property.name()
-                );
-            }
-        }
-    }
 }

@@ -24,10 +24,6 @@ trials! {
 const CHAIN: &str = "cudayuv2rgb ! cudamorph operation=open ! cudaletterbox";
 const TENSORS: &str = "other/tensors,types=float32";
 
-fn has_element(name: &str) -> bool {
-    gst::ElementFactory::find(name).is_some()
-}
-
 fn clip(folder: &Path) -> PathBuf {
     std::env::var_os("CUDAVISION_CLIP").map(PathBuf::from).unwrap_or_else(|| {
         let path = folder.join("clip.mp4");
@@ -51,14 +47,6 @@ fn decoding(backend: Backend, clip: &Path, rest: &str, branches: usize) -> Pipel
         pipeline.named::<gst::Element>(&format!("clip{index}")).set_property("location", clip);
     }
     pipeline
-}
-
-/// Calls `visit` with each buffer that passes the pad.
-fn watch(element: &gst::Element, pad: &str, visit: impl Fn(&gst::Buffer) + Send + Sync + 'static) {
-    element.static_pad(pad).unwrap().add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
-        visit(probe.buffer().unwrap());
-        gst::PadProbeReturn::Ok
-    });
 }
 
 fn the_main_job_equals_opencv(backend: Backend) {

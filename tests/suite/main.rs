@@ -1,15 +1,20 @@
 //! The test suite. It loads the built plugin as GStreamer would, and compares it with OpenCV.
 //!
-//! A test of pixels is written once and runs on each backend. With no GPU the `cuda` ones are
-//! listed as ignored; `--include-ignored` makes them fail instead.
+//! A test is written once, and listed for each leg: `cpu`, and `cuda` or, when the stand-in driver
+//! is loaded, `standin`. What the machine cannot run is listed as ignored.
 
 mod bad_input;
 mod build;
+mod conformance;
+mod docs;
+mod faults;
 mod footage;
+mod leaks;
 mod letterbox;
 mod metas;
 mod morph;
 mod negotiation;
+mod standin;
 mod streams;
 mod support;
 mod yuv2rgb;
@@ -20,11 +25,16 @@ fn main() -> std::process::ExitCode {
     let trials = [
         bad_input::trials(),
         build::trials(),
+        conformance::trials(),
+        docs::trials(),
+        faults::trials(),
         footage::trials(),
+        leaks::trials(),
         letterbox::trials(),
         metas::trials(),
         morph::trials(),
         negotiation::trials(),
+        standin::trials(),
         streams::trials(),
         yuv2rgb::trials(),
     ];

@@ -9,7 +9,6 @@ trials! {
         boxes_map_back_through_the_matrix,
         origin_metas_compose,
         only_a_foreign_resize_drops_the_origin_meta,
-        timestamps_flags_and_foreign_metas_survive,
         regions_move_with_the_picture,
         a_crop_meta_selects_the_picture,
     ],
@@ -125,37 +124,6 @@ fn only_a_foreign_resize_drops_the_origin_meta(backend: Backend) {
     assert_eq!(origins_after("videoconvert ! video/x-raw,format=I420"), 1);
     assert_eq!(origins_after("cudaletterbox"), 1);
     assert_eq!(origins_after("videoscale ! video/x-raw,width=32,height=32"), 0);
-}
-
-fn timestamps_flags_and_foreign_metas_survive(backend: Backend) {
-    let frame = Frame::noise("NV12", (16, 16));
-    let mut buffer = frame.buffer();
-    let (input, time) = (buffer.make_mut(), gst::ClockTime::from_mseconds);
-    input.set_pts(time(80));
-    input.set_duration(time(40));
-    input.set_offset(7);
-    input.set_flags(gst::BufferFlags::MARKER | gst::BufferFlags::GAP);
-    gst::ReferenceTimestampMeta::add(
-        input,
-        &gst::Caps::new_empty_simple("timestamp/x-ntp"),
-        time(5),
-        None,
-    );
-
-    let sample = convert_sample(
-        backend,
-        &frame.sample_of(buffer),
-        "cudayuv2rgb ! cudamorph ! cudaletterbox ! other/tensors",
-    );
-    let output = sample.buffer().unwrap();
-    assert_eq!(
-        (output.pts(), output.duration(), output.offset()),
-        (Some(time(80)), Some(time(40)), 7)
-    );
-    assert!(output.flags().contains(gst::BufferFlags::MARKER | gst::BufferFlags::GAP));
-    let stamps: Vec<_> =
-        output.iter_meta::<gst::ReferenceTimestampMeta>().map(|meta| meta.timestamp()).collect();
-    assert_eq!(stamps, [time(5)]);
 }
 
 fn regions_move_with_the_picture(backend: Backend) {

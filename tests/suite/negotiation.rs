@@ -15,10 +15,12 @@ trials! {
         planes_may_have_a_memory_each,
         geometry_switches_on_the_exact_frame,
         properties_take_effect_on_the_next_frame,
+        a_controller_drives_a_property,
+        a_side_set_back_to_0_is_the_default_again,
     ],
+    Gpu if has_element("cudaupload") => [upstreams_elements_take_and_give_our_memory],
     Gpu => [
         cuda_memory_wins_between_our_elements,
-        upstreams_elements_take_and_give_our_memory,
         tensors_stay_on_the_device_under_either_caps,
         any_layout_of_cuda_memory_is_read,
     ],
@@ -173,6 +175,38 @@ fn properties_take_effect_on_the_next_frame(backend: Backend) {
     }
 }
 
+fn a_side_set_back_to_0_is_the_default_again(backend: Backend) {
+    let (input, pipeline) = (
+        Frame::noise("RGB", (64, 4)).sample(),
+        Pipeline::around(backend, "cudaletterbox height=8"),
+    );
+    pipeline.play().unwrap();
+    for (width, wanted) in [(16_u32, 16), (0, 640)] {
+        pipeline.ours()[0].set_property("width", width);
+        assert_eq!(Frame::from_sample(&pipeline.exchange(&input)).size(), (wanted, 8));
+    }
+}
+
+fn a_controller_drives_a_property(backend: Backend) {
+    use gst_controller::prelude::*;
+    let (input, pipeline) =
+        (Frame::noise("GRAY8", (64, 36)), Pipeline::around(backend, "cudamorph"));
+    let ramp = gst_controller::InterpolationControlSource::new();
+    ramp.set_mode(gst_controller::InterpolationMode::Linear);
+    ramp.set(gst::ClockTime::ZERO, 1.0);
+    ramp.set(gst::ClockTime::from_seconds(32), 33.0);
+    let element = &pipeline.ours()[0];
+    let binding = gst_controller::DirectControlBinding::new_absolute(element, "kernel-size", &ramp);
+    element.add_control_binding(&binding).unwrap();
+    pipeline.play().unwrap();
+    for second in [0, 4, 8, 20] {
+        let (mut buffer, chain) = (input.buffer(), format!("cudamorph kernel-size={}", second + 1));
+        buffer.make_mut().set_pts(gst::ClockTime::from_seconds(second));
+        Frame::from_sample(&pipeline.exchange(&input.sample_of(buffer)))
+            .assert_equals(&expected(&input, &chain, "GRAY8"), &chain);
+    }
+}
+
 /// Among them formats that upstream cannot allocate.
 fn cuda_memory_wins_between_our_elements(backend: Backend) {
     for format in ["GRAY8", "NV16", "NV21", "NV12", "I420", "Y444", "BGR", "RGBP"] {
@@ -182,10 +216,7 @@ fn cuda_memory_wins_between_our_elements(backend: Backend) {
             let pipeline = Pipeline::around(backend, chain);
             let between = pipeline.ours()[0].static_pad("src").unwrap();
             let (sender, passed) = std::sync::mpsc::channel();
-            between.add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
-                sender.send(probe.buffer().unwrap().clone()).unwrap();
-                gst::PadProbeReturn::Ok
-            });
+            watch(&pipeline.ours()[0], "src", move |buffer| sender.send(buffer.clone()).unwrap());
             let made = Frame::from_sample(&pipeline.run(&[input.sample()]).unwrap()[0]);
             made.assert_equals(&expected(&input, chain, format), chain);
             assert!(between.current_caps().unwrap().to_string().starts_with(CUDA_VIDEO));

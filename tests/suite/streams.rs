@@ -9,6 +9,9 @@ use crate::support::*;
 
 trials! {
     Gpu => [pipelines_share_one_context, the_applications_context_is_used, a_foreign_context_is_adopted],
+    Gpu if cuda::gpu_count() > 1 => [cuda_device_id_picks_the_gpu, input_from_another_gpu],
+    WholeGpu => [a_waiting_thread_sleeps],
+    WholeGpu if cuda::is_stand_in() => [steady_state_only_launches],
     Gpu if has_streams() => [one_stream_spreads_from_sink_to_source],
     WholeGpu if has_streams() => [a_slow_producer_is_waited_for, a_slow_consumer_keeps_its_input, input_with_no_stream_is_kept_but_not_waited_for],
 }
@@ -40,22 +43,108 @@ fn the_applications_context_is_used(backend: Backend) {
     Frame::from_sample(&sample).assert_equals(&frame, "a copy");
 }
 
-fn a_foreign_context_is_adopted(backend: Backend) {
-    let (frame, chain) = (Frame::noise("NV12", (66, 34)), "cudayuv2rgb ! cudamorph");
-    let producers = [uploader(backend), uploader(backend)];
-    producers[1].set_context(&cuda::new_context(0));
+/// Feeds a consumer from `producers` in turn. `stays` says if it must keep to its own GPU.
+fn assert_follows(backend: Backend, producers: [Pipeline; 2], settings: &str, stays: Option<u32>) {
+    let (frame, chain) =
+        (Frame::noise("NV12", (66, 34)), format!("cudayuv2rgb {settings} ! cudamorph {settings}"));
     let consumer = Pipeline::around(backend, &format!("{chain} ! {CUDA_VIDEO}"));
     consumer.play().unwrap();
     for producer in producers.iter().cycle().take(4) {
         let input = on_device(producer, &frame);
         let output = consumer.exchange(&input);
+        if let Some(gpu) = stays {
+            assert_eq!(gpu_of(&output), gpu);
+        } else {
+            assert_eq!(
+                cuda::context_of(output.buffer().unwrap()),
+                cuda::context_of(input.buffer().unwrap())
+            );
+        }
+        // Only a frame from another GPU may come through the host.
         assert_eq!(
-            cuda::context_of(output.buffer().unwrap()),
-            cuda::context_of(input.buffer().unwrap())
+            cuda::is_only_on_device(input.buffer().unwrap()),
+            gpu_of(&input) == gpu_of(&output)
         );
-        assert!(cuda::is_only_on_device(input.buffer().unwrap()));
-        Frame::from_sample(&output).assert_equals(&expected(&frame, chain, "RGB"), chain);
+        Frame::from_sample(&output).assert_equals(&expected(&frame, &chain, "RGB"), &chain);
     }
+}
+
+fn gpu_of(sample: &gst::Sample) -> u32 {
+    cuda::context_of(sample.buffer().unwrap()).property("cuda-device-id")
+}
+
+fn a_foreign_context_is_adopted(backend: Backend) {
+    for settings in ["", "cuda-device-id=0"] {
+        let producers = [uploader(backend), uploader(backend)];
+        producers[1].set_context(&cuda::new_context(0));
+        assert_follows(backend, producers, settings, None);
+    }
+}
+
+fn uploader_on(backend: Backend, gpu: u32) -> Pipeline {
+    Pipeline::around(
+        backend,
+        &format!("cudamorph iterations=0 cuda-device-id={gpu} ! {CUDA_VIDEO}"),
+    )
+}
+
+fn cuda_device_id_picks_the_gpu(backend: Backend) {
+    for gpu in [0, 1] {
+        let pipeline = uploader_on(backend, gpu);
+        pipeline.set_context(&cuda::new_context(1 - gpu));
+        assert_eq!(gpu_of(&on_device(&pipeline, &Frame::noise("NV12", (16, 16)))), gpu);
+    }
+}
+
+fn input_from_another_gpu(backend: Backend) {
+    for (settings, stays) in
+        [("", None), ("cuda-device-id=0", Some(0)), ("cuda-device-id=1", Some(1))]
+    {
+        assert_follows(backend, [0, 1].map(|gpu| uploader_on(backend, gpu)), settings, stays);
+    }
+}
+
+fn thread_cpu_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// With 20 ms of other work on the GPU ahead of each frame that has to be waited for.
+fn a_waiting_thread_sleeps(backend: Backend) {
+    const DELAY: Duration = Duration::from_millis(20);
+    const FRAMES: u32 = 20;
+    let (frame, pipeline) = (Frame::noise("GRAY8", (8, 8)), Pipeline::around(backend, "cudamorph"));
+    let context = cuda::context_of(&cuda::upload(&[0]));
+    on_device(&pipeline, &frame);
+    let (sender, clocks) = std::sync::mpsc::channel();
+    watch(&pipeline.ours()[0], "src", move |_| sender.send(thread_cpu_time()).unwrap());
+    for _ in 0..=FRAMES {
+        let gate = Gate::on_default_stream(&context, DELAY);
+        pipeline.exchange(&frame.sample());
+        assert!(!gate.is_closed());
+    }
+    let clocks: Vec<_> = clocks.try_iter().collect();
+    let busy = clocks[FRAMES as usize] - clocks[0];
+    assert!(busy < FRAMES * DELAY / 10, "{busy:?} of CPU time in {FRAMES} waits");
+}
+
+fn steady_state_only_launches(backend: Backend) {
+    let chain =
+        "cudayuv2rgb ! cudamorph operation=open ! cudaletterbox width=32 height=32 ! other/tensors";
+    let (producer, consumer) = (uploader(backend), Pipeline::around(backend, chain));
+    let input = on_device(&producer, &Frame::noise("NV12", (64, 36)));
+    consumer.play().unwrap();
+    drop([(); 3].map(|()| consumer.exchange(&input)));
+    let counters =
+        ["cuLaunchKernel", "waits", "allocations", "bytes up", "bytes down", "bytes within"];
+    let before = counters.map(cuda::stand_in_count);
+    (0..10).for_each(|_| drop(consumer.exchange(&input)));
+    let after = counters.map(cuda::stand_in_count);
+    let waits = if has_streams() { 0 } else { 3 };
+    assert_eq!(
+        std::array::from_fn(|index| after[index] - before[index]),
+        [4 * 10, waits * 10, 0, 0, 0, 0]
+    );
 }
 
 fn one_stream_spreads_from_sink_to_source(backend: Backend) {
@@ -64,13 +153,7 @@ fn one_stream_spreads_from_sink_to_source(backend: Backend) {
     let (sender, streams) = std::sync::mpsc::channel();
     for element in pipeline.ours() {
         let sender = sender.clone();
-        element.static_pad("sink").unwrap().add_probe(
-            gst::PadProbeType::BUFFER,
-            move |_, probe| {
-                sender.send(cuda::stream_of(probe.buffer().unwrap())).unwrap();
-                gst::PadProbeReturn::Ok
-            },
-        );
+        watch(&element, "sink", move |buffer| sender.send(cuda::stream_of(buffer)).unwrap());
     }
     let last =
         cuda::stream_of(on_device(&pipeline, &Frame::noise("NV12", (16, 16))).buffer().unwrap());

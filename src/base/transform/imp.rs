@@ -7,14 +7,14 @@ use gst_base::subclass::base_transform::GenerateOutputSuccess;
 use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
 
-use super::state::State;
+use super::state::{PlanKey, State};
 use crate::base::backend::{ActiveBackend, Backend, Device, Request};
 use crate::base::caps::{self, Memory};
 use crate::base::error::Error;
 use crate::base::frame::FrameSpec;
 use crate::base::gstcuda::CONTEXT_TYPE;
 use crate::base::pool::{self, Offer};
-use crate::base::{CAT, Watched};
+use crate::base::{CAT, Operator, Watched};
 
 const NOT_NEGOTIATED: Error = Error::Flow(gst::FlowError::NotNegotiated);
 
@@ -39,6 +39,8 @@ pub struct Transform {
     active_backend: PhantomData<ActiveBackend>,
     /// Never held across a call out of the element.
     opened: Mutex<Option<Opened>>,
+    /// What the properties allowed when the output's caps were chosen.
+    chosen_from: Mutex<Option<gst::Caps>>,
     /// The streaming thread's. Never held while a message is posted or a peer is queried.
     state: Mutex<Option<State>>,
 }
@@ -111,26 +113,25 @@ impl BaseTransformImpl for Transform {
         caps: &gst::Caps,
         filter: Option<&gst::Caps>,
     ) -> Option<gst::Caps> {
-        let other = self.counterparts(direction, caps);
+        let other = self.counterparts(&*self.operator(), direction, caps);
         Some(match filter {
             Some(filter) => filter.intersect_with_mode(&other, gst::CapsIntersectMode::First),
             None => other,
         })
     }
 
+    /// The candidates are asked for afresh, since a property may have changed in the meantime.
     fn fixate_caps(
         &self,
         direction: gst::PadDirection,
         caps: &gst::Caps,
-        candidates: gst::Caps,
+        _candidates: gst::Caps,
     ) -> gst::Caps {
-        let element = self.obj();
-        let peer = element.src_pad().peer_query_caps(None);
-        // With no peer, the parent class passes the input's caps as the only candidate.
-        let candidates = if element.src_pad().is_linked() { &candidates } else { &peer };
-        caps::choose(&self.counterparts(direction, caps), candidates, &peer, |output| {
-            element.operator().fixate(output)
-        })
+        let operator = self.operator();
+        let options = self.counterparts(&*operator, direction, caps);
+        let chosen = caps::choose(&options, self.obj().src_pad(), |output| operator.fixate(output));
+        *self.chosen_from.lock() = Some(options);
+        chosen
     }
 
     fn set_caps(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), gst::LoggableError> {
@@ -233,7 +234,16 @@ impl Transform {
         Ok(())
     }
 
-    fn counterparts(&self, direction: gst::PadDirection, caps: &gst::Caps) -> gst::Caps {
+    fn operator(&self) -> Box<dyn Operator> {
+        self.obj().settings().operator().0
+    }
+
+    fn counterparts(
+        &self,
+        operator: &dyn Operator,
+        direction: gst::PadDirection,
+        caps: &gst::Caps,
+    ) -> gst::Caps {
         let on_cpu = match self.active_backend() {
             ActiveBackend::None => self.request.snapshot().backend == Backend::Cpu,
             active => active == ActiveBackend::Cpu,
@@ -243,9 +253,8 @@ impl Transform {
             gst::PadDirection::Sink => &[Memory::System],
             _ => &[Memory::System, Memory::Cuda],
         };
-        let element = self.obj();
         let structures =
-            caps.iter().flat_map(|structure| element.operator().counterparts(direction, structure));
+            caps.iter().flat_map(|structure| operator.counterparts(direction, structure));
         caps::in_memories(&structures.collect::<Vec<_>>(), memories)
     }
 
@@ -253,6 +262,7 @@ impl Transform {
     /// we never do. A scaler upstream of a letterbox would then stretch the picture to fit.
     fn allowed_caps(&self, direction: gst::PadDirection, filter: Option<gst::Caps>) -> gst::Caps {
         let element = self.obj();
+        let operator = self.operator();
         let (pad, other) = match direction {
             gst::PadDirection::Sink => (element.sink_pad(), element.src_pad()),
             _ => (element.src_pad(), element.sink_pad()),
@@ -261,9 +271,10 @@ impl Transform {
             caps.intersect_with_mode(by, gst::CapsIntersectMode::First)
         };
         let ours = narrowed(filter.unwrap_or_else(gst::Caps::new_any), &pad.pad_template_caps());
-        let asked = narrowed(self.counterparts(direction, &ours), &other.pad_template_caps());
+        let asked =
+            narrowed(self.counterparts(&*operator, direction, &ours), &other.pad_template_caps());
         let theirs = other.peer_query_caps(Some(&asked));
-        narrowed(self.counterparts(other.direction(), &theirs), &ours)
+        narrowed(self.counterparts(&*operator, other.direction(), &theirs), &ours)
     }
 
     /// A pool that carries our stream, so that the producer works on it too.
@@ -299,40 +310,33 @@ impl Transform {
         Ok(device)
     }
 
-    /// Plans again if a property has changed, renegotiating first if the caps no longer fit it.
+    /// Plans again if a property has changed, renegotiating first if it bears on the caps.
     fn update_plan(&self, input: &gst::BufferRef) -> Result<(), Error> {
         let element = self.obj();
-        let operator = element.operator();
         let mut renegotiated_for = None;
         loop {
-            let revision = operator.revision();
             let mut guard = self.state.lock();
             let state = guard.as_mut().ok_or(NOT_NEGOTIATED)?;
-            let Some(key) = state.missing_plan(revision, input) else { return Ok(()) };
-
-            if !self
-                .counterparts(gst::PadDirection::Sink, &state.input_caps)
-                .can_intersect(&state.output_caps)
-            {
-                drop(guard);
-                element.reconfigure_src();
-                let is_retry = renegotiated_for.replace(revision) == Some(revision);
-                if is_retry || !element.reconfigure() {
-                    let is_flushing =
-                        element.src_pad().pad_flags().contains(gst::PadFlags::FLUSHING);
-                    return Err(if is_flushing {
-                        Error::Flow(gst::FlowError::Flushing)
-                    } else {
-                        NOT_NEGOTIATED
-                    });
-                }
-                continue;
+            let Some(key) = state.missing_plan(element.settings().revision(), input) else {
+                return Ok(());
+            };
+            let (operator, revision) = element.settings().operator();
+            let options = self.counterparts(&*operator, gst::PadDirection::Sink, &state.input_caps);
+            if self.chosen_from.lock().as_ref().is_some_and(|old| old.is_strictly_equal(&options)) {
+                let plan = operator.plan(&key.input, state.output_shape())?;
+                return state.set_plan(PlanKey { revision, ..key }, plan);
             }
-            match operator.plan(&key.input, state.output_shape()) {
-                Ok(plan) => return state.set_plan(key, plan),
-                // Another thread set a property since the caps were checked.
-                Err(_) if operator.revision() != revision => {}
-                Err(error) => return Err(error.into()),
+            drop(guard);
+
+            element.reconfigure_src();
+            let is_retry = renegotiated_for.replace(revision) == Some(revision);
+            if is_retry || !element.reconfigure() {
+                let is_flushing = element.src_pad().pad_flags().contains(gst::PadFlags::FLUSHING);
+                return Err(if is_flushing {
+                    Error::Flow(gst::FlowError::Flushing)
+                } else {
+                    NOT_NEGOTIATED
+                });
             }
         }
     }

@@ -7,12 +7,12 @@ mod state;
 use gst::prelude::*;
 use gst_base::subclass::prelude::*;
 
-use super::VideoInput;
+use super::{Revised, VideoInput};
 use crate::image::Shape;
 use crate::ops::{Plan, PlanError};
 
-/// What an element tells the base class.
-pub trait Operator: Send + Sync {
+/// What an element's settings mean.
+pub trait Operator {
     /// What can be on the other pad when the pad of `direction` has `structure`, best first.
     fn counterparts(
         &self,
@@ -23,10 +23,11 @@ pub trait Operator: Send + Sync {
     /// Settles the fields of the output for which the first allowed value is not the best.
     fn fixate(&self, _output: &mut gst::StructureRef) {}
 
-    /// Changes whenever a property does.
-    fn revision(&self) -> u64;
-
     fn plan(&self, input: &VideoInput, output: Shape) -> Result<Box<dyn Plan>, PlanError>;
+}
+
+pub trait TransformImpl: BaseTransformImpl {
+    fn settings(&self) -> &dyn Revised;
 }
 
 glib::wrapper! {
@@ -35,16 +36,16 @@ glib::wrapper! {
 }
 
 impl Transform {
-    fn operator(&self) -> &dyn Operator {
-        let operator = self.class().as_ref().operator.expect("the class is abstract");
-        operator(self)
+    fn settings(&self) -> &dyn Revised {
+        let settings = self.class().as_ref().settings.expect("the class is abstract");
+        settings(self)
     }
 }
 
 #[repr(C)]
 pub struct Class {
     parent: gst_base::ffi::GstBaseTransformClass,
-    operator: Option<fn(&Transform) -> &dyn Operator>,
+    settings: Option<fn(&Transform) -> &dyn Revised>,
 }
 
 #[allow(unsafe_code, reason = "defines a GObject class")]
@@ -57,17 +58,17 @@ unsafe impl ClassStruct for Class {
 // SAFETY: sets up the ancestors' part of the class, and then our one field.
 unsafe impl<T> IsSubclassable<T> for Transform
 where
-    T: BaseTransformImpl + Operator + ObjectSubclass<Type: IsA<Transform>>,
+    T: TransformImpl + ObjectSubclass<Type: IsA<Transform>>,
 {
     fn class_init(class: &mut glib::Class<Self>) {
         Self::parent_class_init::<T>(class);
-        class.as_mut().operator = Some(|element| {
-            element.downcast_ref::<T::Type>().expect("the class is the element's").imp()
+        class.as_mut().settings = Some(|element| {
+            element.downcast_ref::<T::Type>().expect("the class is the element's").imp().settings()
         });
     }
 }
 
-/// Declares the element type `$name` for `$imp`, which has the properties and is an [`Operator`].
+/// Declares the element type `$name` for `$imp`, whose field `settings` holds an [`Operator`].
 macro_rules! transform_element {
     (
         $name:ident($imp:ident),
@@ -93,6 +94,12 @@ macro_rules! transform_element {
         impl ObjectImpl for $imp {}
 
         impl GstObjectImpl for $imp {}
+
+        impl $crate::base::TransformImpl for $imp {
+            fn settings(&self) -> &dyn $crate::base::Revised {
+                &self.settings
+            }
+        }
 
         impl ElementImpl for $imp {
             fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {

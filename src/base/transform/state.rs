@@ -29,7 +29,7 @@ pub struct State {
     input: FrameSpec,
     output: FrameSpec,
     pub input_caps: gst::Caps,
-    pub output_caps: gst::Caps,
+    output_caps: gst::Caps,
 }
 
 impl State {

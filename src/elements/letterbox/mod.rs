@@ -96,22 +96,22 @@ fn fixed_sides(settings: &Settings, input: &gst::StructureRef) -> [Option<u32>; 
     [Some(output.width), Some(output.height)]
 }
 
-impl Operator for Imp {
+impl Operator for Settings {
     fn counterparts(
         &self,
         direction: gst::PadDirection,
         structure: &gst::StructureRef,
     ) -> Vec<gst::Structure> {
         let mut others = if direction == gst::PadDirection::Sink {
-            let settings = self.settings.snapshot();
-            let mut formats = Format::RGB;
-            formats.sort_by_key(|format| {
-                format.is_reversed() != (settings.channel_order == ChannelOrder::Bgr)
-            });
-            let mut outputs = vec![caps::video(formats), caps::tensors(settings.layout.allowed())];
-            for (name, side) in
-                ["width", "height"].into_iter().zip(fixed_sides(&settings, structure))
-            {
+            let blue_first = self.channel_order == ChannelOrder::Bgr;
+            let pictures = |reversed| {
+                caps::video(
+                    Format::RGB.into_iter().filter(|format| format.is_reversed() == reversed),
+                )
+            };
+            let tensors = caps::tensors(self.layout.allowed());
+            let mut outputs = vec![pictures(blue_first), pictures(!blue_first), tensors];
+            for (name, side) in ["width", "height"].into_iter().zip(fixed_sides(self, structure)) {
                 outputs
                     .iter_mut()
                     .for_each(|output| output.set_if_some(name, side.map(|side| side as i32)));
@@ -136,12 +136,8 @@ impl Operator for Imp {
         }
     }
 
-    fn revision(&self) -> u64 {
-        self.settings.revision()
-    }
-
     fn plan(&self, input: &VideoInput, output: Shape) -> Result<Box<dyn Plan>, PlanError> {
-        let params = self.settings.snapshot().params(input, output.size())?;
+        let params = self.params(input, output.size())?;
         Ok(Box::new(letterbox::Letterbox::plan(&params, input.picture, output)?))
     }
 }

@@ -132,3 +132,73 @@ impl Plan for Letterbox {
         Ok(Box::new(gpu::Loaded::new(queue, self)?))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::{MAX_SIDE, Rect, Size};
+
+    fn random_size(random: &mut fastrand::Rng) -> Size {
+        let mut side = || match random.u8(..4) {
+            0 => random.u32(1..4),
+            1 => MAX_SIDE - random.u32(..3),
+            _ => random.u32(1..=MAX_SIDE),
+        };
+        Size::new(side(), side())
+    }
+
+    fn random_geometry(random: &mut fastrand::Rng, input: Size) -> Geometry {
+        let (x, y) = (random.u32(..input.width), random.u32(..input.height));
+        let crop =
+            Rect::new(x, y, random.u32(1..=input.width - x), random.u32(1..=input.height - y));
+        let extreme = f64::from(i32::MAX);
+        Geometry {
+            target: random_size(random),
+            fit: random.choice([Fit::Contain, Fit::Stretch, Fit::Cover]).unwrap(),
+            cover_size: random_size(random).width * random.u32(..2),
+            align: random.choice([Align::Center, Align::TopLeft]).unwrap(),
+            scale_up: random.bool(),
+            stride: random_size(random).width * random.u32(..2),
+            rounding: random.choice([Rounding::Nearest, Rounding::Down]).unwrap(),
+            crop: random.bool().then_some(crop),
+            pixel_aspect: random.choice([1.0, 40.0 / 33.0, extreme, 1.0 / extreme]).unwrap(),
+        }
+    }
+
+    #[test]
+    fn plans_read_only_their_source_and_write_only_their_output() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..3000 {
+            let input = Picture { format: Format::Nv12, size: random_size(&mut random) };
+            let geometry = random_geometry(&mut random, input.size);
+            let size = geometry.place(input.size).unwrap().output();
+            assert!(Rect::whole(size).lies_within(geometry.target), "{geometry:?}");
+
+            let normalization = Normalization { divisor: 1.0, mean: [0.0; 3], std: [1.0; 3] };
+            let colorimetry = Colorimetry::assumed(1);
+            let params = Params { geometry, colorimetry, pad: 0, blue_first: false, normalization };
+            let plan = Letterbox::plan(
+                &params,
+                input,
+                Shape::Picture(Picture { format: Format::Rgb, size }),
+            )
+            .unwrap();
+
+            let (source, content) =
+                (geometry.crop.unwrap_or(Rect::whole(input.size)), plan.mapping.content);
+            assert!(content.lies_within(size), "{geometry:?}");
+            for (taps, count, allowed) in [
+                (&plan.columns, content.width, source.x..source.x + source.width),
+                (&plan.rows, content.height, source.y..source.y + source.height),
+            ] {
+                assert!(count > 0 && taps.len() == count as usize, "{geometry:?}");
+                assert!(
+                    taps.iter()
+                        .flat_map(|tap| tap.index)
+                        .all(|index| allowed.contains(&u32::from(index))),
+                    "{geometry:?}"
+                );
+            }
+        }
+    }
+}

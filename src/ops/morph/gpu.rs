@@ -134,7 +134,7 @@ impl InRegisters {
         let feeding = |cells: u32| (cells as usize * plan.channels).div_ceil(RECT_LANE_BYTES);
         let lanes = WARP - feeding(left) - feeding(right);
         Ok(Self {
-            kernel: Kernel::load(queue, ptx, kernel.name)?,
+            kernel: Kernel::load(queue, ptx, &format!("morph_{}_{}", kernel.name, plan.channels))?,
             grid: grid(plan.extent, lanes * RECT_LANE_BYTES, kernel.rows),
             args: RectArgs {
                 size: [element.size.width, element.size.height],
@@ -191,8 +191,8 @@ impl BySweeps {
             args
         });
         Ok(Self {
-            pad: Kernel::load(queue, &Ptx::MORPH, "pad")?,
-            sweep: Kernel::load(queue, &Ptx::MORPH, "sweep")?,
+            pad: Kernel::load(queue, &Ptx::MORPH, "morph_pad")?,
+            sweep: Kernel::load(queue, &Ptx::MORPH, "morph_sweep")?,
             origin: [program.origin.0 as u32, program.origin.1 as u32],
             padded: table(0).limited_to(padded),
             sweeps: sweeps.collect(),
@@ -246,7 +246,7 @@ pub struct Loaded {
     scratch: Vec<DeviceFrame>,
     filtered_planes: usize,
     channels: u32,
-    /// `pad` with no border, which is quicker to launch than a copy by the driver.
+    /// `morph_pad` with no border, which is quicker to launch than a copy by the driver.
     copy: Kernel,
 }
 
@@ -270,7 +270,7 @@ impl Loaded {
             scratch: scratch.collect::<Result<_>>()?,
             filtered_planes: plan.filtered_planes,
             channels: plan.channels as u32,
-            copy: Kernel::load(queue, &Ptx::MORPH, "pad")?,
+            copy: Kernel::load(queue, &Ptx::MORPH, "morph_pad")?,
         })
     }
 

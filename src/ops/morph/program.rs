@@ -186,3 +186,64 @@ impl Builder {
         table
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::image::Size;
+    use crate::ops::morph::ElementShape;
+
+    /// The bytes of table 0 that a table's first entry stands for, and the table's margin.
+    type Table = (BTreeSet<(usize, usize)>, Margin);
+
+    fn swept(tables: &[Option<Table>], taps: &[Tap], margin: Margin) -> Table {
+        let mut cells = BTreeSet::new();
+        for tap in taps {
+            let (read, room) = tables[tap.table].as_ref().expect("the table was written");
+            assert!(tap.x + margin.bytes <= room.bytes && tap.y + margin.rows <= room.rows);
+            cells.extend(read.iter().map(|(x, y)| (x + tap.x, y + tap.y)));
+        }
+        (cells, margin)
+    }
+
+    #[test]
+    fn programs_cover_exactly_their_element_and_stay_within_their_tables() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..400 {
+            let longest = random.choice([5, 30, 255]).unwrap();
+            let size = Size::new(random.u32(1..=longest), random.u32(1..=longest));
+            let anchor = (random.u32(..size.width), random.u32(..size.height));
+            let shape = random
+                .choice([ElementShape::Rect, ElementShape::Cross, ElementShape::Ellipse])
+                .unwrap();
+            let (element, channels) =
+                (Element::new(shape, size, anchor), random.choice([1, 3, 4]).unwrap());
+            let program = Program::new(&element, channels);
+
+            let mut tables = vec![None; program.tables];
+            tables[0] = Some((BTreeSet::from([(0, 0)]), program.margin));
+            for sweep in &program.sweeps {
+                assert!(sweep.taps.iter().all(|tap| tap.table != sweep.table));
+                tables[sweep.table] = Some(swept(&tables, &sweep.taps, sweep.margin));
+            }
+            let (covered, _) = swept(&tables, &program.result, Margin { bytes: 0, rows: 0 });
+
+            let corner = (
+                program.origin.0 - anchor.0 as usize * channels,
+                program.origin.1 - anchor.1 as usize,
+            );
+            let cells = element.parts.iter().flat_map(|part| {
+                (part.y..part.y + part.height)
+                    .flat_map(|y| (part.x..part.x + part.width).map(move |x| (x, y)))
+            });
+            let wanted =
+                cells.map(|(x, y)| (corner.0 + x as usize * channels, corner.1 + y as usize));
+            assert!(
+                covered == wanted.collect(),
+                "{shape:?} {size} at {anchor:?}, {channels} channels"
+            );
+        }
+    }
+}

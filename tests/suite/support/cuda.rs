@@ -1,7 +1,7 @@
 //! The tests' own access to the driver and to libgstcuda, apart from the plugin's.
 #![allow(unsafe_code, reason = "calls C libraries")]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -41,6 +41,72 @@ pub fn gpu_count() -> u32 {
 
 pub fn has_gpu() -> bool {
     gpu_count() > 0
+}
+
+pub fn is_stand_in() -> bool {
+    // SAFETY: the symbol is only looked up.
+    DRIVER.as_ref().is_some_and(|driver| unsafe { driver.get::<Handle>("standin_count") }.is_ok())
+}
+
+pub fn stand_in_count(name: &str) -> u64 {
+    let name = CString::new(name).unwrap();
+    call!(DRIVER.standin_count(name.as_ptr() => *const c_char) -> u64)
+}
+
+/// Runs `work` with the stand-in's call after the first `calls` failing, and names that call.
+pub fn with_fault<T>(calls: u64, work: impl FnOnce() -> T) -> (T, Option<String>) {
+    call!(DRIVER.standin_fail_after(calls => u64) -> ());
+    let (result, mut name) = (work(), [0; 64]);
+    call!(DRIVER.standin_take_failed_call(&mut name => *mut [u8; 64]) -> ());
+    let name = CStr::from_bytes_until_nul(&name).unwrap().to_str().unwrap();
+    (result, (!name.is_empty()).then(|| name.into()))
+}
+
+pub fn current_context() -> usize {
+    let mut context = 0;
+    assert_eq!(call!(DRIVER.cuCtxGetCurrent(&mut context => *mut usize) -> c_int), 0);
+    context
+}
+
+pub fn free_device_bytes(context: &gst::Object) -> usize {
+    let (mut free, mut total) = (0, 0);
+    let result = within(
+        context,
+        || call!(DRIVER.cuMemGetInfo_v2(&mut free => *mut usize, &mut total => *mut usize) -> c_int),
+    );
+    assert_eq!(result, 0);
+    free
+}
+
+/// Runs `tests/standin/tickets.cu`, and gives the thread that drew each ticket.
+pub fn draw_tickets() -> Vec<u32> {
+    let declaration = c".entry tickets(.param .b8 tickets_param_0[24]) .maxntid 32";
+    let (mut module, mut kernel, mut words) = (0, 0, [0_u32; 65]);
+    let (mut argument, bytes, host) = ([0_u64; 3], size_of_val(&words), words.as_mut_ptr());
+    let results = within(&object_of(&new_context(0)), || {
+        [
+            call!(DRIVER.cuModuleLoadDataEx(
+            &mut module => *mut usize, declaration.as_ptr() => *const c_char, 0 => u32,
+            0 => usize, 0 => usize
+        ) -> c_int),
+            call!(DRIVER.cuModuleGetFunction(
+            &mut kernel => *mut usize, module => usize, c"tickets".as_ptr() => *const c_char
+        ) -> c_int),
+            call!(DRIVER.cuMemAlloc_v2(&mut argument[0] => *mut u64, bytes => usize) -> c_int),
+            call!(DRIVER.cuMemcpyHtoDAsync_v2(
+            argument[0] => u64, host => *mut u32, bytes => usize, 0 => usize
+        ) -> c_int),
+            call!(DRIVER.cuLaunchKernel(
+            kernel => usize, 1 => u32, 1 => u32, 1 => u32, 32 => u32, 1 => u32, 1 => u32,
+            0 => u32, 0 => usize, &argument.as_ptr() => *const *const u64, 0 => usize
+        ) -> c_int),
+            call!(DRIVER.cuMemcpyDtoHAsync_v2(
+            host => *mut u32, argument[0] => u64, bytes => usize, 0 => usize
+        ) -> c_int),
+        ]
+    });
+    assert_eq!(results, [0; 6]);
+    words[1..].to_vec()
 }
 
 pub fn is_cuda(buffer: &gst::BufferRef) -> bool {
@@ -133,6 +199,15 @@ pub struct Gate(Arc<Latch>);
 
 impl Gate {
     pub fn on_stream_of(buffer: &gst::BufferRef, at_most: Duration) -> Self {
+        Self::new(&context_of(buffer), stream_of(buffer), at_most)
+    }
+
+    /// Holds up all of the context's streams that are ordered with it, as GStreamer's and ours are.
+    pub fn on_default_stream(context: &gst::Object, at_most: Duration) -> Self {
+        Self::new(context, 0, at_most)
+    }
+
+    fn new(context: &gst::Object, stream: usize, at_most: Duration) -> Self {
         extern "C" fn hold(data: Handle) {
             // SAFETY: the box was leaked for this one call.
             let (latch, at_most) = *unsafe { Box::from_raw(data.cast::<(Arc<Latch>, Duration)>()) };
@@ -141,10 +216,9 @@ impl Gate {
             *is_open = true;
         }
         let latch = Arc::<Latch>::default();
-        let (stream, data) =
-            (stream_of(buffer), Box::into_raw(Box::new((latch.clone(), at_most))).cast());
+        let data = Box::into_raw(Box::new((latch.clone(), at_most))).cast();
         let result = within(
-            &context_of(buffer),
+            context,
             || call!(DRIVER.cuLaunchHostFunc(stream => usize, hold => extern "C" fn(Handle), data => Handle) -> c_int),
         );
         assert_eq!(result, 0);

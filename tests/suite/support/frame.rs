@@ -148,14 +148,33 @@ impl Frame {
 
     /// With `padding` junk bytes before each plane and after each row.
     pub fn padded(&self, padding: usize) -> gst::Buffer {
+        self.stored(padding, 1, gst::Buffer::from_mut_slice)
+    }
+
+    /// In CUDA memory under CUDA caps, with `padding` as above, then rounded up to `alignment`.
+    pub fn cuda_sample(&self, padding: usize, alignment: usize) -> gst::Sample {
+        let mut caps = self.caps();
+        caps.make_mut().set_features(0, Some(gst::CapsFeatures::new(["memory:CUDAMemory"])));
+        let buffer = self.stored(padding, alignment, |bytes| super::cuda::upload(&bytes));
+        gst::Sample::builder().buffer(&buffer).caps(&caps).build()
+    }
+
+    fn stored(
+        &self,
+        padding: usize,
+        alignment: usize,
+        store: impl Fn(Vec<u8>) -> gst::Buffer,
+    ) -> gst::Buffer {
         let (mut offsets, mut strides, mut size) = (Vec::new(), Vec::new(), 0);
         for (row_bytes, rows) in self.planes() {
-            offsets.push(size + padding);
-            strides.push((row_bytes + padding) as i32);
-            size += padding + (row_bytes + padding) * rows;
+            let [offset, stride] =
+                [size, row_bytes].map(|bytes| (bytes + padding).next_multiple_of(alignment));
+            offsets.push(offset);
+            strides.push(stride as i32);
+            size = offset + stride * rows;
         }
         let memory = self.laid_out(&offsets, &strides, size, 0xa5);
-        self.described(gst::Buffer::from_mut_slice(memory), &offsets, &strides)
+        self.described(store(memory), &offsets, &strides)
     }
 
     pub fn from_sample(sample: &gst::Sample) -> Self {

@@ -91,6 +91,16 @@ impl Pipeline {
         let _ = self.named::<AppSrc>("source").push_sample(sample);
     }
 
+    /// Sends the sample twice, since a repeated fault must not repeat the error.
+    #[track_caller]
+    pub fn assert_refuses(&self, sample: &gst::Sample, cause: &str) {
+        let failure = self.run(&[sample.clone(), sample.clone()]).expect_err(cause);
+        assert!(
+            matches!(&failure.ours[..], [error] if error.contains(cause)),
+            "{cause:?} in {failure:?}"
+        );
+    }
+
     /// Sends one sample through a playing pipeline.
     pub fn exchange(&self, sample: &gst::Sample) -> gst::Sample {
         self.push(sample);
@@ -99,12 +109,15 @@ impl Pipeline {
 
     pub fn pull(&self) -> gst::Sample {
         let sink = self.named::<AppSink>("sink");
-        for _ in 0..TIMEOUT.mseconds() / 100 {
+        let start = std::time::Instant::now();
+        while start.elapsed() < TIMEOUT.into() {
             if let Some(sample) = sink.try_pull_sample(gst::ClockTime::from_mseconds(100)) {
                 return sample;
             }
             let failure = self.failure(None);
             assert!(failure.ours.is_empty() && failure.others.is_empty(), "{failure:?}");
+            // The sink does not wait if an earlier run ended with EOS.
+            std::thread::yield_now();
         }
         panic!("no sample came out");
     }
@@ -157,8 +170,20 @@ pub fn run(
     Pipeline::around(backend, middle).run(samples)
 }
 
+/// Calls `visit` with each buffer that passes the pad.
+pub fn watch(
+    element: &gst::Element,
+    pad: &str,
+    visit: impl Fn(&gst::Buffer) + Send + Sync + 'static,
+) {
+    element.static_pad(pad).unwrap().add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
+        visit(probe.buffer().unwrap());
+        gst::PadProbeReturn::Ok
+    });
+}
+
 /// The caps that ask for a video format or a tensor type.
-fn output_caps(output: &str) -> String {
+pub fn output_caps(output: &str) -> String {
     match output {
         "float32" | "float16" | "uint8" => format!("other/tensors,types={output}"),
         _ => format!("video/x-raw,format={output}"),

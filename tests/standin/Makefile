@@ -1,0 +1,14 @@
+# Compiles kernels for the stand-in driver: make -C tests/standin OUT=/folder [SOURCES=/a.cu]
+SOURCES ?= $(wildcard ../../cuda/*.cu) tickets.cu
+CLANG ?= clang
+FLAGS = -x c++ -std=c++17 -O2 -g -shared -fPIC -fvisibility=hidden -fno-strict-aliasing \
+	-fno-exceptions -fsanitize=array-bounds,shift,signed-integer-overflow -fsanitize-trap=all \
+	-include prelude.h -I ../../cuda
+
+vpath %.cu $(sort $(dir $(SOURCES)))
+
+all: $(patsubst %.cu,$(OUT)/%.kernels,$(notdir $(SOURCES)))
+
+$(OUT)/%.kernels: %.cu prelude.h Makefile $(wildcard ../../cuda/*.cuh)
+	@mkdir -p $(OUT)
+	$(CLANG) $(FLAGS) $< -o $@

@@ -1,0 +1,83 @@
+// Takes the place of cuda/prelude.cuh when a kernel is compiled for the host.
+#define CUDAVISION_PRELUDE
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using u32x2 = u32 __attribute__((ext_vector_type(2)));
+using u32x4 = u32 __attribute__((ext_vector_type(4)));
+
+constexpr int WARP = 32;
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+#define KERNEL(threads) EXPORT void
+#define DEVICE inline
+#define SHARED static __attribute__((section("shared"), aligned(16)))
+#define UNROLL
+
+// Mirrors `Pause` and `Machine` in kernel.rs.
+enum class Pause : u32 { BLOCK_BARRIER, WARP_BARRIER, SHUFFLE, ATOMIC };
+
+struct Machine {
+  int thread[2];
+  int block[2];
+  void *fiber;
+  void *memory;
+  u32 (*pause)(void *fiber, Pause, u32 value, u32 source_lane);
+  void *(*resolve)(void *memory, u64 address, u64 bytes);
+  u8 *shared_start, *shared_end;
+};
+
+// The linker defines these around the section, if the module has one.
+extern "C" __attribute__((weak)) u8 __start_shared[], __stop_shared[];
+
+static Machine machine = {{}, {}, nullptr, nullptr, nullptr, nullptr, __start_shared, __stop_shared};
+EXPORT Machine *standin_machine() { return &machine; }
+
+inline int thread_x() { return machine.thread[0]; }
+inline int thread_y() { return machine.thread[1]; }
+inline int block_x() { return machine.block[0]; }
+inline int block_y() { return machine.block[1]; }
+
+inline void sync_block() { machine.pause(machine.fiber, Pause::BLOCK_BARRIER, 0, 0); }
+inline void sync_warp() { machine.pause(machine.fiber, Pause::WARP_BARRIER, 0, 0); }
+
+inline u32 from_later_lane(u32 value, int distance) {
+  const int source = thread_x() + distance < WARP ? thread_x() + distance : thread_x();
+  return machine.pause(machine.fiber, Pause::SHUFFLE, value, source);
+}
+
+template <class T> T &in_global_memory(u64 address) {
+  return *(T *)machine.resolve(machine.memory, address, sizeof(T));
+}
+template <class T> T load(u64 address) { return in_global_memory<T>(address); }
+template <class T> void store(u64 address, T value) { in_global_memory<T>(address) = value; }
+
+inline u32 atomic_add(u64 address, u32 value) {
+  machine.pause(machine.fiber, Pause::ATOMIC, 0, 0);
+  return (in_global_memory<u32>(address) += value) - value;
+}
+
+inline u32 pick_bytes(u32 low, u32 high, u32 selector) {
+  // The hardware gives the digits 8 to 15 a meaning that no kernel wants.
+  if (selector & 0x8888) __builtin_trap();
+  const auto picked = [=](int i) { return u32(((u64)high << 32 | low) >> 8 * (selector >> 4 * i & 7) & 255); };
+  return picked(0) | picked(1) << 8 | picked(2) << 16 | picked(3) << 24;
+}
+
+inline u32 pack_clamped(int a, int b, int c, int d) {
+  const auto clamped = [](int value) -> u32 { return value < 0 ? 0 : value > 255 ? 255 : value; };
+  return clamped(a) | clamped(b) << 8 | clamped(c) << 16 | clamped(d) << 24;
+}
+
+inline u32 subtract_bytes(u32 a, u32 b) {
+  const auto at = [=](int shift) { return int(a >> shift & 255) - int(b >> shift & 255); };
+  return pack_clamped(at(0), at(8), at(16), at(24));
+}
+
+inline u32 min_f16x2(u32 a, u32 b) {
+  const auto rank = [](u16 half) { return half & 0x8000 ? -(half & 0x7fff) : half; };
+  const auto lesser = [=](u16 x, u16 y) -> u32 { return rank(x) < rank(y) ? x : y; };
+  return lesser(a, b) | lesser(a >> 16, b >> 16) << 16;
+}
