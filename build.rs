@@ -34,6 +34,8 @@ fn compile(clang: &str, source: &Path, target: &str, out_dir: &Path) -> Child {
         .args(["-Xclang", "-target-feature", "-Xclang", "+ptx70"])
         // Arrays stay in registers only if their loops unroll fully.
         .args(["-mllvm", "-pragma-unroll-threshold=1000000"])
+        // Merging the tails of two branches would index such an array at run time.
+        .args(["-mllvm", "-sink-common-insts=false"])
         .args(["-std=c++17", "-O3", "-Wall", "-Wextra", "-S"])
         .arg(format!("--cuda-gpu-arch={target}"))
         .arg(source)

@@ -12,12 +12,7 @@ using u32x4 = u32 __attribute__((ext_vector_type(4)));
 
 constexpr int WARP = 32;
 
-#if __CUDA_ARCH__ >= 800
 #define KERNEL(threads) extern "C" __attribute__((global, launch_bounds(threads))) void
-#else
-// Or the assembler would spill registers to fit more blocks on an old card.
-#define KERNEL(threads) extern "C" __attribute__((global, launch_bounds(threads, 1))) void
-#endif
 #define DEVICE __attribute__((device, always_inline)) inline
 #define SHARED __attribute__((shared, aligned(16)))
 #define UNROLL _Pragma("unroll")
