@@ -55,8 +55,7 @@ fn demo(picture: &Path, video: Option<&Path>) -> Result<()> {
     gst::init()?;
     gstcudavision::plugin_register_static()?;
     let source = if video.is_some() { FROM_FILE } else { GENERATED };
-    // The second caps are for the CPU backend; with a GPU, nothing comes back to the host.
-    let sink = "video/x-raw(memory:CUDAMemory);video/x-raw ! fakesink sync=false";
+    let sink = "capsfilter name=memory ! fakesink sync=false";
     let pipeline = gst::parse::launch(&format!("{source} ! {JOB} ! {sink}"))?;
     let pipeline = pipeline.downcast::<gst::Pipeline>().expect("it has several elements");
     let named = |name| pipeline.by_name(name).expect("the description names it");
@@ -65,13 +64,20 @@ fn demo(picture: &Path, video: Option<&Path>) -> Result<()> {
             .set_property("location", video.to_str().ok_or("the file's name is not UTF-8")?);
     }
 
+    // A failure to start is reported on the bus, with its cause.
+    let _ = pipeline.set_state(gst::State::Ready);
+    let backend = named("morphology").property_value("active-backend").serialize()?;
+    if backend == "cuda" {
+        // Or the sink would have every frame downloaded.
+        named("memory").set_property_from_str("caps", "video/x-raw(memory:CUDAMemory)");
+    }
+
     let progress = Arc::new(Progress::default());
     for (stage, name) in STAGES.into_iter().enumerate() {
         watch(&named(name), stage, progress.clone());
     }
     let played = play(&pipeline, &progress);
     let seconds = progress.first_frame.get().map_or(0.0, |start| start.elapsed().as_secs_f64());
-    let backend = named("input").property_value("active-backend").serialize()?;
     pipeline.set_state(gst::State::Null)?;
     played?;
 
@@ -103,7 +109,6 @@ fn watch(element: &gst::Element, stage: usize, progress: Arc<Progress>) {
 }
 
 fn play(pipeline: &gst::Pipeline, progress: &Progress) -> Result<()> {
-    // A failure to start is reported on the bus, with its cause.
     let _ = pipeline.set_state(gst::State::Playing);
     let bus = pipeline.bus().expect("a pipeline has one");
     let (interval, line_end) =

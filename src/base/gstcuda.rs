@@ -5,11 +5,13 @@
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::ptr::NonNull;
+use std::ptr::{NonNull, null_mut};
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::SeqCst;
 
 use glib::ffi::{GType, gboolean};
-use glib::translate::{from_glib, from_glib_full, from_glib_none};
+use glib::translate::{IntoGlibPtr, from_glib, from_glib_full, from_glib_none};
 use gst::ffi::{GstBufferPool, GstContext, GstMemory, GstMiniObject, GstObject, GstStructure};
 use gst::prelude::*;
 use libloading::Library;
@@ -299,6 +301,29 @@ impl<'a> CudaMemory<'a> {
             let raw = NonNull::new((streams.gst_cuda_memory_get_stream)(self.memory.as_ptr()))?;
             Some(CudaStream::share(streams, raw))
         }
+    }
+
+    /// Upstream's allocator has no function for slices, and GStreamer calls it all the same.
+    /// Elements that take system caps do slice, so we give it one that copies to the host.
+    pub fn allow_slices(self) {
+        unsafe extern "C" fn slice(
+            memory: *mut GstMemory,
+            offset: isize,
+            size: isize,
+        ) -> *mut GstMemory {
+            // SAFETY: GStreamer passes a live memory.
+            let map = unsafe { gst::MemoryRef::from_ptr(memory) }.map_readable();
+            let bytes = map.ok().and_then(|map| {
+                let rest = map.get(usize::try_from(offset).ok()?..)?;
+                Some(rest.get(..usize::try_from(size).unwrap_or(rest.len()))?.to_vec())
+            });
+            bytes.map(gst::Memory::from_mut_slice).into_glib_ptr()
+        }
+        // SAFETY: the memory keeps its allocator alive, and the field is a nullable pointer.
+        let field = unsafe {
+            AtomicPtr::from_ptr((&raw mut (*self.fields().parent.allocator).mem_share).cast())
+        };
+        let _ = field.compare_exchange(null_mut(), slice as *mut c_void, SeqCst, SeqCst);
     }
 
     /// Maps for the GPU, which never waits but may queue an upload on the memory's stream. The

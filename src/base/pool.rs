@@ -8,7 +8,7 @@ use gst::subclass::prelude::*;
 
 use super::error::Error;
 use super::frame::FrameSpec;
-use super::gstcuda::{CudaContext, CudaStream};
+use super::gstcuda::{CudaContext, CudaStream, GstCuda};
 use crate::image::{Format, PerPlane, Shape};
 
 /// The driver pads rows to a multiple of this, so carrier rows of such a length are dense.
@@ -126,6 +126,7 @@ fn configure(
 struct Carrier {
     /// Upstream's pool of RGBA pictures.
     pool: gst::BufferPool,
+    library: &'static GstCuda,
     spec: FrameSpec,
     pitch: usize,
     bytes: usize,
@@ -155,7 +156,7 @@ impl Carrier {
             Shape::Picture(_) => pitch * rows,
             Shape::Tensor(_) => (pitch == row_bytes).then_some(spec.bytes())?,
         };
-        Some(Self { pool, spec: spec.clone(), pitch, bytes })
+        Some(Self { pool, library: context.library, spec: spec.clone(), pitch, bytes })
     }
 
     fn allocate(&self) -> Result<gst::Buffer, gst::FlowError> {
@@ -166,6 +167,7 @@ impl Carrier {
         let mut buffer = gst::Buffer::new();
         let frame = buffer.make_mut();
         frame.append_memory(memory);
+        self.library.memory_of(frame).ok_or(gst::FlowError::Error)?.allow_slices();
         if frame.maxsize() != self.bytes {
             // Upstream sizes its host copy by the memory at the first download, yet always
             // downloads all of the allocation. So that first one must precede the trimming.

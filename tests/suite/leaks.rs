@@ -51,7 +51,9 @@ fn no_element_leaks(backend: Backend) {
             let inputs = [(33, 7), (64, 4)].map(|size| subject.input(size, 0));
             let mut samples: Vec<_> =
                 inputs.iter().flat_map(|input| in_each_memory(backend, input, 3, 1)).collect();
-            for sink in ["video/x-raw", "video/x-raw(memory:CUDAMemory);video/x-raw"] {
+            for sink in
+                ["video/x-raw"].into_iter().chain((backend == Backend::Cuda).then_some(CUDA_VIDEO))
+            {
                 assert_eq!(
                     run(backend, &format!("{} ! {sink}", subject.name), &samples).unwrap().len(),
                     samples.len()

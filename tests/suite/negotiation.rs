@@ -11,6 +11,8 @@ trials! {
         downstream_chooses_size_and_layout,
         a_scaler_upstream_is_not_asked_to_stretch,
         a_sink_that_takes_anything_gets_default_strides,
+        a_tensor_can_be_sliced,
+        videocrop_fits_between_our_elements,
         padded_strides_equal_the_packed_frame,
         planes_may_have_a_memory_each,
         geometry_switches_on_the_exact_frame,
@@ -21,6 +23,7 @@ trials! {
     Gpu if has_element("cudaupload") => [upstreams_elements_take_and_give_our_memory],
     Gpu => [
         cuda_memory_wins_between_our_elements,
+        cuda_memory_passes_a_tee_whose_branches_all_take_it,
         tensors_stay_on_the_device_under_either_caps,
         any_layout_of_cuda_memory_is_read,
     ],
@@ -88,12 +91,48 @@ fn a_scaler_upstream_is_not_asked_to_stretch(backend: Backend) {
 
 fn a_sink_that_takes_anything_gets_default_strides(backend: Backend) {
     let input = Frame::noise("NV12", (33, 17));
+    let beside_cuda = "tee name=fork ! queue ! cudamorph ! fakesink async=false fork. ! queue";
+    let passthrough =
+        (backend == Backend::Cuda && has_element("cudadownload")).then_some("cudadownload");
     for (chain, output) in ELEMENTS {
-        let sample = convert_sample(backend, &input.sample(), &format!("{chain} ! queue"));
-        let (made, wanted) = (sample.buffer().unwrap(), expected(&input, chain, output).buffer());
-        assert!(!cuda::is_cuda(made));
-        assert!(made.map_readable().unwrap()[..] == wanted.map_readable().unwrap()[..], "{chain}");
+        for between in ["queue", beside_cuda].into_iter().chain(passthrough) {
+            let sample = convert_sample(backend, &input.sample(), &format!("{chain} ! {between}"));
+            let (made, wanted) =
+                (sample.buffer().unwrap(), expected(&input, chain, output).buffer());
+            assert!(!cuda::is_cuda(made), "{chain} ! {between}");
+            assert!(
+                made.map_readable().unwrap()[..] == wanted.map_readable().unwrap()[..],
+                "{chain}"
+            );
+        }
     }
+}
+
+fn cuda_memory_passes_a_tee_whose_branches_all_take_it(backend: Backend) {
+    let branches =
+        "tee name=fork ! queue ! cudamorph ! fakesink async=false fork. ! queue ! cudamorph";
+    let pipeline = Pipeline::around(backend, &format!("cudayuv2rgb ! {branches}"));
+    pipeline.run(&[Frame::noise("NV12", (32, 16)).sample()]).unwrap();
+    let caps = pipeline.named::<gst::Element>("fork").static_pad("sink").unwrap().current_caps();
+    assert!(caps.unwrap().to_string().starts_with(CUDA_VIDEO));
+}
+
+/// As payloaders and adapters do.
+fn a_tensor_can_be_sliced(backend: Backend) {
+    let (input, chain) = (Frame::noise("NV12", (32, 16)), "cudaletterbox width=32 height=32");
+    let sample = convert_sample(backend, &input.sample(), &format!("{chain} ! other/tensors"));
+    let slice =
+        sample.buffer().unwrap().copy_region(gst::BufferCopyFlags::MEMORY, 1500..2500).unwrap();
+    assert!(
+        slice.map_readable().unwrap()[..] == expected(&input, chain, "float32").bytes[1500..2500]
+    );
+}
+
+fn videocrop_fits_between_our_elements(backend: Backend) {
+    let input = Frame::noise("NV12", (64, 48));
+    let made = convert(backend, &input, "cudamorph ! videocrop left=4 top=2 ! cudayuv2rgb", "RGB");
+    let same = "cudamorph ! cudaletterbox width=60 height=46 crop=\"<4,2,60,46>\"";
+    made.assert_equals(&expected(&input, same, "RGB"), "videocrop");
 }
 
 #[track_caller]

@@ -1,5 +1,6 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use gst::prelude::*;
 use gst_base::prelude::*;
@@ -41,6 +42,9 @@ pub struct Transform {
     opened: Mutex<Option<Opened>>,
     /// What the properties allowed when the output's caps were chosen.
     chosen_from: Mutex<Option<gst::Caps>>,
+    /// Set once something downstream is known not to read video metas. Caps do not show that
+    /// where a tee or a passthrough joins it to an element that names CUDA memory.
+    needs_default_strides: AtomicBool,
     /// The streaming thread's. Never held while a message is posted or a peer is queried.
     state: Mutex<Option<State>>,
 }
@@ -88,7 +92,15 @@ impl BaseTransformImpl for Transform {
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
         *self.state.lock() = None;
+        self.needs_default_strides.store(false, Ordering::Relaxed);
         Ok(())
+    }
+
+    fn src_event(&self, event: gst::Event) -> bool {
+        if event.type_() == gst::EventType::Reconfigure {
+            self.needs_default_strides.store(false, Ordering::Relaxed);
+        }
+        self.parent_src_event(event)
     }
 
     fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
@@ -163,6 +175,11 @@ impl BaseTransformImpl for Transform {
         }
         if let Some(state) = &mut *self.state.lock() {
             state.set_offer(offer.unwrap_or_default());
+            if state.is_pitched() && query.find_allocation_meta::<gst_video::VideoMeta>().is_none()
+            {
+                self.needs_default_strides.store(true, Ordering::Relaxed);
+                state.forget_plan();
+            }
         }
         Ok(())
     }
@@ -173,6 +190,7 @@ impl BaseTransformImpl for Transform {
         query: &mut gst::query::Allocation,
     ) -> Result<(), gst::LoggableError> {
         query.add_allocation_meta::<gst_video::VideoMeta>(None);
+        query.add_allocation_meta::<gst_video::VideoCropMeta>(None);
         if let (Some(caps), true) = query.get_owned()
             && let Some(pool) = self.pool_for_upstream(&caps)
         {
@@ -249,9 +267,12 @@ impl Transform {
             active => active == ActiveBackend::Cpu,
         };
         let memories: &[Memory] = match direction {
-            _ if !on_cpu => &[Memory::Cuda, Memory::System],
-            gst::PadDirection::Sink => &[Memory::System],
-            _ => &[Memory::System, Memory::Cuda],
+            gst::PadDirection::Sink if on_cpu => &[Memory::System],
+            gst::PadDirection::Sink if self.needs_default_strides.load(Ordering::Relaxed) => {
+                &[Memory::System, Memory::Cuda]
+            }
+            _ if on_cpu => &[Memory::System, Memory::Cuda],
+            _ => &[Memory::Cuda, Memory::System],
         };
         let structures =
             caps.iter().flat_map(|structure| operator.counterparts(direction, structure));
@@ -329,7 +350,9 @@ impl Transform {
             drop(guard);
 
             element.reconfigure_src();
-            let is_retry = renegotiated_for.replace(revision) == Some(revision);
+            // As text, since equal caps may differ in their order.
+            let attempt = (revision, options.to_string());
+            let is_retry = renegotiated_for.replace(attempt.clone()) == Some(attempt);
             if is_retry || !element.reconfigure() {
                 let is_flushing = element.src_pad().pad_flags().contains(gst::PadFlags::FLUSHING);
                 return Err(if is_flushing {

@@ -56,6 +56,17 @@ impl State {
         (self.offer, self.pool) = (offer, None);
     }
 
+    /// Whether the output is video in CUDA memory, whose strides only its video meta tells.
+    pub fn is_pitched(&self) -> bool {
+        self.output.info.is_some()
+            && self.output_caps.features(0).map(Memory::of) == Some(Memory::Cuda)
+    }
+
+    /// The next frame checks the caps and plans again.
+    pub fn forget_plan(&mut self) {
+        self.plan = None;
+    }
+
     /// What to plan from, unless the current plan will do for `buffer`.
     pub fn missing_plan(&self, revision: u64, buffer: &gst::BufferRef) -> Option<PlanKey> {
         let visible = visible_part(buffer, self.video.picture);
@@ -143,8 +154,7 @@ impl State {
             self.session = Some(Session::new(device.clone(), stream.clone())?);
         }
         // A tensor stays on the device under either caps, until someone maps it.
-        let in_cuda_memory = matches!(self.output.shape, Shape::Tensor(_))
-            || self.output_caps.features(0).map(Memory::of) == Some(Memory::Cuda);
+        let in_cuda_memory = matches!(self.output.shape, Shape::Tensor(_)) || self.is_pitched();
         self.pool = Some(if in_cuda_memory {
             ActivePool::cuda(
                 &device.context,
