@@ -30,7 +30,7 @@ fn every_pipeline_parses_and_runs(backend: Backend) {
     let folder = tempfile::tempdir().unwrap();
     std::env::set_current_dir(folder.path()).unwrap();
     for description in pipelines {
-        let without_hardware = description.replace("nvh264dec", "identity");
+        let without_hardware = description.replace("nvh264dec", "decodebin");
         let pipeline = Pipeline::new(backend, &without_hardware);
         if without_hardware == description {
             pipeline.play().and_then(|()| pipeline.finish()).expect(&description);
