@@ -6,13 +6,12 @@ use std::sync::Arc;
 
 use gstcudavision::gpu::{Context, DevicePlane, DeviceSpan, PrimaryContext, Queue, StreamHandle};
 use gstcudavision::image::{
-    Colorimetry, ElementType, Format, Matrix, PerPlane, Picture, Plane, PlaneLayout, PlaneMut,
-    Range, Shape, Size, Tensor, TensorLayout,
+    Colorimetry, ElementType, Format, Interpolation, Matrix, PerPlane, Picture, Plane, PlaneLayout,
+    PlaneMut, Range, Shape, Size, Tensor, TensorLayout,
 };
 use gstcudavision::ops::letterbox::{self, Geometry, Letterbox, Normalization};
 use gstcudavision::ops::morph::{self, ElementShape, Morph, Operation};
-use gstcudavision::ops::yuv2rgb::Yuv2Rgb;
-use gstcudavision::ops::{LoadedPlan, Plan};
+use gstcudavision::ops::{LoadedPlan, Plan, yuv2rgb};
 
 const BT601: Colorimetry = Colorimetry { matrix: Matrix::Bt601, range: Range::Limited };
 
@@ -26,7 +25,11 @@ pub struct Job {
     output: Packed,
 }
 
-fn letterbox_plan(input: Picture, element: ElementType) -> (Box<dyn Plan>, Shape) {
+fn letterbox_plan(
+    input: Picture,
+    element: ElementType,
+    interpolation: Interpolation,
+) -> (Box<dyn Plan>, Shape) {
     let size = Size::new(640, 640);
     let geometry = Geometry {
         target: size,
@@ -42,6 +45,7 @@ fn letterbox_plan(input: Picture, element: ElementType) -> (Box<dyn Plan>, Shape
     let normalization = Normalization { divisor: 255.0, mean: [0.0; 3], std: [1.0; 3] };
     let params = letterbox::Params {
         geometry,
+        interpolation,
         colorimetry: BT601,
         pad: 114,
         blue_first: false,
@@ -64,7 +68,7 @@ fn morph_plan(input: Picture, operation: &str, shape: &str, side: u32) -> (Box<d
     (Box::new(Morph::plan(&params, input).unwrap()), Shape::Picture(input))
 }
 
-/// Plans `FORMAT WIDTH HEIGHT` and then `convert FORMAT`, `letterbox TYPE` or
+/// Plans `FORMAT WIDTH HEIGHT` and then `convert FORMAT`, `letterbox|area|antialias TYPE` or
 /// `erode|open rect|ellipse SIDE`.
 ///
 /// # Safety
@@ -79,13 +83,18 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
     let (plan, output) = match words[3..] {
         ["convert", format] => {
             let format = Format::from_name(format).unwrap();
-            let plan: Box<dyn Plan> = Box::new(Yuv2Rgb::plan(BT601, input.format, format));
+            let plan = yuv2rgb::plan(input, BT601, None, format);
             (plan, Shape::Picture(Picture { format, size }))
         }
-        ["letterbox", name] => letterbox_plan(
-            input,
-            ElementType::ALL.into_iter().find(|element| element.name() == name).unwrap(),
-        ),
+        [operation @ ("letterbox" | "area" | "antialias"), name] => {
+            let element = ElementType::ALL.into_iter().find(|element| element.name() == name);
+            let interpolation = match operation {
+                "area" => Interpolation::Area,
+                "antialias" => Interpolation::Antialias,
+                _ => Interpolation::Linear,
+            };
+            letterbox_plan(input, element.unwrap(), interpolation)
+        }
         [operation, shape, side] => morph_plan(input, operation, shape, side.parse().unwrap()),
         _ => panic!("unknown job {words:?}"),
     };

@@ -68,9 +68,9 @@ def morphology(job: Job, by_axis: bool, source: DeviceArray, target: DeviceArray
 
 
 def ways(job: Job) -> Iterator[tuple[str, Binder]]:
-    if job.operation == "convert":
+    if job.operation == "convert" and job.is_in_opencv:
         yield "cvtcolor", partial(convert, job)
-    elif job.kind == "float32":
+    elif (job.operation, job.kind) == ("letterbox", "float32"):
         yield "cvtcolor, resize_crop_convert_reformat", partial(letterbox, job)
     elif job.kind == "rect":
         if job.side <= 15:

@@ -72,15 +72,17 @@ def cpu_ratio(ours: Ours, job: Job, frame: Array, wanted: Array) -> float:
 
 def kernel_row(library: ctypes.CDLL, job: Job) -> list[str]:
     frame = job.random_input()
-    wanted = job.by_opencv(frame)
+    ours = Ours(library, job)
+    wanted = job.by_opencv(frame) if job.is_in_opencv else job.blank_output()
+    if not job.is_in_opencv:
+        ours.run_on_cpu(frame, wanted)
     count = timing.frames_to_rotate(frame.nbytes)
     on_device = cupy.asarray(frame)
     frames = [(on_device.copy(), cupy.empty(wanted.shape, wanted.dtype)) for _ in range(count)]
 
     floor = timing.floor(frame.nbytes + wanted.nbytes, count)
-    ours = Ours(library, job)
     time = checked_time(ours.bind, frames, wanted, tolerance=0)
-    on_cpu = cpu_ratio(ours, job, frame, wanted)
+    on_cpu = f"{cpu_ratio(ours, job, frame, wanted):.1f}" if job.is_in_opencv else ""
     ours.close()
 
     peers = []
@@ -100,7 +102,7 @@ def kernel_row(library: ctypes.CDLL, job: Job) -> list[str]:
         *(f"{floor:.1f}", f"{time:.1f}", f"{time / floor:.2f}"),
         *(f"{peer:.1f}" if peer else "" for peer in peers),
         f"{lead:.1f}x" if lead else "",
-        f"{on_cpu:.1f}",
+        on_cpu,
     ]
 
 

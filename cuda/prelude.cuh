@@ -45,6 +45,20 @@ DEVICE u32 atomic_add(u64 address, u32 value) {
   return word;
 }
 
+DEVICE u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
+DEVICE float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
+DEVICE int round_to_even(float value) { return __nvvm_f2i_rn(value); }
+
+// Plain operators could be fused into a multiply-add, which rounds only once.
+DEVICE float multiply_rounded(float a, float b) {
+  asm("mul.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+DEVICE float add_rounded(float a, float b) {
+  asm("add.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 // Each hex digit of `selector` picks a byte: 0 to 3 from `low`, 4 to 7 from `high`.
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __nvvm_prmt(low, high, selector); }
 

@@ -1,19 +1,22 @@
 """What OpenCV makes of a frame: the expected values of the test suite.
 
 Reads requests from standard input, each a line of JSON and then the frame's planes with no
-padding, and answers in the same form. A request's `chain` is a pipeline of our elements.
+padding, and answers in the same form. A request's `chain` is a pipeline of our elements, or the
+name of a framework.
 """
 
 import json
 import sys
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
+from PIL import Image
 
 CHROMA_DIVISORS = {
-    **dict.fromkeys(["NV12", "NV21", "I420", "YV12"], (2, 2)),
-    **dict.fromkeys(["NV16", "Y42B"], (2, 1)),
+    **dict.fromkeys(["NV12", "NV21", "I420", "YV12", "P010_10LE", "I420_10LE"], (2, 2)),
+    **dict.fromkeys(["NV16", "Y42B", "YUY2", "UYVY"], (2, 1)),
     "Y444": (1, 1),
 }
 LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
@@ -27,8 +30,14 @@ class Picture:
 
 
 def unpack(data, format, width, height):
-    data = np.frombuffer(data, np.uint8)
-    if format == "GRAY8" or format in CHROMA_DIVISORS:
+    data = np.frombuffer(data, "<u2" if format.endswith("LE") else np.uint8)
+    if format.endswith("LE"):
+        shift = {"P010_10LE": 6, "I420_10LE": 0, "GRAY16_LE": 8}[format]
+        data = data >> shift & 1023
+    if format in ("YUY2", "UYVY"):
+        pairs = data.reshape(height, -1, 2)[..., :: 1 if format == "YUY2" else -1]
+        return Picture(format, pairs[:, :width, 0], pairs[..., 1].ravel())
+    if format.startswith("GRAY") or format in CHROMA_DIVISORS:
         luma, chroma = np.split(data, [width * height])
         return Picture(format, luma.reshape(height, width), chroma)
     if format.endswith("P"):
@@ -54,45 +63,73 @@ def pack(picture, format):
 
 
 def chroma_planes(picture):
-    height, width = picture.pixels.shape
-    shape = ((height + 1) // 2, (width + 1) // 2)
-    if picture.format.startswith("NV"):
+    """U and V as they are stored."""
+    (height, width), (across, down) = picture.pixels.shape, CHROMA_DIVISORS[picture.format]
+    shape = (-(-height // down), -(-width // across))
+    if picture.format.startswith(("NV", "P010", "YUY2", "UYVY")):
         planes = picture.rest.reshape(*shape, 2).transpose(2, 0, 1)
     else:
         planes = picture.rest.reshape(2, *shape)
     return planes[::-1] if picture.format in ("NV21", "YV12") else planes
 
 
-def by_formula(picture, matrix, full_range):
-    """The standards' formula in floating point, for the matrices that OpenCV lacks."""
-    height, width = picture.pixels.shape
-    u, v = chroma_planes(picture).repeat(2, 1).repeat(2, 2)[:, :height, :width] - 128.0
-    y = picture.pixels.astype(float)
-    if not full_range:
-        y, u, v = np.maximum(y - 16, 0) * 255 / 219, u * 255 / 224, v * 255 / 224
-    kr, kb = LUMA_WEIGHTS[matrix]
-    red, blue = y + 2 * (1 - kr) * v, y + 2 * (1 - kb) * u
-    green = (y - kr * red - kb * blue) / (1 - kr - kb)
-    return np.dstack([red, green, blue]).round().clip(0, 255).astype(np.uint8)
+def full_size_chroma(picture, siting):
+    """U and V for each pixel: repeated, or with a siting interpolated."""
+    planes = chroma_planes(picture).astype(float)
+    cosited = [siting in ("mpeg2", "cosited"), siting == "cosited"]
+    axes = zip((2, 1), picture.pixels.shape[::-1], CHROMA_DIVISORS[picture.format], strict=True)
+    for (axis, length, divisor), on_first in zip(axes, cosited, strict=True):
+        pixels = np.arange(length)
+        places = np.arange(planes.shape[axis]) * divisor + (0 if on_first else (divisor - 1) / 2)
+        if siting:
+            planes = np.apply_along_axis(partial(np.interp, pixels, places), axis, planes)
+        else:
+            planes = planes.take(pixels // divisor, axis)
+    return np.floor(planes + 0.5)
 
 
-def to_rgb(picture, options):
-    if picture.format == "GRAY8":
-        return cv2.cvtColor(picture.pixels, cv2.COLOR_GRAY2RGB)
-    if picture.format not in CHROMA_DIVISORS:
+def by_formula(y, u, v, bits, matrix, full_range, exact):
+    """The standards' formula, for what OpenCV lacks. Unless `exact`, with the documented gains."""
+    unit, (kr, kb) = 2 ** (bits - 8), LUMA_WEIGHTS[matrix]
+    spans = [2**bits - 1] * 3 if full_range else [219 * unit, 224 * unit, 224 * unit]
+    to_yuv = np.array([[kr, 1 - kr - kb, kb]] * 3)
+    to_yuv[1] = ([0, 0, 1] - to_yuv[0]) / (2 - 2 * kb)
+    to_yuv[2] = ([1, 0, 0] - to_yuv[0]) / (2 - 2 * kr)
+    gains = np.linalg.inv(to_yuv) * 255 / spans
+    if not exact:
+        gains = np.round(gains * 2**20) / 2**20
+    luma = y if full_range else np.maximum(y - 16.0 * unit, 0)
+    rgb = np.dstack([luma, u - 128 * unit, v - 128 * unit]) @ gains.T
+    return np.floor(rgb + 0.5).clip(0, 255).astype(np.uint8)
+
+
+def to_rgb(picture, options, request):
+    format, luma = picture.format, picture.pixels
+    if format.startswith("GRAY"):
+        return cv2.cvtColor(luma.astype(np.uint8), cv2.COLOR_GRAY2RGB)
+    if format not in CHROMA_DIVISORS:
         return picture.pixels
+    siting = request["siting"] if options.get("chroma") == "linear" else None
     matrix, full_range = options.get("matrix", "bt601"), options.get("range") == "full"
-    if matrix != "bt601" or full_range:
-        return by_formula(picture, matrix, full_range)
+    bits = 10 if format.endswith("LE") else 8
+    if matrix != "bt601" or full_range or bits > 8:
+        u, v = full_size_chroma(picture, siting)
+        return by_formula(luma, u, v, bits, matrix, full_range, exact="matrix" in options)
+    if siting or CHROMA_DIVISORS[format] != (2, 2):
+        # Each pixel twice, as a pair of YUY2.
+        u, v = full_size_chroma(picture, siting).astype(np.uint8)
+        pairs = np.dstack([luma, u, luma, v]).reshape(len(luma), -1, 2)
+        return np.ascontiguousarray(cv2.cvtColor(pairs, cv2.COLOR_YUV2RGB_YUY2)[:, ::2])
     # OpenCV takes only even sizes.
-    height, width = picture.pixels.shape
-    luma = np.pad(picture.pixels, [(0, height % 2), (0, width % 2)])
+    height, width = luma.shape
+    luma = np.pad(luma, [(0, height % 2), (0, width % 2)])
     stacked = np.concatenate([luma.ravel(), picture.rest]).reshape(-1, luma.shape[1])
-    return cv2.cvtColor(stacked, getattr(cv2, f"COLOR_YUV2RGB_{picture.format}"))[:height, :width]
+    return cv2.cvtColor(stacked, getattr(cv2, f"COLOR_YUV2RGB_{format}"))[:height, :width]
 
 
 def cudayuv2rgb(picture, options, request):
-    return Picture("RGB", to_rgb(picture, options))
+    keeps_alpha = picture.format.endswith("A") and request["output"].endswith("A")
+    return Picture("RGB", to_rgb(picture, options, request), picture.rest if keeps_alpha else None)
 
 
 def cudamorph(picture, options, request):
@@ -141,15 +178,21 @@ def resized_size(width, height, target, options):
     return tuple(max(1, whole(side)) for side in size)
 
 
+def resize(pixels, size, interpolation):
+    if interpolation == "antialias":
+        return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+    return cv2.resize(pixels, size, interpolation=getattr(cv2, f"INTER_{interpolation.upper()}"))
+
+
 def cudaletterbox(picture, options, request):
-    pixels = to_rgb(picture, options)
+    pixels = to_rgb(picture, options, request)
     if "crop" in options:
         x, y, width, height = numbers(options["crop"])
         pixels = pixels[y : y + height, x : x + width]
     target = (int(options.get("width", 640)), int(options.get("height", 640)))
     aspect = request["aspect"] if options.get("square-pixels") == "true" else 1
     size = resized_size(pixels.shape[1] * aspect, pixels.shape[0], target, options)
-    pixels = cv2.resize(np.ascontiguousarray(pixels), size, interpolation=cv2.INTER_LINEAR)
+    pixels = resize(np.ascontiguousarray(pixels), size, options.get("interpolation", "linear"))
 
     centred = options.get("align", "center") == "center"
     kept, padding = [], []
@@ -176,9 +219,38 @@ def to_tensor(pixels, element_type, options):
     return pixels.astype(element_type).tobytes()
 
 
+def as_trained(rgb, framework):
+    """The tensor that a framework's own preprocessing makes, apart from our properties."""
+    height, width = rgb.shape[:2]
+    ratio = min(640 / height, 640 / width)
+    mean, std, divisor = 0, 1, 255
+    if framework.startswith("Ultralytics"):
+        rgb = resize(rgb, (round(width * ratio), round(height * ratio)), "linear")
+        spare = [(640 - side) % (32 if "rectangular" in framework else 640) for side in rgb.shape]
+        padding = [(round(n / 2 - 0.1), round(n / 2 + 0.1)) for n in spare[:2]]
+        rgb = np.pad(rgb, [*padding, (0, 0)], constant_values=114)
+    elif framework == "YOLOX":
+        small = resize(rgb, (int(width * ratio), int(height * ratio)), "linear")
+        rgb, divisor = np.full((640, 640, 3), 114), 1
+        rgb[: small.shape[0], : small.shape[1]] = small[..., ::-1]
+    elif framework == "RT-DETR":
+        rgb = resize(rgb, (640, 640), "antialias")
+    else:
+        assert framework == "torchvision classifiers"
+        size = [int(256 * side / min(width, height)) for side in (width, height)]
+        left, top = (round((side - 224) / 2) for side in size)
+        rgb = resize(rgb, size, "antialias")[top : top + 224, left : left + 224]
+        mean, std = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+    values = (rgb.astype(np.float32) / np.float32(divisor) - np.float32(mean)) / np.float32(std)
+    data = values.transpose(2, 0, 1).tobytes()
+    return {"width": rgb.shape[1], "height": rgb.shape[0], "bytes": len(data)}, data
+
+
 def answer(request, data):
     elements = {element.__name__: element for element in (cudayuv2rgb, cudamorph, cudaletterbox)}
     picture = unpack(data, request["format"], request["width"], request["height"])
+    if not request["chain"].startswith("cuda"):
+        return as_trained(picture.pixels, request["chain"])
     for link in request["chain"].split("!"):
         name, *settings = link.split()
         options = dict(setting.split("=") for setting in settings)

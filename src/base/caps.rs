@@ -1,12 +1,12 @@
 //! Caps for video and for tensors: building them, reading them, and choosing among them.
 
 use gst::prelude::*;
-use gst_video::{VideoColorMatrix, VideoColorRange, VideoColorimetry};
+use gst_video::{VideoChromaSite, VideoColorMatrix, VideoColorRange, VideoColorimetry};
 
 use super::gstcuda::CAPS_FEATURE;
 use crate::image::{
-    Colorimetry, ElementType, Format, MAX_SIDE, Matrix, Picture, Range, Rect, Shape, Size, Tensor,
-    TensorLayout,
+    Colorimetry, ElementType, Format, MAX_SIDE, Matrix, Picture, Range, Rect, Shape, Siting, Size,
+    Tensor, TensorLayout,
 };
 
 pub const VIDEO: &str = "video/x-raw";
@@ -216,6 +216,7 @@ fn add_dimensions(structure: &mut gst::StructureRef) {
 pub struct VideoInput {
     pub picture: Picture,
     pub colorimetry: Colorimetry,
+    pub siting: Siting,
     pub pixel_aspect: f64,
     /// The part of the picture that a crop meta asks to be shown.
     pub visible: Option<Rect>,
@@ -243,6 +244,20 @@ impl VideoInput {
                 colorimetry.range = Range::Full;
             }
         }
-        Some(Self { picture, colorimetry, pixel_aspect: pixel_aspect_of(structure), visible: None })
+        // H.264 and its successors take chroma to lie on the left pixel, unless they say otherwise.
+        let site = structure
+            .get::<&str>("chroma-site")
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(VideoChromaSite::MPEG2);
+        let cosited = [VideoChromaSite::H_COSITED, VideoChromaSite::V_COSITED]
+            .map(|axis| site.contains(axis));
+        Some(Self {
+            picture,
+            colorimetry,
+            siting: Siting { cosited },
+            pixel_aspect: pixel_aspect_of(structure),
+            visible: None,
+        })
     }
 }

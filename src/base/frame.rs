@@ -45,6 +45,9 @@ impl FrameSpec {
             if !window.lies_within(size) {
                 return Err(format!("{source} is {size}, too small for {window}"));
             }
+            if !window.x.is_multiple_of(picture.format.subsampling(0).0) {
+                return Err(format!("its crop meta splits a pair of pixels: {window}"));
+            }
             let planes = (0..offsets.len()).map(|plane| {
                 plane_layout(picture, window, plane, offsets[plane], strides[plane], buffer.size())
                     .map_err(|error| format!("by {source}, plane {plane} is impossible: {error}"))

@@ -100,7 +100,7 @@ pub fn buffer_size(pool: &gst::BufferPool) -> u32 {
 fn is_native(shape: Shape) -> bool {
     let Shape::Picture(picture) = shape else { return false };
     match picture.format {
-        Format::Gray8 | Format::Nv16 => false,
+        Format::Gray8 | Format::Gray16 | Format::Nv16 => false,
         // Upstream forgets the last chroma row.
         Format::Nv21 => picture.size.height.is_multiple_of(2),
         _ => true,

@@ -8,7 +8,7 @@ use gst::prelude::*;
 use gst::subclass::prelude::*;
 
 use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
-use crate::image::{Family, Format, Shape, Size};
+use crate::image::{Format, Shape, Size};
 use crate::ops::morph::{self, Border, ElementShape, MAX_ELEMENT_SIDE, MAX_ITERATIONS, Operation};
 use crate::ops::{Plan, PlanError};
 
@@ -61,13 +61,17 @@ impl Settings {
     }
 }
 
+fn formats() -> impl Iterator<Item = Format> {
+    Format::PLANAR_YUV.into_iter().chain(Format::RGB).chain([Format::Gray8])
+}
+
 transform_element! {
     Morph(Imp),
     title: "CUDA morphology",
     class: "Filter/Effect/Video/Hardware",
     description: "Erodes, dilates, opens and closes as OpenCV does",
-    sink: [caps::video(Format::all())],
-    src: [caps::video(Format::all())],
+    sink: [caps::video(formats())],
+    src: [caps::video(formats())],
 }
 
 #[derive(Default, glib::Properties)]
@@ -106,15 +110,14 @@ impl Operator for Settings {
         direction: gst::PadDirection,
         structure: &gst::StructureRef,
     ) -> Vec<gst::Structure> {
-        let is_yuv = |format: &Format| format.family() == Family::Yuv;
         let mut formats = caps::formats_of(structure);
         let luma_only = match direction {
             gst::PadDirection::Sink => formats
-                .any(|format| is_yuv(&format))
+                .any(|format| Format::PLANAR_YUV.contains(&format))
                 .then(|| caps::reformatted(structure, [Format::Gray8])),
             _ => formats
                 .any(|format| format == Format::Gray8)
-                .then(|| caps::reformatted(structure, Format::all().filter(is_yuv))),
+                .then(|| caps::reformatted(structure, Format::PLANAR_YUV)),
         };
         [structure.to_owned()].into_iter().chain(luma_only).collect()
     }

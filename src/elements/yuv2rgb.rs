@@ -1,4 +1,4 @@
-//! `cudayuv2rgb` converts YUV to RGB.
+//! `cudayuv2rgb` converts YUV, grey or another order of RGB to RGB.
 //!
 //! ```text
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! cudayuv2rgb ! video/x-raw,format=BGRx ! fakesink
@@ -12,10 +12,21 @@ use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
 use crate::image::{Format, Shape};
 use crate::ops::{Plan, PlanError, yuv2rgb};
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
+#[enum_type(name = "GstCudaVisionChroma")]
+pub enum Chroma {
+    #[default]
+    #[enum_value(name = "Repeat each sample, as OpenCV does", nick = "nearest")]
+    Nearest,
+    #[enum_value(name = "Interpolate, with the siting in the caps", nick = "linear")]
+    Linear,
+}
+
 #[derive(Clone, Default, PartialEq)]
 struct Settings {
     matrix: MatrixChoice,
     range: RangeChoice,
+    chroma: Chroma,
 }
 
 transform_element! {
@@ -23,7 +34,7 @@ transform_element! {
     title: "CUDA YUV to RGB",
     class: "Filter/Converter/Video/Hardware",
     description: "Converts YUV to RGB as OpenCV does",
-    sink: [caps::video(yuv2rgb::Yuv2Rgb::INPUTS)],
+    sink: [caps::video(Format::all())],
     src: [caps::video(Format::RGB)],
 }
 
@@ -34,6 +45,8 @@ pub struct Imp {
         mutable_playing, controllable, nick = "Matrix", blurb = "The colour matrix of the input")]
     #[property(name = "range", get, set, member = range, type = RangeChoice, default,
         mutable_playing, controllable, nick = "Range", blurb = "The range of the input's levels")]
+    #[property(name = "chroma", get, set, member = chroma, type = Chroma, default,
+        mutable_playing, controllable, nick = "Chroma", blurb = "How chroma is enlarged")]
     settings: Watched<Settings>,
 }
 
@@ -45,13 +58,14 @@ impl Operator for Settings {
     ) -> Vec<gst::Structure> {
         vec![match direction {
             gst::PadDirection::Sink => caps::reformatted(structure, Format::RGB),
-            _ => caps::reformatted(structure, yuv2rgb::Yuv2Rgb::INPUTS),
+            _ => caps::reformatted(structure, Format::all()),
         }]
     }
 
     fn plan(&self, input: &VideoInput, output: Shape) -> Result<Box<dyn Plan>, PlanError> {
         let Shape::Picture(output) = output else { unreachable!("the template has only video") };
         let colorimetry = overridden(input.colorimetry, self.matrix, self.range);
-        Ok(Box::new(yuv2rgb::Yuv2Rgb::plan(colorimetry, input.picture.format, output.format)))
+        let siting = (self.chroma == Chroma::Linear).then_some(input.siting);
+        Ok(yuv2rgb::plan(input.picture, colorimetry, siting, output.format))
     }
 }

@@ -28,8 +28,12 @@ macro_rules! embed {
 }
 
 impl Ptx {
-    pub const YUV2RGB: Self = embed!("yuv2rgb");
-    pub const LETTERBOX: Self = embed!("letterbox");
+    pub const YUV2RGB_420: Self = embed!("yuv2rgb_420");
+    pub const YUV2RGB_422: Self = embed!("yuv2rgb_422");
+    pub const YUV2RGB_DEEP: Self = embed!("yuv2rgb_deep");
+    pub const YUV2RGB_RGB: Self = embed!("yuv2rgb_rgb");
+    pub const LETTERBOX_LINEAR: Self = embed!("letterbox_linear");
+    pub const LETTERBOX_FILTER: Self = embed!("letterbox_filter");
     pub const MORPH: Self = embed!("morph");
     pub const MORPH_RECT_1: Self = embed!("morph_rect_1");
     pub const MORPH_RECT_3: Self = embed!("morph_rect_3");

@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::Format;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Matrix {
     Bt601,
@@ -43,16 +45,17 @@ impl Colorimetry {
         Self { matrix, range: Range::Limited }
     }
 
-    /// The gain of luma, and of U and V in red, green and blue.
-    fn gains(self) -> (i32, [[i32; 2]; 3]) {
-        if self == (Self { matrix: Matrix::Bt601, range: Range::Limited }) {
+    /// The gain of luma, and of U and V in red, green and blue, for samples of `bits` bits.
+    fn gains(self, bits: u32) -> (i32, [[i32; 2]; 3]) {
+        if bits == 8 && self == (Self { matrix: Matrix::Bt601, range: Range::Limited }) {
             // OpenCV's own constants, which it derived from a formula rounded to three decimals.
             return (1220542, [[0, 1673527], [-409993, -852492], [2116026, 0]]);
         }
-        let (luma, chroma) = match self.range {
-            Range::Limited => (255.0 / 219.0, 255.0 / 224.0),
-            Range::Full => (1.0, 1.0),
-        };
+        let [luma, chroma] = match self.range {
+            Range::Limited => [219 << (bits - 8), 224 << (bits - 8)],
+            Range::Full => [(1 << bits) - 1; 2],
+        }
+        .map(|span: u32| 255.0 / f64::from(span));
         let (red, blue) = self.matrix.weights();
         let green = 1.0 - red - blue;
         let (u, v) = (2.0 * (1.0 - blue), 2.0 * (1.0 - red));
@@ -79,28 +82,30 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    pub fn new(colorimetry: Colorimetry, v_first: bool, blue_first: bool) -> Self {
-        let black = if colorimetry.range == Range::Limited { 16 } else { 0 };
-        let (luma, mut chroma) = colorimetry.gains();
-        if v_first {
+    pub fn new(colorimetry: Colorimetry, input: Format, blue_first: bool) -> Self {
+        let bits = if input.deep_shift().is_some() { 10 } else { 8 };
+        let black = if colorimetry.range == Range::Limited { 16 << (bits - 8) } else { 0 };
+        let (luma, mut chroma) = colorimetry.gains(bits);
+        if input.is_reversed() {
             chroma = chroma.map(|[u, v]| [v, u]);
         }
         if blue_first {
             chroma.reverse();
         }
         let half = 1 << (FRACTION_BITS - 1);
-        let bias = chroma.map(|[first, second]| half - black * luma - 128 * (first + second));
+        let bias =
+            chroma.map(|[first, second]| half - black * luma - ((first + second) << (bits - 1)));
         Self { black, luma, chroma, bias }
     }
 
     #[inline(always)]
-    pub fn chroma_term(&self, channel: usize, first: u8, second: u8) -> i32 {
+    pub fn chroma_term(&self, channel: usize, first: u16, second: u16) -> i32 {
         let gains = self.chroma[channel];
         gains[0] * i32::from(first) + gains[1] * i32::from(second) + self.bias[channel]
     }
 
     #[inline(always)]
-    pub fn level(&self, y: u8, chroma_term: i32) -> u8 {
+    pub fn level(&self, y: u16, chroma_term: i32) -> u8 {
         let sum = i32::from(y).max(self.black) * self.luma + chroma_term;
         (sum >> FRACTION_BITS).clamp(0, 255) as u8
     }

@@ -13,6 +13,10 @@ pub enum Format {
     Yv12,
     Y42b,
     Y444,
+    Yuy2,
+    Uyvy,
+    P010,
+    I420Deep,
     Rgb,
     Bgr,
     Rgba,
@@ -22,6 +26,7 @@ pub enum Format {
     Rgbp,
     Bgrp,
     Gray8,
+    Gray16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +45,9 @@ pub struct Component {
 }
 
 impl Format {
-    pub const YUV_420: [Self; 4] = [Self::Nv12, Self::Nv21, Self::I420, Self::Yv12];
-    pub const YUV_OTHER: [Self; 3] = [Self::Nv16, Self::Y42b, Self::Y444];
+    /// Those with a plane of 8-bit luma.
+    pub const PLANAR_YUV: [Self; 7] =
+        [Self::Nv12, Self::Nv21, Self::I420, Self::Yv12, Self::Nv16, Self::Y42b, Self::Y444];
     pub const RGB: [Self; 8] = [
         Self::Rgb,
         Self::Bgr,
@@ -54,8 +60,13 @@ impl Format {
     ];
 
     pub fn all() -> impl Iterator<Item = Self> {
-        let yuv = Self::YUV_420.into_iter().chain(Self::YUV_OTHER);
-        yuv.chain(Self::RGB).chain([Self::Gray8])
+        let yuv = Self::PLANAR_YUV.into_iter().chain([
+            Self::Yuy2,
+            Self::Uyvy,
+            Self::P010,
+            Self::I420Deep,
+        ]);
+        yuv.chain(Self::RGB).chain([Self::Gray8, Self::Gray16])
     }
 
     /// The name in GStreamer's caps.
@@ -68,6 +79,10 @@ impl Format {
             Self::Yv12 => "YV12",
             Self::Y42b => "Y42B",
             Self::Y444 => "Y444",
+            Self::Yuy2 => "YUY2",
+            Self::Uyvy => "UYVY",
+            Self::P010 => "P010_10LE",
+            Self::I420Deep => "I420_10LE",
             Self::Rgb => "RGB",
             Self::Bgr => "BGR",
             Self::Rgba => "RGBA",
@@ -77,6 +92,7 @@ impl Format {
             Self::Rgbp => "RGBP",
             Self::Bgrp => "BGRP",
             Self::Gray8 => "GRAY8",
+            Self::Gray16 => "GRAY16_LE",
         }
     }
 
@@ -86,7 +102,7 @@ impl Format {
 
     pub fn family(self) -> Family {
         match self {
-            Self::Gray8 => Family::Gray,
+            Self::Gray8 | Self::Gray16 => Family::Gray,
             _ if Self::RGB.contains(&self) => Family::Rgb,
             _ => Family::Yuv,
         }
@@ -100,18 +116,42 @@ impl Format {
                 &[1, 1, 1]
             }
             Self::Rgb | Self::Bgr => &[3],
-            Self::Rgba | Self::Bgra | Self::Rgbx | Self::Bgrx => &[4],
+            Self::Rgba | Self::Bgra | Self::Rgbx | Self::Bgrx | Self::Yuy2 | Self::Uyvy => &[4],
+            Self::P010 => &[2, 4],
+            Self::I420Deep => &[2, 2, 2],
             Self::Gray8 => &[1],
+            Self::Gray16 => &[2],
+        }
+    }
+
+    /// From a pixel's position to its chroma sample's, across and down.
+    pub const fn chroma_shift(self) -> [u32; 2] {
+        match self {
+            Self::Nv12 | Self::Nv21 | Self::I420 | Self::Yv12 | Self::P010 | Self::I420Deep => {
+                [1, 1]
+            }
+            Self::Nv16 | Self::Y42b | Self::Yuy2 | Self::Uyvy => [1, 0],
+            _ => [0, 0],
         }
     }
 
     /// How many pixels, across and down, share one sample position of `plane`.
     pub const fn subsampling(self, plane: usize) -> (u32, u32) {
+        let [across, down] = self.chroma_shift();
+        if plane > 0 || self.pixel_bytes().len() == 1 { (1 << across, 1 << down) } else { (1, 1) }
+    }
+
+    /// For 10-bit samples, how far up their 16-bit word they lie.
+    pub const fn deep_shift(self) -> Option<u32> {
         match self {
-            Self::Nv12 | Self::Nv21 | Self::I420 | Self::Yv12 if plane > 0 => (2, 2),
-            Self::Nv16 | Self::Y42b if plane > 0 => (2, 1),
-            _ => (1, 1),
+            Self::P010 => Some(6),
+            Self::I420Deep => Some(0),
+            _ => None,
         }
+    }
+
+    pub const fn has_alpha(self) -> bool {
+        matches!(self, Self::Rgba | Self::Bgra)
     }
 
     /// Whether V is stored before U, or blue before red.
@@ -119,14 +159,18 @@ impl Format {
         matches!(self, Self::Nv21 | Self::Yv12 | Self::Bgr | Self::Bgra | Self::Bgrx | Self::Bgrp)
     }
 
-    /// The three colour components in the order they are stored. Grey gives its one thrice.
+    /// The three colour components in the order they are stored, luma first. Grey gives its
+    /// highest byte thrice.
     pub fn components(self) -> [Component; 3] {
-        [0, 1, 2].map(|index| match *self.pixel_bytes() {
-            [1] => Component { plane: 0, offset: 0, step: 1 },
-            [step] => Component { plane: 0, offset: index, step },
-            [_, step] if index > 0 => Component { plane: 1, offset: index - 1, step },
-            _ => Component { plane: index, offset: 0, step: 1 },
-        })
+        let at = |plane, offset, step| Component { plane, offset, step };
+        match (self, self.pixel_bytes()) {
+            (Self::Yuy2, _) => [at(0, 0, 2), at(0, 1, 4), at(0, 3, 4)],
+            (Self::Uyvy, _) => [at(0, 1, 2), at(0, 0, 4), at(0, 2, 4)],
+            (Self::Gray8 | Self::Gray16, &[step]) => [at(0, step - 1, step); 3],
+            (_, &[step]) => [0, 1, 2].map(|offset| at(0, offset, step)),
+            (_, &[sample, pair]) => [at(0, 0, sample), at(1, 0, pair), at(1, sample, pair)],
+            (_, steps) => [0, 1, 2].map(|plane| at(plane, 0, steps[plane])),
+        }
     }
 }
 

@@ -7,10 +7,12 @@ mod geometry;
 mod layout;
 mod plane;
 mod resample;
+mod source;
 
 pub use color::{Colorimetry, Conversion, Matrix, Range};
 pub use format::{Component, ElementType, Family, Format, Picture, Shape, Tensor, TensorLayout};
 pub use geometry::{Affine, MAX_SIDE, Rect, Size};
 pub use layout::{Extent, LayoutError, PerPlane, PlaneLayout};
 pub use plane::{Plane, PlaneMut};
-pub use resample::{LinearTap, linear_column_taps, linear_row_taps};
+pub use resample::{Arithmetic, Filter, Interpolation, LinearTap, Resampling, Scaling};
+pub use source::{Siting, Source};

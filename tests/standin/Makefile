@@ -2,7 +2,8 @@
 SOURCES ?= $(wildcard ../../cuda/*.cu) tickets.cu
 CLANG ?= clang
 FLAGS = -x c++ -std=c++17 -O2 -g -shared -fPIC -fvisibility=hidden -fno-strict-aliasing \
-	-fno-exceptions -fsanitize=array-bounds,shift,signed-integer-overflow -fsanitize-trap=all \
+	-fno-exceptions -ffp-contract=off \
+	-fsanitize=array-bounds,shift,signed-integer-overflow -fsanitize-trap=all \
 	-include prelude.h -I ../../cuda
 
 vpath %.cu $(sort $(dir $(SOURCES)))

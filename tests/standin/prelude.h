@@ -59,6 +59,12 @@ inline u32 atomic_add(u64 address, u32 value) {
   return (in_global_memory<u32>(address) += value) - value;
 }
 
+inline u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
+inline float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
+inline int round_to_even(float value) { return __builtin_rintf(value); }
+inline float multiply_rounded(float a, float b) { return a * b; }
+inline float add_rounded(float a, float b) { return a + b; }
+
 inline u32 pick_bytes(u32 low, u32 high, u32 selector) {
   // The hardware gives the digits 8 to 15 a meaning that no kernel wants.
   if (selector & 0x8888) __builtin_trap();

@@ -7,7 +7,9 @@ trials! {
         every_output_equals_opencv,
         large_frames_equal_opencv,
         random_geometry_equals_opencv,
-        presets_of_training_code_equal_opencv,
+        every_interpolation_equals_its_original,
+        every_format_can_be_filtered,
+        documented_presets_equal_their_framework,
         other_matrices_convert_before_resizing,
         content_is_rounded_as_ultralytics_does,
         pixel_aspect_counts_only_when_asked,
@@ -20,7 +22,7 @@ trials! {
 const IMAGENET: &str = r#"mean="<0.485,0.456,0.406>" std="<0.229,0.224,0.225>""#;
 
 fn every_input_format_equals_opencv(backend: Backend) {
-    for format in YUV_FORMATS.into_iter().chain(RGB_FORMATS).chain(["GRAY8"]) {
+    for format in YUV_FORMATS.into_iter().chain(RGB_FORMATS).chain(OTHER_FORMATS) {
         for size in AWKWARD_SIZES {
             let output = if size.0 % 2 == 0 { "RGB" } else { "BGR" };
             check(
@@ -107,14 +109,69 @@ fn random_geometry_equals_opencv(backend: Backend) {
     }
 }
 
-fn presets_of_training_code_equal_opencv(backend: Backend) {
-    let input = Frame::noise("I420", (1001, 563));
-    for settings in [
-        "stride=32",
-        "width=416 height=416 align=top-left rounding=down channel-order=bgr divisor=1",
-        &format!("width=224 height=224 fit=cover cover-size=256 rounding=down {IMAGENET}"),
-    ] {
-        check(backend, &input, &format!("cudaletterbox {settings}"), "float32");
+fn every_interpolation_equals_its_original(backend: Backend) {
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut side = || random.u32(1..260);
+    let chosen = [
+        [90, 60, 45, 30],
+        [90, 60, 30, 20],
+        [90, 60, 18, 60],
+        [90, 60, 90, 60],
+        [30, 20, 90, 60],
+        [300, 200, 1, 1],
+        [1, 1, 9, 5],
+        [2000, 3, 7, 2],
+    ];
+    for [width, height, to_width, to_height] in
+        chosen.into_iter().chain([(); 40].map(|()| [(); 4].map(|()| side())))
+    {
+        let input = Frame::noise("NV12", (width, height));
+        for (interpolation, levels) in [("nearest", 0), ("area", 0), ("antialias", 0), ("cubic", 1)]
+        {
+            for fit in [
+                "stretch",
+                "cover",
+                &format!(
+                    "contain crop=\"<{},{},{},{}>\"",
+                    width / 3,
+                    height / 3,
+                    width.div_ceil(2),
+                    height.div_ceil(2)
+                ),
+            ] {
+                let chain = format!(
+                    "cudaletterbox width={to_width} height={to_height} interpolation={interpolation} fit={fit}"
+                );
+                let (made, what) =
+                    (convert(backend, &input, &chain, "RGB"), format!("{input} ! {chain}"));
+                made.assert_within(levels, &expected(&input, &chain, "RGB"), &what);
+                if levels > 0 {
+                    made.assert_equals(&convert(Backend::Cpu, &input, &chain, "RGB"), &what);
+                }
+            }
+        }
+    }
+}
+
+fn every_format_can_be_filtered(backend: Backend) {
+    for format in YUV_FORMATS.into_iter().chain(RGB_FORMATS).chain(OTHER_FORMATS) {
+        let chain = "cudaletterbox width=70 height=30 interpolation=area channel-order=bgr";
+        check(backend, &Frame::noise(format, (333, 127)), chain, "float16");
+    }
+}
+
+fn documented_presets_equal_their_framework(backend: Backend) {
+    let (_, table) =
+        include_str!("../../docs/elements.md").split_once("| Model | Settings |").unwrap();
+    let rows: Vec<_> = table.lines().skip(2).take_while(|row| !row.is_empty()).collect();
+    assert_eq!(rows.len(), 5);
+    for row in rows {
+        let (framework, settings) = row.trim_matches(['|', ' ', '`']).split_once(" | `").unwrap();
+        for size in [(1001, 563), (333, 500)] {
+            let input = Frame::noise("RGB", size);
+            let made = convert(backend, &input, &format!("cudaletterbox {settings}"), "float32");
+            made.assert_equals(&expected(&input, framework, "float32"), row);
+        }
     }
 }
 

@@ -11,6 +11,7 @@ trials! {
         only_a_foreign_resize_drops_the_origin_meta,
         regions_move_with_the_picture,
         a_crop_meta_selects_the_picture,
+        a_crop_meta_cannot_split_a_pair_of_pixels,
     ],
 }
 
@@ -163,4 +164,11 @@ fn a_crop_meta_selects_the_picture(backend: Backend) {
         Frame::from_sample(&sample).assert_equals(&wanted, chain);
         assert!(sample.buffer().unwrap().meta::<VideoCropMeta>().is_none());
     }
+}
+
+fn a_crop_meta_cannot_split_a_pair_of_pixels(backend: Backend) {
+    let mut buffer = Frame::noise("YUY2", (64, 48)).padded(0);
+    VideoCropMeta::add(buffer.make_mut(), (5, 4, 32, 20));
+    let sample = Frame::noise("YUY2", (32, 20)).sample_of(buffer);
+    Pipeline::around(backend, "cudayuv2rgb").assert_refuses(&sample, "splits a pair of pixels");
 }

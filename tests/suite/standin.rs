@@ -36,8 +36,11 @@ fn assert_caught(file: &str, (right, wrong): (&str, &str), test: &str, symptom: 
     let source = std::fs::read_to_string(source_tree().join("cuda").join(file)).unwrap();
     assert!(source.contains(right), "{file} no longer has {right:?}");
     let folder = tempfile::tempdir().unwrap();
-    let planted = folder.path().join(file);
-    std::fs::write(&planted, source.replacen(right, wrong, 1)).unwrap();
+    std::fs::write(folder.path().join(file), source.replacen(right, wrong, 1)).unwrap();
+    // A module beside the changed header, which includes that in place of the original.
+    let module = if file == "yuv2rgb.cuh" { "yuv2rgb_420.cu" } else { "letterbox_linear.cu" };
+    let planted = folder.path().join(module);
+    std::fs::copy(source_tree().join("cuda").join(module), &planted).unwrap();
     let mut make = Command::new("make");
     make.arg("-sC").arg(source_tree().join("tests/standin")).env_remove("LD_LIBRARY_PATH");
     assert!(make.env("OUT", folder.path()).env("SOURCES", planted).status().unwrap().success());
@@ -53,26 +56,26 @@ fn assert_caught(file: &str, (right, wrong): (&str, &str), test: &str, symptom: 
 }
 
 fn a_dropped_block_barrier(_: Backend) {
-    assert_caught("letterbox.cu", ("sync_block();", "sync_warp();"), LETTERBOX, WRONG_PIXELS);
+    assert_caught("letterbox.cuh", ("sync_block();", "sync_warp();"), LETTERBOX, WRONG_PIXELS);
 }
 
 fn a_dropped_warp_barrier(_: Backend) {
-    assert_caught("yuv2rgb.cu", ("sync_warp();", ""), YUV2RGB, WRONG_PIXELS);
+    assert_caught("yuv2rgb.cuh", ("sync_warp();", ""), YUV2RGB, WRONG_PIXELS);
 }
 
 fn one_past_the_right_edge(_: Backend) {
     let change = ("byte < plane.row_bytes", "byte <= plane.row_bytes");
     let test = "standin::yuv2rgb::large_frames_equal_opencv";
-    assert_caught("yuv2rgb.cu", change, test, "outside the allocations");
+    assert_caught("yuv2rgb.cuh", change, test, "outside the allocations");
 }
 
 fn a_misaligned_vector(_: Backend) {
-    assert_caught("yuv2rgb.cu", ("inside ? x : 0", "inside ? x : 4"), YUV2RGB, "misaligned");
+    assert_caught("yuv2rgb.cuh", ("? byte : 0", "? byte : 4"), YUV2RGB, "misaligned");
 }
 
 fn a_deadlock(_: Backend) {
     assert_caught(
-        "letterbox.cu",
+        "letterbox.cuh",
         ("sync_block();", "lane ? sync_block() : sync_warp();"),
         LETTERBOX,
         "deadlock",

@@ -3,6 +3,8 @@ use crate::support::*;
 trials! {
     EachBackend => [
         every_pair_of_formats_equals_opencv,
+        other_formats_equal_opencv,
+        linear_chroma_follows_the_siting,
         large_frames_equal_opencv,
         every_colour_equals_opencv,
         other_matrices_follow_their_formula,
@@ -16,6 +18,27 @@ fn every_pair_of_formats_equals_opencv(backend: Backend) {
         for output in RGB_FORMATS {
             for size in AWKWARD_SIZES {
                 check(backend, &Frame::noise(input, size), "cudayuv2rgb", output);
+            }
+        }
+    }
+}
+
+fn other_formats_equal_opencv(backend: Backend) {
+    for input in OTHER_FORMATS.into_iter().chain(RGB_FORMATS) {
+        for output in ["RGB", "BGRA", "RGBx", "BGRP"] {
+            for size in AWKWARD_SIZES {
+                check(backend, &Frame::noise(input, size), "cudayuv2rgb", output);
+            }
+        }
+    }
+}
+
+fn linear_chroma_follows_the_siting(backend: Backend) {
+    for format in YUV_FORMATS.into_iter().chain(OTHER_FORMATS) {
+        for chroma_site in [None, Some("jpeg"), Some("mpeg2"), Some("cosited")] {
+            for (size, output) in [((1, 1), "RGB"), ((34, 8), "BGRx"), ((131, 17), "RGBP")] {
+                let input = Frame { chroma_site, ..Frame::noise(format, size) };
+                check(backend, &input, "cudayuv2rgb chroma=linear", output);
             }
         }
     }
@@ -44,8 +67,11 @@ fn every_colour_equals_opencv(backend: Backend) {
 }
 
 fn other_matrices_follow_their_formula(backend: Backend) {
-    let input = Frame::noise("I420", (321, 243));
-    for matrix in ["bt601", "bt709", "bt2020"] {
+    let inputs = ["I420", "P010_10LE", "I420_10LE"].map(|format| Frame::noise(format, (321, 243)));
+    for (input, matrix) in inputs
+        .iter()
+        .flat_map(|input| ["bt601", "bt709", "bt2020"].map(|matrix| (input.clone(), matrix)))
+    {
         for range in ["limited", "full"] {
             let chain = format!("cudayuv2rgb matrix={matrix} range={range}");
             let made = convert(backend, &input, &chain, "BGR");

@@ -15,7 +15,7 @@ use crate::base::error::Error;
 use crate::base::frame::FrameSpec;
 use crate::base::gstcuda::CONTEXT_TYPE;
 use crate::base::pool::{self, Offer};
-use crate::base::{CAT, Operator, Watched};
+use crate::base::{CAT, Operator, VideoInput, Watched};
 
 const NOT_NEGOTIATED: Error = Error::Flow(gst::FlowError::NotNegotiated);
 
@@ -190,7 +190,11 @@ impl BaseTransformImpl for Transform {
         query: &mut gst::query::Allocation,
     ) -> Result<(), gst::LoggableError> {
         query.add_allocation_meta::<gst_video::VideoMeta>(None);
-        query.add_allocation_meta::<gst_video::VideoCropMeta>(None);
+        // Formats that pack pixels in pairs cannot start at an odd column.
+        let input = query.get().0.and_then(|caps| VideoInput::from_structure(caps.structure(0)?));
+        if input.is_some_and(|input| input.picture.format.subsampling(0) == (1, 1)) {
+            query.add_allocation_meta::<gst_video::VideoCropMeta>(None);
+        }
         if let (Some(caps), true) = query.get_owned()
             && let Some(pool) = self.pool_for_upstream(&caps)
         {

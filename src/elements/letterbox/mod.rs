@@ -11,12 +11,11 @@ use gst::prelude::*;
 use gst::subclass::prelude::*;
 
 use self::settings::{
-    ChannelOrder, DEFAULT_DIVISOR, DEFAULT_PAD, DEFAULT_SIDE, Interpolation, LayoutChoice, Numbers,
-    Settings,
+    ChannelOrder, DEFAULT_DIVISOR, DEFAULT_PAD, DEFAULT_SIDE, LayoutChoice, Numbers, Settings,
 };
 use super::color::{MatrixChoice, RangeChoice};
 use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
-use crate::image::{Format, MAX_SIDE, Shape, TensorLayout};
+use crate::image::{Format, Interpolation, MAX_SIDE, Shape, TensorLayout};
 use crate::ops::letterbox::{self, Align, Fit, Rounding};
 use crate::ops::{Plan, PlanError};
 
@@ -25,7 +24,7 @@ transform_element! {
     title: "CUDA letterbox",
     class: "Filter/Converter/Video/Scaler/Hardware",
     description: "Converts, resizes, pads and normalises video for a model, as OpenCV does",
-    sink: [caps::video(letterbox::Letterbox::inputs())],
+    sink: [caps::video(Format::all())],
     src: [caps::video(Format::RGB), caps::tensors(&TensorLayout::ALL)],
 }
 
@@ -118,7 +117,7 @@ impl Operator for Settings {
             }
             outputs
         } else {
-            vec![caps::video(letterbox::Letterbox::inputs())]
+            vec![caps::video(Format::all())]
         };
         if let Ok(framerate) = structure.value("framerate") {
             others.iter_mut().for_each(|other| other.set_value("framerate", framerate.clone()));

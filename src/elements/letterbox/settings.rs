@@ -2,7 +2,7 @@
 
 use crate::base::VideoInput;
 use crate::elements::color::{MatrixChoice, RangeChoice, overridden};
-use crate::image::{Rect, Size, TensorLayout};
+use crate::image::{Interpolation, Rect, Size, TensorLayout};
 use crate::ops::PlanError;
 use crate::ops::letterbox::{Align, Fit, Geometry, Normalization, Params, Rounding};
 
@@ -40,14 +40,6 @@ pub enum ChannelOrder {
     Rgb,
     #[enum_value(name = "Blue first", nick = "bgr")]
     Bgr,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstCudaVisionInterpolation")]
-pub enum Interpolation {
-    #[default]
-    #[enum_value(name = "OpenCV's INTER_LINEAR", nick = "linear")]
-    Linear,
 }
 
 /// The value of a list property, kept as it was given so that a bad one can be reported.
@@ -175,6 +167,7 @@ impl Settings {
         let geometry = self.geometry(target, input.pixel_aspect)?;
         Ok(Params {
             geometry: Geometry { crop: geometry.crop.or(input.visible), ..geometry },
+            interpolation: self.interpolation,
             colorimetry: overridden(input.colorimetry, self.matrix, self.range),
             pad: self.pad_value as u8,
             blue_first: self.channel_order == ChannelOrder::Bgr,

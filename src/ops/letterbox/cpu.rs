@@ -1,92 +1,206 @@
 use multiversion::multiversion;
 
 use super::Letterbox;
-use crate::image::{Plane, PlaneMut};
+use crate::image::{Arithmetic, Filter, LinearTap, Plane, PlaneMut, Resampling, Source};
 
-/// One source row resized across: each channel's weighted sums, less their low four bits.
-struct ResizedRow {
-    index: Option<u16>,
-    sums: [Vec<u16>; 3],
+type Channels<T> = [Vec<T>; 3];
+
+fn channels<T: Clone>(value: T, length: usize) -> Channels<T> {
+    [(); 3].map(|()| vec![value.clone(); length])
 }
-
-/// The bytes that the left and the right tap of each column read, by component.
-type Gathered = [[Vec<u8>; 3]; 2];
 
 #[multiversion(targets("x86_64+avx2"))]
 pub fn run(plan: &Letterbox, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
     let extent = output[0].extent();
-    let width = extent.row_bytes / (plan.pixel_elements * plan.element_bytes);
-    let (left, top) = (plan.mapping.content.x as usize, plan.mapping.content.y as usize);
-    let columns = plan.columns.len();
-
-    let mut gathered = [(); 2].map(|()| [(); 3].map(|()| vec![0; columns]));
-    let mut resized =
-        [(); 2].map(|()| ResizedRow { index: None, sums: [(); 3].map(|()| vec![0; columns]) });
-    let padding = [(); 3].map(|()| vec![plan.pad; width]);
-    let mut levels = padding.clone();
-
-    for y in 0..extent.rows {
-        let Some(tap) = y.checked_sub(top).and_then(|row| plan.rows.get(row)) else {
-            write_row(plan, &padding, output, y);
-            continue;
-        };
-        if resized[1].index == Some(tap.index[0]) {
-            resized.swap(0, 1);
+    let mut levels =
+        channels(plan.pad, extent.row_bytes / (plan.pixel_elements * plan.element_bytes));
+    let (left, top) = (plan.content.x as usize, plan.content.y as usize);
+    for y in (0..top).chain(top + plan.content.height as usize..extent.rows) {
+        write_row(plan, &levels, output, y);
+    }
+    match &plan.resampling {
+        Resampling::Linear([columns, rows]) => {
+            let mut resizer = Linear::new(&plan.source, input, columns);
+            for (y, tap) in (top..).zip(rows) {
+                resizer.resize(*tap, &mut levels, left);
+                write_row(plan, &levels, output, y);
+            }
         }
-        for ((row, index), weight) in resized.iter_mut().zip(tap.index).zip(tap.weight) {
-            if row.index != Some(index) && weight != 0 {
-                gather(plan, input, index.into(), &mut gathered);
-                resize_across(plan, &gathered, &mut row.sums);
-                row.index = Some(index);
+        Resampling::Filtered([columns, rows], arithmetic) => {
+            let mut resizer = Filtered::new(&plan.source, input, columns, rows, *arithmetic);
+            for (y, (first, weights)) in (top..).zip(rows.entries()) {
+                resizer.resize(first, weights, &mut levels, left);
+                write_row(plan, &levels, output, y);
+            }
+        }
+    }
+}
+
+/// A source row that was resized across, kept for the output rows that follow.
+#[derive(Clone)]
+struct ResizedRow<T> {
+    index: Option<usize>,
+    sums: Channels<T>,
+}
+
+struct Linear<'a> {
+    source: &'a Source,
+    input: &'a [Plane<'a>],
+    taps: &'a [LinearTap],
+    /// The left and the right pixel of each tap, and their levels in the row being read.
+    sides: [(Vec<u16>, Channels<u16>); 2],
+    /// The sums lack their low four bits.
+    rows: [ResizedRow<u16>; 2],
+}
+
+impl<'a> Linear<'a> {
+    fn new(source: &'a Source, input: &'a [Plane<'a>], taps: &'a [LinearTap]) -> Self {
+        let side = |side: usize| {
+            (taps.iter().map(|tap| tap.index[side]).collect(), channels(0, taps.len()))
+        };
+        let row = ResizedRow { index: None, sums: channels(0, taps.len()) };
+        Self { source, input, taps, sides: [side(0), side(1)], rows: [row.clone(), row] }
+    }
+
+    #[inline(always)]
+    fn resize(&mut self, tap: LinearTap, levels: &mut Channels<u8>, left: usize) {
+        if self.rows[1].index == Some(tap.index[0].into()) {
+            self.rows.swap(0, 1);
+        }
+        for slot in 0..2 {
+            if self.rows[slot].index != Some(tap.index[slot].into()) && tap.weight[slot] != 0 {
+                self.resize_across(tap.index[slot].into(), slot);
             }
         }
         let weighted = |row: usize, sum: u16| (u32::from(tap.weight[row]) * u32::from(sum)) >> 16;
         for (channel, levels) in levels.iter_mut().enumerate() {
-            let sums = resized[0].sums[channel].iter().zip(&resized[1].sums[channel]);
+            let sums = self.rows[0].sums[channel].iter().zip(&self.rows[1].sums[channel]);
             for (level, (&upper, &lower)) in levels[left..].iter_mut().zip(sums) {
                 *level = ((weighted(0, upper) + weighted(1, lower) + 2) >> 2) as u8;
             }
         }
-        write_row(plan, &levels, output, y);
+    }
+
+    #[inline(always)]
+    fn resize_across(&mut self, y: usize, slot: usize) {
+        let sides_with_weight = if self.taps.iter().any(|tap| tap.blends()) { 2 } else { 1 };
+        for (columns, levels) in &mut self.sides[..sides_with_weight] {
+            self.source.read(self.input, columns, y, levels);
+        }
+        self.rows[slot].index = Some(y);
+        let [(_, left), (_, right)] = &self.sides;
+        for ((sums, left), right) in self.rows[slot].sums.iter_mut().zip(left).zip(right) {
+            for (((sum, tap), &left), &right) in sums.iter_mut().zip(self.taps).zip(left).zip(right)
+            {
+                let [left_weight, right_weight] = tap.weight.map(u32::from);
+                *sum =
+                    ((u32::from(left) * left_weight + u32::from(right) * right_weight) >> 4) as u16;
+            }
+        }
     }
 }
 
-/// Reads the taps of source row `y`, as levels of the output's channels.
-#[inline(always)]
-fn gather(plan: &Letterbox, input: &[Plane<'_>], y: usize, gathered: &mut Gathered) {
-    for (side, components) in gathered.iter_mut().enumerate() {
-        for (index, (bytes, component)) in components.iter_mut().zip(plan.source).enumerate() {
-            let halved = usize::from(index > 0 && plan.conversion.is_some());
-            let row = &input[component.plane].row(y >> halved)[component.offset..];
-            for (byte, tap) in bytes.iter_mut().zip(&plan.columns) {
-                *byte = row[(usize::from(tap.index[side]) >> halved) * component.step];
+struct Filtered<'a> {
+    source: &'a Source,
+    input: &'a [Plane<'a>],
+    filter: &'a Filter,
+    arithmetic: Arithmetic,
+    /// The source columns that are read, and their levels in the row being read.
+    columns: Vec<u16>,
+    pixels: Channels<u16>,
+    /// A ring, by source row.
+    rows: Vec<ResizedRow<u32>>,
+    sums: Channels<u32>,
+}
+
+impl<'a> Filtered<'a> {
+    fn new(
+        source: &'a Source,
+        input: &'a [Plane<'a>],
+        filter: &'a Filter,
+        down: &Filter,
+        arithmetic: Arithmetic,
+    ) -> Self {
+        let sums = channels(0, filter.entries().count());
+        let rows = vec![ResizedRow { index: None, sums: sums.clone() }; down.entry_words];
+        let columns = filter.reach().map(|x| x as u16).collect();
+        Self { source, input, filter, arithmetic, columns, pixels: channels(0, 0), rows, sums }
+    }
+
+    #[inline(always)]
+    fn resize(&mut self, first: usize, weights: &[u32], levels: &mut Channels<u8>, left: usize) {
+        self.sums.iter_mut().for_each(|sums| sums.fill(0));
+        for (y, &weight) in (first..).zip(weights) {
+            let slot = y % self.rows.len();
+            if self.rows[slot].index != Some(y) {
+                self.resize_across(y, slot);
+            }
+            for (sums, values) in self.sums.iter_mut().zip(&self.rows[slot].sums) {
+                for (sum, &value) in sums.iter_mut().zip(values) {
+                    *sum = accumulate(self.arithmetic, *sum, weight, value);
+                }
             }
         }
-        if let Some(conversion) = plan.conversion {
-            let [luma, first, second] = components;
-            for ((y, first), second) in luma.iter_mut().zip(first).zip(second) {
-                let level = |channel| {
-                    conversion.level(*y, conversion.chroma_term(channel, *first, *second))
+        for (levels, sums) in levels.iter_mut().zip(&self.sums) {
+            for (level, &sum) in levels[left..].iter_mut().zip(sums) {
+                *level = match self.arithmetic {
+                    Arithmetic::Coverage => f32::from_bits(sum).round_ties_even() as u8,
+                    Arithmetic::Mean { reciprocal } => {
+                        (sum as f32 * reciprocal).round_ties_even() as u8
+                    }
+                    Arithmetic::Cubic | Arithmetic::Antialias => level_of_fixed(sum),
                 };
-                (*y, *first, *second) = (level(0), level(1), level(2));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn resize_across(&mut self, y: usize, slot: usize) {
+        self.source.read(self.input, &self.columns, y, &mut self.pixels);
+        let (row, arithmetic) = (&mut self.rows[slot], self.arithmetic);
+        row.index = Some(y);
+        for (x, (first, weights)) in self.filter.entries().enumerate() {
+            let first = first - usize::from(self.columns[0]);
+            let [red, green, blue] =
+                self.pixels.each_ref().map(|levels| &levels[first..][..weights.len()]);
+            let mut sums = [0; 3];
+            for (tap, &weight) in weights.iter().enumerate() {
+                for (sum, level) in sums.iter_mut().zip([red[tap], green[tap], blue[tap]]) {
+                    let value = if arithmetic == Arithmetic::Coverage {
+                        f32::from(level).to_bits()
+                    } else {
+                        level.into()
+                    };
+                    *sum = accumulate(arithmetic, *sum, weight, value);
+                }
+            }
+            for (stored, sum) in row.sums.iter_mut().zip(sums) {
+                stored[x] = if arithmetic == Arithmetic::Antialias {
+                    level_of_fixed(sum).into()
+                } else {
+                    sum
+                };
             }
         }
     }
 }
 
+/// `sum + weight * value`, where all three are the bits of floats if the arithmetic says so.
 #[inline(always)]
-fn resize_across(plan: &Letterbox, [left, right]: &Gathered, sums: &mut [Vec<u16>; 3]) {
-    for ((sums, left), right) in sums.iter_mut().zip(left).zip(right) {
-        for (((sum, tap), &left), &right) in sums.iter_mut().zip(&plan.columns).zip(left).zip(right)
-        {
-            let [left_weight, right_weight] = tap.weight.map(u32::from);
-            *sum = ((u32::from(left) * left_weight + u32::from(right) * right_weight) >> 4) as u16;
-        }
+fn accumulate(arithmetic: Arithmetic, sum: u32, weight: u32, value: u32) -> u32 {
+    if arithmetic == Arithmetic::Coverage {
+        return (f32::from_bits(sum) + f32::from_bits(weight) * f32::from_bits(value)).to_bits();
     }
+    sum.wrapping_add(weight.wrapping_mul(value))
 }
 
 #[inline(always)]
-fn write_row(plan: &Letterbox, levels: &[Vec<u8>; 3], output: &mut [PlaneMut<'_>], y: usize) {
+fn level_of_fixed(sum: u32) -> u8 {
+    ((sum as i32 + (1 << 21)) >> 22).clamp(0, 255) as u8
+}
+
+#[inline(always)]
+fn write_row(plan: &Letterbox, levels: &Channels<u8>, output: &mut [PlaneMut<'_>], y: usize) {
     match plan.element_bytes {
         4 => write_elements::<4>(plan, levels, output, y),
         2 => write_elements::<2>(plan, levels, output, y),
@@ -97,7 +211,7 @@ fn write_row(plan: &Letterbox, levels: &[Vec<u8>; 3], output: &mut [PlaneMut<'_>
 #[inline(always)]
 fn write_elements<const BYTES: usize>(
     plan: &Letterbox,
-    levels: &[Vec<u8>; 3],
+    levels: &Channels<u8>,
     output: &mut [PlaneMut<'_>],
     y: usize,
 ) {

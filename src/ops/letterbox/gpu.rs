@@ -3,11 +3,13 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Letterbox;
-use crate::gpu::{DeviceMemory, DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
-use crate::image::{Component, Conversion};
+use crate::gpu::{DeviceFrame, DeviceMemory, DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
+use crate::image::{
+    Arithmetic, Component, Conversion, Extent, Filter, Format, LinearTap, Resampling, Source,
+};
 use crate::ops::LoadedPlan;
 
-// As in `cuda/letterbox.cu`.
+// As in `cuda/letterbox.cuh`.
 const WARPS: usize = 8;
 const PIXELS: usize = 4;
 
@@ -21,56 +23,169 @@ struct DeviceComponent {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Args {
-    source: [DeviceComponent; 3],
-    output: [DevicePlane; 3],
-    column_taps: u64,
-    row_taps: u64,
-    values: u64,
+struct DeviceSource {
+    components: [DeviceComponent; 3],
     conversion: Conversion,
+    chroma_shift: [u32; 2],
+    chroma_lag: [u32; 2],
+    last_chroma: [u32; 2],
+    deep_shift: i32,
+}
+
+impl DeviceSource {
+    fn new(source: &Source, planes: &[DevicePlane]) -> Self {
+        Self {
+            components: source.components.map(|Component { plane, offset, step }| {
+                DeviceComponent {
+                    address: planes[plane].address() + offset as u64,
+                    pitch: planes[plane].pitch() as u32,
+                    step: step as u32,
+                }
+            }),
+            conversion: source.conversion.unwrap_or_else(Conversion::zeroed),
+            chroma_shift: source.chroma_shift,
+            chroma_lag: source.chroma_lag.unwrap_or_default(),
+            last_chroma: source.last_chroma,
+            deep_shift: source.format.deep_shift().map_or(-1, u32::cast_signed),
+        }
+    }
+}
+
+/// The end of the name of a kernel that reads `source`.
+fn reading(source: &Source) -> &'static str {
+    match source.format {
+        _ if source.conversion.is_none() => "rgb",
+        _ if source.chroma_lag.is_some() => "smooth",
+        format if format.deep_shift().is_some() => "deep",
+        Format::Nv12 | Format::Nv21 | Format::Nv16 => "semi_planar",
+        _ => "yuv",
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Canvas {
+    output: [DevicePlane; 3],
+    values: u64,
     content: [u32; 4],
-    blends: u32,
     pad: u32,
     pixel_elements: u32,
     element_bytes: u32,
     unused: u32,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct LinearArgs {
+    canvas: Canvas,
+    source: DeviceSource,
+    taps: [u64; 2],
+    blends: u32,
+    unused: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct FilterArgs {
+    canvas: Canvas,
+    source: DeviceSource,
+    /// The address of each, and the bytes of an entry.
+    filters: [[u64; 2]; 2],
+    sums: [DevicePlane; 3],
+    first_row: u32,
+    arithmetic: u32,
+    reciprocal: f32,
+    unused: u32,
+}
+
+/// The arguments lack their canvas and source.
+enum Method {
+    Linear(LinearArgs),
+    Filtered { args: FilterArgs, across: Kernel, _sums: Box<DeviceFrame> },
+}
+
 pub struct Loaded {
     kernel: Kernel,
-    source: [Component; 3],
+    method: Method,
+    source: Source,
     /// All but the planes.
-    args: Args,
-    _tables: [DeviceMemory; 3],
+    canvas: Canvas,
+    _tables: Vec<DeviceMemory>,
 }
 
 impl Loaded {
     pub fn new(queue: &Queue<'_>, plan: &Letterbox) -> Result<Self> {
-        let name = match plan.conversion {
-            None => "letterbox_rgb",
-            Some(_) if plan.source[1].plane == plan.source[2].plane => "letterbox_semi_planar",
-            Some(_) => "letterbox_planar",
+        let mut tables = vec![DeviceMemory::with_table(queue, &plan.values)?];
+        let (kernel, method) = match &plan.resampling {
+            Resampling::Linear(taps) => linear(queue, &plan.source, taps, &mut tables)?,
+            Resampling::Filtered(filters, arithmetic) => {
+                filtered(queue, &plan.source, filters, *arithmetic, &mut tables)?
+            }
         };
-        let kernel = Kernel::load(queue, &Ptx::LETTERBOX, name)?;
-        let tables = [
-            DeviceMemory::with_table(queue, &plan.columns)?,
-            DeviceMemory::with_table(queue, &plan.rows)?,
-            DeviceMemory::with_table(queue, &plan.values)?,
-        ];
-        let content = plan.mapping.content;
-        let args = Args {
-            column_taps: tables[0].address(),
-            row_taps: tables[1].address(),
-            values: tables[2].address(),
-            conversion: plan.conversion.unwrap_or_else(Conversion::zeroed),
-            content: [content.x, content.y, content.width, content.height],
-            blends: plan.columns.iter().chain(&plan.rows).any(|tap| tap.blends()).into(),
+        let canvas = Canvas {
+            values: tables[0].address(),
+            content: [plan.content.x, plan.content.y, plan.content.width, plan.content.height],
             pad: plan.pad.into(),
             pixel_elements: plan.pixel_elements as u32,
             element_bytes: plan.element_bytes as u32,
-            ..Args::zeroed()
+            ..Canvas::zeroed()
         };
-        Ok(Self { kernel, source: plan.source, args, _tables: tables })
+        Ok(Self { kernel, method, source: plan.source, canvas, _tables: tables })
+    }
+}
+
+fn linear(
+    queue: &Queue<'_>,
+    source: &Source,
+    taps: &[Vec<LinearTap>; 2],
+    tables: &mut Vec<DeviceMemory>,
+) -> Result<(Kernel, Method)> {
+    let blends = taps.iter().flatten().any(|tap| tap.blends());
+    let mut args = LinearArgs { blends: blends.into(), ..LinearArgs::zeroed() };
+    for (address, taps) in args.taps.iter_mut().zip(taps) {
+        let table = DeviceMemory::with_table(queue, taps)?;
+        *address = table.address();
+        tables.push(table);
+    }
+    let name = format!("letterbox_{}", reading(source));
+    Ok((Kernel::load(queue, &Ptx::LETTERBOX_LINEAR, &name)?, Method::Linear(args)))
+}
+
+fn filtered(
+    queue: &Queue<'_>,
+    source: &Source,
+    filters: &[Filter; 2],
+    arithmetic: Arithmetic,
+    tables: &mut Vec<DeviceMemory>,
+) -> Result<(Kernel, Method)> {
+    let (columns, rows) = (filters[0].entries().count(), filters[1].reach());
+    let sums =
+        DeviceFrame::allocate(queue, &[Extent { row_bytes: 4 * columns, rows: rows.len() }; 3])?;
+    let (arithmetic, reciprocal) = match arithmetic {
+        Arithmetic::Cubic => (0, 0.0),
+        Arithmetic::Antialias => (1, 0.0),
+        Arithmetic::Coverage => (2, 0.0),
+        Arithmetic::Mean { reciprocal } => (3, reciprocal),
+    };
+    let (planes, first_row) = (DevicePlane::triple(sums.planes()), rows.start as u32);
+    let mut args =
+        FilterArgs { sums: planes, first_row, arithmetic, reciprocal, ..FilterArgs::zeroed() };
+    for (fields, filter) in args.filters.iter_mut().zip(filters) {
+        let table = DeviceMemory::with_table(queue, &filter.words)?;
+        *fields = [table.address(), 4 * filter.entry_words as u64];
+        tables.push(table);
+    }
+    let load = |name: &str| Kernel::load(queue, &Ptx::LETTERBOX_FILTER, name);
+    let across = load(&format!("across_{}", reading(source)))?;
+    Ok((load("letterbox_filtered")?, Method::Filtered { args, across, _sums: Box::new(sums) }))
+}
+
+fn grid(plane: DevicePlane, warp_bytes: usize) -> Grid {
+    let Extent { row_bytes, rows } = plane.extent();
+    Grid {
+        blocks_across: row_bytes.div_ceil(warp_bytes),
+        blocks_down: rows.div_ceil(WARPS),
+        warps_per_block: WARPS,
     }
 }
 
@@ -81,20 +196,24 @@ impl LoadedPlan for Loaded {
         input: &[DevicePlane],
         output: &[DevicePlane],
     ) -> Result<()> {
-        let source = self.source.map(|Component { plane, offset, step }| DeviceComponent {
-            address: input[plane].address() + offset as u64,
-            pitch: input[plane].pitch() as u32,
-            step: step as u32,
-        });
-        let args = Args { source, output: DevicePlane::triple(output), ..self.args };
-        let pixel_bytes = (args.pixel_elements * args.element_bytes) as usize;
-        let extent = output[0].extent();
-        let grid = Grid {
-            blocks_across: extent.row_bytes.div_ceil(WARP * PIXELS * pixel_bytes),
-            blocks_down: extent.rows.div_ceil(WARPS),
-            warps_per_block: WARPS,
-        };
-        // SAFETY: the taps lie within the planned input, and the kernel stays within the output.
-        unsafe { queue.launch(&self.kernel, grid, &args) }
+        let source = DeviceSource::new(&self.source, input);
+        let canvas = Canvas { output: DevicePlane::triple(output), ..self.canvas };
+        let whole = grid(
+            output[0],
+            WARP * PIXELS * (canvas.pixel_elements * canvas.element_bytes) as usize,
+        );
+        // SAFETY: the taps lie within the planned input, and the kernels stay within the output.
+        unsafe {
+            match &self.method {
+                Method::Linear(args) => {
+                    queue.launch(&self.kernel, whole, &LinearArgs { canvas, source, ..*args })
+                }
+                Method::Filtered { args, across, .. } => {
+                    let args = FilterArgs { canvas, source, ..*args };
+                    queue.launch(across, grid(args.sums[0], WARP * size_of::<u32>()), &args)?;
+                    queue.launch(&self.kernel, whole, &args)
+                }
+            }
+        }
     }
 }

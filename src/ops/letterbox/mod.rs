@@ -10,8 +10,8 @@ pub use placement::{Align, Fit, Geometry, Placement, Rounding};
 use super::{LoadedPlan, Mapping, Plan, PlanError};
 use crate::gpu::Queue;
 use crate::image::{
-    Colorimetry, Component, Conversion, ElementType, Family, Format, LinearTap, Picture, Plane,
-    PlaneMut, Shape, linear_column_taps, linear_row_taps,
+    Colorimetry, ElementType, Family, Interpolation, Picture, Plane, PlaneMut, Rect, Resampling,
+    Scaling, Shape, Source,
 };
 
 /// `value = (level / divisor - mean) / std`, with channels in the tensor's order.
@@ -49,6 +49,7 @@ impl Normalization {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Params {
     pub geometry: Geometry,
+    pub interpolation: Interpolation,
     pub colorimetry: Colorimetry,
     pub pad: u8,
     /// For tensors. A picture's format gives its order.
@@ -57,12 +58,10 @@ pub struct Params {
 }
 
 pub struct Letterbox {
-    /// Y and the two chroma components as stored, or else the output's three channels.
-    source: [Component; 3],
-    conversion: Option<Conversion>,
-    columns: Vec<LinearTap>,
-    rows: Vec<LinearTap>,
-    mapping: Mapping,
+    source: Source,
+    resampling: Resampling,
+    content: Rect,
+    mapping: Option<Mapping>,
     pad: u8,
     /// 1 for three planes, else 3 or 4 for one.
     pixel_elements: usize,
@@ -71,8 +70,21 @@ pub struct Letterbox {
 }
 
 impl Letterbox {
-    pub fn inputs() -> impl Iterator<Item = Format> {
-        Format::YUV_420.into_iter().chain(Format::RGB).chain([Format::Gray8])
+    /// Only converts. `output` is RGB of the source's size.
+    pub(super) fn unscaled(source: Source, output: Picture) -> Self {
+        let whole =
+            |side: u32| Scaling { source: 0..side, scaled: side.into(), wanted: 0..side.into() };
+        let axes = [output.size.width, output.size.height].map(whole);
+        Self {
+            source,
+            resampling: Resampling::new(Interpolation::Nearest, axes.each_ref()),
+            content: Rect::whole(output.size),
+            mapping: None,
+            pad: 0,
+            pixel_elements: output.format.pixel_bytes()[0],
+            element_bytes: 1,
+            values: (0..3).flat_map(|_| 0..256).collect(),
+        }
     }
 
     pub fn plan(params: &Params, input: Picture, output: Shape) -> Result<Self, PlanError> {
@@ -84,9 +96,7 @@ impl Letterbox {
                 (tensor.as_picture().format, tensor.element, params.blue_first)
             }
         };
-        assert!(
-            Self::inputs().any(|known| known == input.format) && format.family() == Family::Rgb
-        );
+        assert_eq!(format.family(), Family::Rgb);
 
         let placement = params.geometry.place(input.size)?;
         if placement.output() != output.size() {
@@ -96,21 +106,12 @@ impl Letterbox {
             )));
         }
         let mapping = placement.mapping();
-        let Placement { columns, rows } = placement;
-
-        let mut source = input.format.components();
-        let is_yuv = input.format.family() == Family::Yuv;
-        if !is_yuv && input.format.is_reversed() != blue_first {
-            source.reverse();
-        }
+        let axes = [placement.columns.scaling(), placement.rows.scaling()];
         Ok(Self {
-            source,
-            conversion: is_yuv.then(|| {
-                Conversion::new(params.colorimetry, input.format.is_reversed(), blue_first)
-            }),
-            columns: linear_column_taps(columns.source.clone(), columns.scaled, columns.visible()),
-            rows: linear_row_taps(rows.source.clone(), rows.scaled, rows.visible()),
-            mapping,
+            source: Source::new(input, params.colorimetry, None, blue_first),
+            resampling: Resampling::new(params.interpolation, axes.each_ref()),
+            content: mapping.content,
+            mapping: Some(mapping),
             pad: params.pad,
             pixel_elements: format.pixel_bytes()[0],
             element_bytes: element.bytes(),
@@ -121,7 +122,7 @@ impl Letterbox {
 
 impl Plan for Letterbox {
     fn mapping(&self) -> Option<Mapping> {
-        Some(self.mapping)
+        self.mapping
     }
 
     fn run(&mut self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
@@ -136,7 +137,7 @@ impl Plan for Letterbox {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::image::{MAX_SIDE, Rect, Size};
+    use crate::image::{Format, MAX_SIDE, Size};
 
     fn random_size(random: &mut fastrand::Rng) -> Size {
         let mut side = || match random.u8(..4) {
@@ -176,7 +177,16 @@ mod tests {
 
             let normalization = Normalization { divisor: 1.0, mean: [0.0; 3], std: [1.0; 3] };
             let colorimetry = Colorimetry::assumed(1);
-            let params = Params { geometry, colorimetry, pad: 0, blue_first: false, normalization };
+            use Interpolation::*;
+            let interpolation = random.choice([Linear, Nearest, Cubic, Area, Antialias]).unwrap();
+            let params = Params {
+                geometry,
+                interpolation,
+                colorimetry,
+                pad: 0,
+                blue_first: false,
+                normalization,
+            };
             let plan = Letterbox::plan(
                 &params,
                 input,
@@ -185,19 +195,26 @@ mod tests {
             .unwrap();
 
             let (source, content) =
-                (geometry.crop.unwrap_or(Rect::whole(input.size)), plan.mapping.content);
+                (geometry.crop.unwrap_or(Rect::whole(input.size)), plan.content);
             assert!(content.lies_within(size), "{geometry:?}");
-            for (taps, count, allowed) in [
-                (&plan.columns, content.width, source.x..source.x + source.width),
-                (&plan.rows, content.height, source.y..source.y + source.height),
-            ] {
-                assert!(count > 0 && taps.len() == count as usize, "{geometry:?}");
-                assert!(
-                    taps.iter()
-                        .flat_map(|tap| tap.index)
-                        .all(|index| allowed.contains(&u32::from(index))),
-                    "{geometry:?}"
-                );
+            let axes = [
+                (content.width, source.x, source.width),
+                (content.height, source.y, source.height),
+            ];
+            for (axis, (count, start, length)) in axes.into_iter().enumerate() {
+                let reads: Vec<_> = match &plan.resampling {
+                    Resampling::Linear(taps) => {
+                        taps[axis].iter().map(|tap| tap.index.map(usize::from)).collect()
+                    }
+                    Resampling::Filtered(filters, _) => {
+                        let ends =
+                            |(first, weights): (usize, &[u32])| [first, first + weights.len() - 1];
+                        filters[axis].entries().map(ends).collect()
+                    }
+                };
+                let allowed = start as usize..(start + length) as usize;
+                assert!(count > 0 && reads.len() == count as usize, "{params:?}");
+                assert!(reads.iter().flatten().all(|index| allowed.contains(index)), "{params:?}");
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::image::{Affine, Rect, Size};
+use crate::image::{Affine, Rect, Scaling, Size};
 use crate::ops::{Mapping, PlanError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
@@ -56,9 +56,9 @@ pub struct Geometry {
 /// One axis of a placement.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
-    pub source: Range<u32>,
+    source: Range<u32>,
     /// The length of the whole resized picture.
-    pub scaled: u64,
+    scaled: u64,
     /// Where it starts in the output: negative if some is cut off.
     start: i64,
     output: u32,
@@ -71,10 +71,10 @@ impl Span {
         self.start.max(0) as u32..end as u32
     }
 
-    /// The same, as positions in the resized picture.
-    pub fn visible(&self) -> Range<u64> {
+    pub fn scaling(&self) -> Scaling {
         let first = (-self.start).max(0) as u64;
-        first..first + self.content().len() as u64
+        let wanted = first..first + self.content().len() as u64;
+        Scaling { source: self.source.clone(), scaled: self.scaled, wanted }
     }
 
     /// Gain and offset, to the output and back.

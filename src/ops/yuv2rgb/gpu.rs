@@ -4,10 +4,10 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Yuv2Rgb;
 use crate::gpu::{DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
-use crate::image::Conversion;
+use crate::image::{Conversion, Format};
 use crate::ops::LoadedPlan;
 
-// As in `cuda/yuv2rgb.cu`.
+// As in `cuda/yuv2rgb.cuh`.
 const WARPS: usize = 4;
 const PIXELS: usize = 16;
 
@@ -17,19 +17,45 @@ struct Args {
     input: [DevicePlane; 3],
     output: [DevicePlane; 3],
     conversion: Conversion,
+    swaps: u32,
+    least_alpha: u32,
     unused: u32,
 }
 
 pub struct Loaded {
     kernel: Kernel,
-    conversion: Conversion,
+    /// All but the planes.
+    args: Args,
+    pixel_bytes: usize,
+}
+
+/// The module for `input`, and the format that it has kernels for in the same layout.
+fn layout_of(input: Format) -> (&'static Ptx, Format) {
+    use Format::*;
+    match input {
+        Nv12 | Nv21 => (&Ptx::YUV2RGB_420, Nv12),
+        I420 | Yv12 => (&Ptx::YUV2RGB_420, I420),
+        Nv16 | Y42b | Yuy2 | Uyvy | Y444 => (&Ptx::YUV2RGB_422, input),
+        P010 | I420Deep => (&Ptx::YUV2RGB_DEEP, input),
+        Gray8 | Gray16 => (&Ptx::YUV2RGB_RGB, input),
+        Rgb | Bgr => (&Ptx::YUV2RGB_RGB, Rgb),
+        Rgba | Bgra | Rgbx | Bgrx => (&Ptx::YUV2RGB_RGB, Rgba),
+        Rgbp | Bgrp => (&Ptx::YUV2RGB_RGB, Rgbp),
+    }
 }
 
 impl Loaded {
     pub fn new(queue: &Queue<'_>, plan: &Yuv2Rgb) -> Result<Self> {
-        let chroma = if plan.input.pixel_bytes().len() == 2 { "semi_planar" } else { "planar" };
-        let name = format!("yuv2rgb_{chroma}_{}", plan.pixel_bytes);
-        Ok(Self { kernel: Kernel::load(queue, &Ptx::YUV2RGB, &name)?, conversion: plan.conversion })
+        let &Yuv2Rgb { source, pixel_bytes, copies_alpha } = plan;
+        let (ptx, layout) = layout_of(source.format);
+        let args = Args {
+            conversion: source.conversion.unwrap_or_else(Conversion::zeroed),
+            swaps: (source.components != source.format.components()).into(),
+            least_alpha: if copies_alpha { 0 } else { 255 },
+            ..Args::zeroed()
+        };
+        let kernel = Kernel::load(queue, ptx, &format!("yuv2rgb_{layout}_{pixel_bytes}"))?;
+        Ok(Self { kernel, args, pixel_bytes })
     }
 }
 
@@ -40,17 +66,16 @@ impl LoadedPlan for Loaded {
         input: &[DevicePlane],
         output: &[DevicePlane],
     ) -> Result<()> {
-        let luma = input[0].extent();
+        let extent = output[0].extent();
         let grid = Grid {
-            blocks_across: luma.row_bytes.div_ceil(WARP * PIXELS),
-            blocks_down: luma.rows.div_ceil(2 * WARPS),
+            blocks_across: extent.row_bytes.div_ceil(WARP * PIXELS * self.pixel_bytes),
+            blocks_down: extent.rows.div_ceil(2 * WARPS),
             warps_per_block: WARPS,
         };
         let args = Args {
             input: DevicePlane::triple(input),
             output: DevicePlane::triple(output),
-            conversion: self.conversion,
-            unused: 0,
+            ..self.args
         };
         // SAFETY: the kernel stays within the planes' padded rows, which the caller vouches for.
         unsafe { queue.launch(&self.kernel, grid, &args) }

@@ -1,31 +1,36 @@
-//! 4:2:0 YUV to RGB, with each chroma sample repeated, as in OpenCV's `cvtColor`.
+//! Any picture to RGB of the same size, with each chroma sample repeated as in OpenCV's `cvtColor`.
 
 mod cpu;
 mod gpu;
 
+use super::letterbox::Letterbox;
 use super::{LoadedPlan, Plan};
 use crate::gpu::Queue;
-use crate::image::{Colorimetry, Conversion, Format, Plane, PlaneMut};
+use crate::image::{Colorimetry, Family, Format, Picture, Plane, PlaneMut, Siting, Source};
 
 #[derive(Clone, Copy)]
-pub struct Yuv2Rgb {
-    input: Format,
+struct Yuv2Rgb {
+    source: Source,
     /// 1 for three planes, else 3 or 4 for one.
     pixel_bytes: usize,
-    conversion: Conversion,
+    /// Else a fourth byte is 255.
+    copies_alpha: bool,
 }
 
-impl Yuv2Rgb {
-    pub const INPUTS: [Format; 4] = Format::YUV_420;
-
-    pub fn plan(colorimetry: Colorimetry, input: Format, output: Format) -> Self {
-        assert!(Self::INPUTS.contains(&input) && Format::RGB.contains(&output));
-        Self {
-            input,
-            pixel_bytes: output.pixel_bytes()[0],
-            conversion: Conversion::new(colorimetry, input.is_reversed(), output.is_reversed()),
-        }
+/// With a `siting`, chroma is interpolated instead.
+pub fn plan(
+    input: Picture,
+    colorimetry: Colorimetry,
+    siting: Option<Siting>,
+    output: Format,
+) -> Box<dyn Plan> {
+    assert_eq!(output.family(), Family::Rgb);
+    let source = Source::new(input, colorimetry, siting, output.is_reversed());
+    if source.chroma_lag.is_some() {
+        return Box::new(Letterbox::unscaled(source, Picture { format: output, ..input }));
     }
+    let copies_alpha = input.format.has_alpha() && output.has_alpha();
+    Box::new(Yuv2Rgb { source, pixel_bytes: output.pixel_bytes()[0], copies_alpha })
 }
 
 impl Plan for Yuv2Rgb {

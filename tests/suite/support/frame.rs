@@ -6,6 +6,8 @@ use gst_video::prelude::*;
 use gst_video::{VideoFormat, VideoFrameFlags, VideoFrameRef, VideoInfo, VideoMeta};
 
 pub const YUV_FORMATS: [&str; 4] = ["NV12", "NV21", "I420", "YV12"];
+pub const OTHER_FORMATS: [&str; 9] =
+    ["NV16", "Y42B", "Y444", "YUY2", "UYVY", "P010_10LE", "I420_10LE", "GRAY8", "GRAY16_LE"];
 pub const RGB_FORMATS: [&str; 8] = ["RGB", "BGR", "RGBA", "BGRA", "RGBx", "BGRx", "RGBP", "BGRP"];
 
 /// A picture or tensor whose planes follow one another with no padding.
@@ -18,6 +20,7 @@ pub struct Frame {
     pub bytes: Vec<u8>,
     /// As in caps. BT.601 at first, since OpenCV knows no other.
     pub colorimetry: Option<&'static str>,
+    pub chroma_site: Option<&'static str>,
     pub pixel_aspect: (i32, i32),
 }
 
@@ -29,9 +32,17 @@ impl fmt::Display for Frame {
 
 impl Frame {
     pub fn new(format: &str, (width, height): (u32, u32), bytes: Vec<u8>) -> Self {
-        let is_yuv = format.starts_with(['N', 'I', 'Y']);
+        let is_yuv = format.starts_with(['N', 'I', 'Y', 'U', 'P']);
         let colorimetry = is_yuv.then_some("bt601");
-        Self { format: format.into(), width, height, bytes, colorimetry, pixel_aspect: (1, 1) }
+        Self {
+            format: format.into(),
+            width,
+            height,
+            bytes,
+            colorimetry,
+            chroma_site: None,
+            pixel_aspect: (1, 1),
+        }
     }
 
     pub fn filled(format: &str, size: (u32, u32), level: u8) -> Self {
@@ -80,7 +91,10 @@ impl Frame {
     pub fn planes(&self) -> Vec<(usize, usize)> {
         let info = self.info();
         let plane = |plane| {
-            let component = (0..4).find(|&component| info.comp_plane(component) == plane).unwrap();
+            // The last, since in YUY2 chroma decides how long a row of odd width is.
+            let component = (0..info.n_components() as u8)
+                .rfind(|&component| info.comp_plane(component) == plane)
+                .unwrap();
             let row_bytes = info.comp_width(component) * info.comp_pstride(component) as u32;
             (row_bytes as usize, info.comp_height(component) as usize)
         };
@@ -95,6 +109,7 @@ impl Frame {
             .field("framerate", gst::Fraction::new(25, 1))
             .field("pixel-aspect-ratio", gst::Fraction::from(self.pixel_aspect))
             .field_if_some("colorimetry", self.colorimetry)
+            .field_if_some("chroma-site", self.chroma_site)
             .build()
     }
 

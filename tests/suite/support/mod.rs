@@ -8,7 +8,7 @@ pub mod trial;
 
 use std::path::{Path, PathBuf};
 
-pub use frame::{Frame, RGB_FORMATS, YUV_FORMATS};
+pub use frame::{Frame, OTHER_FORMATS, RGB_FORMATS, YUV_FORMATS};
 use gst::prelude::*;
 pub use oracle::expected;
 pub use pipeline::{

@@ -29,6 +29,7 @@ impl Oracle {
         let request = serde_json::json!({
             "chain": chain, "format": input.format, "width": input.width, "height": input.height,
             "aspect": f64::from(input.pixel_aspect.0) / f64::from(input.pixel_aspect.1),
+            "siting": input.chroma_site.unwrap_or("mpeg2"),
             "bytes": input.bytes.len(), "output": output,
         });
         let requests = self.process.stdin.as_mut().unwrap();

@@ -1,0 +1,66 @@
+// Reads single pixels of any format as RGB. Mirrors `image::Source`, which explains the fields.
+#pragma once
+#include "color.cuh"
+
+// What changes the pattern of loads. `Deep` has 16-bit words, and `Smooth` interpolates chroma.
+enum class Reading { SemiPlanar, Yuv, Deep, Smooth, Rgb };
+
+// The samples of one colour component.
+struct Component {
+  u64 address;
+  u32 pitch;
+  u32 step;
+
+  DEVICE u64 at(u32 x, u32 y) const { return address + (u64)y * pitch + x * step; }
+};
+
+struct Source {
+  Component components[3];
+  Conversion conversion;
+  // Each for x, then y.
+  int chroma_shift[2];
+  int chroma_lag[2];
+  int last_chroma[2];
+  // -1 for bytes; else how far up a 16-bit word its ten bits lie.
+  int deep_shift;
+
+  template <Reading READING> DEVICE int sample(const Component &component, int x, int y) const {
+    const bool deep = READING == Reading::Deep || (READING == Reading::Smooth && deep_shift >= 0);
+    return deep ? load<u16>(component.at(x, y)) >> deep_shift & 1023 : load<u8>(component.at(x, y));
+  }
+
+  template <Reading READING> DEVICE int chroma(const Component &component, int x, int y) const {
+    if constexpr (READING != Reading::Smooth) {
+      return sample<READING>(component, x >> chroma_shift[0], y >> chroma_shift[1]);
+    }
+    // In quarters of a sample.
+    const int across = (x << (2 - chroma_shift[0])) - chroma_lag[0];
+    const int down = (y << (2 - chroma_shift[1])) - chroma_lag[1];
+    int sum = 8;
+    UNROLL for (int corner = 0; corner < 4; corner++) {
+      const int i = corner % 2, j = corner / 2;
+      const int weight = (i ? across & 3 : 4 - (across & 3)) * (j ? down & 3 : 4 - (down & 3));
+      sum += weight * sample<READING>(component, clamp((across >> 2) + i, 0, last_chroma[0]),
+                                      clamp((down >> 2) + j, 0, last_chroma[1]));
+    }
+    return sum >> 4;
+  }
+
+  template <Reading READING> DEVICE void read(int x, int y, int (&levels)[3]) const {
+    if constexpr (READING == Reading::Rgb) {
+      UNROLL for (int i = 0; i < 3; i++) levels[i] = load<u8>(components[i].at(x, y));
+      return;
+    }
+    const int luma = sample<READING>(components[0], x, y);
+    int first, second;
+    if constexpr (READING == Reading::SemiPlanar) {
+      const u32 both = load<u16>(components[1].at(x >> 1, y >> chroma_shift[1]));
+      first = both & 255, second = both >> 8;
+    } else {
+      first = chroma<READING>(components[1], x, y), second = chroma<READING>(components[2], x, y);
+    }
+    UNROLL for (int i = 0; i < 3; i++) {
+      levels[i] = clamp(conversion.level(luma, conversion.chroma_term(i, first, second)), 0, 255);
+    }
+  }
+};

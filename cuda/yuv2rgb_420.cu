@@ -1,0 +1,5 @@
+// 4:2:0 input. The driver compiles only the modules that are used.
+#include "yuv2rgb.cuh"
+
+YUV2RGB_KERNELS(NV12)
+YUV2RGB_KERNELS(I420)
