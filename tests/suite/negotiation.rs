@@ -23,6 +23,7 @@ trials! {
     Gpu if has_element("cudaupload") => [upstreams_elements_take_and_give_our_memory],
     Gpu => [
         cuda_memory_wins_between_our_elements,
+        a_reconfigure_does_not_disturb_the_fall_back_to_system_memory,
         cuda_memory_passes_a_tee_whose_branches_all_take_it,
         tensors_stay_on_the_device_under_either_caps,
         any_layout_of_cuda_memory_is_read,
@@ -105,6 +106,25 @@ fn a_sink_that_takes_anything_gets_default_strides(backend: Backend) {
                 "{chain}"
             );
         }
+    }
+}
+
+fn a_reconfigure_does_not_disturb_the_fall_back_to_system_memory(backend: Backend) {
+    let chain = "cudamorph name=first ! tee name=fork ! queue ! cudamorph ! fakesink async=false fork. ! queue";
+    let pipeline = Pipeline::around(backend, chain);
+    let pad = pipeline.named::<gst::Element>("first").static_pad("src").unwrap();
+    pad.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |pad, probe| {
+        if probe.event().is_some_and(|event| event.type_() == gst::EventType::Caps) {
+            pad.send_event(gst::event::Reconfigure::new());
+        }
+        gst::PadProbeReturn::Ok
+    });
+    let input = Frame::noise("NV12", (33, 17));
+    let outputs = pipeline.run(&vec![input.sample(); 3]).unwrap();
+    assert_eq!(outputs.len(), 3);
+    for output in outputs {
+        assert!(!cuda::is_cuda(output.buffer().unwrap()));
+        Frame::from_sample(&output).assert_equals(&expected(&input, "cudamorph", "NV12"), chain);
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Transform {
     /// Set once something downstream is known not to read video metas. Caps do not show that
     /// where a tee or a passthrough joins it to an element that names CUDA memory.
     needs_default_strides: AtomicBool,
+    /// Downstream has changed. The next frame acts on it, so that no negotiation is disturbed.
+    strides_in_doubt: AtomicBool,
     /// The streaming thread's. Never held while a message is posted or a peer is queried.
     state: Mutex<Option<State>>,
 }
@@ -98,9 +100,22 @@ impl BaseTransformImpl for Transform {
 
     fn src_event(&self, event: gst::Event) -> bool {
         if event.type_() == gst::EventType::Reconfigure {
-            self.needs_default_strides.store(false, Ordering::Relaxed);
+            self.strides_in_doubt.store(true, Ordering::Relaxed);
         }
         self.parent_src_event(event)
+    }
+
+    fn submit_input_buffer(
+        &self,
+        is_discont: bool,
+        input: gst::Buffer,
+    ) -> Result<gst::FlowSuccess, gst::FlowError> {
+        if self.strides_in_doubt.swap(false, Ordering::Relaxed)
+            && self.needs_default_strides.swap(false, Ordering::Relaxed)
+        {
+            self.obj().reconfigure_src();
+        }
+        self.parent_submit_input_buffer(is_discont, input)
     }
 
     fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
