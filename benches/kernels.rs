@@ -4,18 +4,20 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
-use gstcudavision::gpu::{Context, DevicePlane, DeviceSpan, PrimaryContext, Queue, StreamHandle};
+use gstcudavision::gpu::{
+    Context, DevicePlane, DeviceSpan, PrimaryContext, Queue, ROW_ALIGNMENT, StreamHandle,
+};
 use gstcudavision::image::{
     Colorimetry, ElementType, Format, Interpolation, Matrix, PerPlane, Picture, Plane, PlaneLayout,
-    PlaneMut, Range, Shape, Size, Tensor, TensorLayout,
+    PlaneMut, Range, Shape, Siting, Size, Tensor, TensorLayout,
 };
 use gstcudavision::ops::letterbox::{self, Geometry, Letterbox, Normalization};
-use gstcudavision::ops::morph::{self, ElementShape, Morph, Operation};
+use gstcudavision::ops::morph::{Filter, Morph, syntax};
 use gstcudavision::ops::{LoadedPlan, Plan, yuv2rgb};
 
 const BT601: Colorimetry = Colorimetry { matrix: Matrix::Bt601, range: Range::Limited };
 
-/// Planes that follow one another with no padding, and their bytes.
+/// Planes that follow one another with aligned rows, and their bytes.
 type Packed = (PerPlane<PlaneLayout>, usize);
 
 pub struct Job {
@@ -55,21 +57,8 @@ fn letterbox_plan(
     (Box::new(Letterbox::plan(&params, input, output).unwrap()), output)
 }
 
-fn morph_plan(input: Picture, operation: &str, shape: &str, side: u32) -> (Box<dyn Plan>, Shape) {
-    let params = morph::Params {
-        operation: if operation == "open" { Operation::Open } else { Operation::Erode },
-        shape: if shape == "ellipse" { ElementShape::Ellipse } else { ElementShape::Rect },
-        size: Size::new(side, side),
-        anchor: (None, None),
-        iterations: 1,
-        border: Default::default(),
-        border_value: 0,
-    };
-    (Box::new(Morph::plan(&params, input).unwrap()), Shape::Picture(input))
-}
-
-/// Plans `FORMAT WIDTH HEIGHT` and then `convert FORMAT`, `letterbox|area|antialias TYPE` or
-/// `erode|open rect|ellipse SIDE`.
+/// Plans `FORMAT WIDTH HEIGHT` and then `convert|smooth FORMAT`, `letterbox|area|antialias TYPE` or
+/// `morph STEPS`.
 ///
 /// # Safety
 /// `description` is a C string.
@@ -81,9 +70,10 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
     let size = Size::new(words[1].parse().unwrap(), words[2].parse().unwrap());
     let input = Picture { format: Format::from_name(words[0]).unwrap(), size };
     let (plan, output) = match words[3..] {
-        ["convert", format] => {
+        [operation @ ("convert" | "smooth"), format] => {
             let format = Format::from_name(format).unwrap();
-            let plan = yuv2rgb::plan(input, BT601, None, format);
+            let siting = (operation == "smooth").then_some(Siting { cosited: [true, false] });
+            let plan = yuv2rgb::plan(input, BT601, siting, format);
             (plan, Shape::Picture(Picture { format, size }))
         }
         [operation @ ("letterbox" | "area" | "antialias"), name] => {
@@ -95,11 +85,16 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
             };
             letterbox_plan(input, element.unwrap(), interpolation)
         }
-        [operation, shape, side] => morph_plan(input, operation, shape, side.parse().unwrap()),
+        ["morph", ..] => {
+            let steps = syntax::steps(&words[4..].join(" "), &Filter::DEFAULT).unwrap();
+            (Box::new(Morph::plan(&steps, input).unwrap()) as _, Shape::Picture(input))
+        }
         _ => panic!("unknown job {words:?}"),
     };
-    let (input, output) =
-        (PlaneLayout::stacked(&input.extents(), 1), PlaneLayout::stacked(&output.extents(), 1));
+    let (input, output) = (
+        PlaneLayout::stacked(&input.extents(), ROW_ALIGNMENT),
+        PlaneLayout::stacked(&output.extents(), ROW_ALIGNMENT),
+    );
     Box::new(Job { plan, loaded: None, input, output })
 }
 

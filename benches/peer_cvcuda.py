@@ -6,7 +6,7 @@ from typing import Any
 
 import cupy
 import cvcuda
-from jobs import PAD, SIDE, Job
+from jobs import PAD, SIDE, Job, Pass
 from timing import Binder, Call, DeviceArray
 
 
@@ -20,8 +20,8 @@ def picture(array: DeviceArray) -> Any:
 
 
 @cache
-def scratch(shape: tuple[int, ...], _purpose: str = "") -> Any:
-    return picture(cupy.empty(shape, cupy.uint8))
+def scratch(shape: tuple[int, ...], dtype: str = "uint8", _purpose: int = 0) -> Any:
+    return picture(cupy.empty(shape, dtype))
 
 
 def to_rgb(job: Job, output: str, source: Any, target: Any) -> Call:
@@ -30,7 +30,8 @@ def to_rgb(job: Job, output: str, source: Any, target: Any) -> Call:
 
 
 def convert(job: Job, source: DeviceArray, target: DeviceArray) -> Call:
-    return to_rgb(job, job.kind, picture(source), picture(target))
+    # It takes YUY2 and UYVY as one channel, twice as wide.
+    return to_rgb(job, job.kind, picture(source.reshape(len(source), -1)), picture(target))
 
 
 def letterbox(job: Job, source: DeviceArray, target: DeviceArray) -> Call:
@@ -52,12 +53,14 @@ def letterbox(job: Job, source: DeviceArray, target: DeviceArray) -> Call:
     return lambda: (first(), second())
 
 
-def morphology(job: Job, by_axis: bool, source: DeviceArray, target: DeviceArray) -> Call:
+def morphology(job: Pass, by_axis: bool, source: DeviceArray, target: DeviceArray) -> Call:
     kinds = [cvcuda.MorphologyType.ERODE]
     kinds += [cvcuda.MorphologyType.DILATE] if job.operation == "open" else []
-    masks = [(job.side, 1), (1, job.side)] if by_axis else [(job.side, job.side)]
+    masks = [(job.size[0], 1), (1, job.size[1])] if by_axis else [job.size]
     steps = [(kind, mask) for kind in kinds for mask in masks]
-    between = [scratch(source.shape, str(index % 2)) for index in range(len(steps) - 1)]
+    between = [
+        scratch(source.shape, source.dtype.name, index % 2) for index in range(len(steps) - 1)
+    ]
     planes = [picture(source), *between, picture(target)]
     options = {"border": cvcuda.Border.REPLICATE, "stream": stream()}
     calls = [
@@ -72,7 +75,7 @@ def ways(job: Job) -> Iterator[tuple[str, Binder]]:
         yield "cvtcolor", partial(convert, job)
     elif (job.operation, job.kind) == ("letterbox", "float32"):
         yield "cvtcolor, resize_crop_convert_reformat", partial(letterbox, job)
-    elif job.kind == "rect":
-        if job.side <= 15:
-            yield "morphology", partial(morphology, job, False)
-        yield "morphology by axis", partial(morphology, job, True)
+    elif (single := job.single_pass) and single.shape == "rect" and single.operation != "tophat":
+        if max(single.size) <= 15:
+            yield "morphology", partial(morphology, single, False)
+        yield "morphology by axis", partial(morphology, single, True)

@@ -6,7 +6,7 @@ from ctypes import c_int, c_size_t, c_void_p
 from functools import cache, partial
 
 import cupy
-from jobs import Job
+from jobs import Job, Pass
 from timing import Binder, Call, DeviceArray
 
 BORDER_REPLICATE = 2
@@ -57,9 +57,9 @@ def convert(job: Job, source: DeviceArray, target: DeviceArray) -> Call:
     return bound("cc", "NV12ToRGB_8u_P2C3R", planes, job.size[0], *pitched(target), Pair(*job.size))
 
 
-def erode(job: Job, method: str, source: DeviceArray, target: DeviceArray) -> Call:
-    size, side = Pair(*job.size), job.side
-    layout = "8u_C3R" if job.format == "RGB" else "8u_C1R"
+def erode(job: Job, single: Pass, method: str, source: DeviceArray, target: DeviceArray) -> Call:
+    size = Pair(*job.size)
+    layout = {"GRAY8": "8u_C1R", "GRAY16_LE": "16u_C1R", "RGB": "8u_C3R"}[job.format]
 
     def step(library: str, name: str, start: DeviceArray, end: DeviceArray, *mask: object) -> Call:
         planes = (*pitched(start), size, Pair(0, 0), *pitched(end), size)
@@ -71,35 +71,36 @@ def erode(job: Job, method: str, source: DeviceArray, target: DeviceArray) -> Ca
     if method == "Erode3x3":
         return step("m", method, source, target)
     if method == "FilterMin":
-        return step("f", method, source, target, *window(side, side))
+        return step("f", method, source, target, *window(*single.size))
     if method == "Erode":
-        mask = c_void_p(device_mask(job).data.ptr)
-        return step("m", method, source, target, mask, *window(side, side))
-    across = step("f", "FilterMin", source, scratch(source.shape), *window(side, 1))
-    down = step("f", "FilterMin", scratch(source.shape), target, *window(1, side))
+        mask = c_void_p(device_mask(single).data.ptr)
+        return step("m", method, source, target, mask, *window(*single.size))
+    between = scratch(source.shape, source.dtype.name)
+    across = step("f", "FilterMin", source, between, *window(single.size[0], 1))
+    down = step("f", "FilterMin", between, target, *window(1, single.size[1]))
     return lambda: (across(), down())
 
 
 @cache
-def device_mask(job: Job) -> DeviceArray:
-    return cupy.asarray(job.element())
+def device_mask(single: Pass) -> DeviceArray:
+    return cupy.asarray(single.element())
 
 
 @cache
-def scratch(shape: tuple[int, ...]) -> DeviceArray:
-    return cupy.empty(shape, cupy.uint8)
+def scratch(shape: tuple[int, ...], dtype: str) -> DeviceArray:
+    return cupy.empty(shape, dtype)
 
 
 def ways(job: Job) -> Iterator[tuple[str, Binder]]:
     if (job.format, job.operation, job.kind) == ("NV12", "convert", "RGB"):
         yield "NV12ToRGB", partial(convert, job)
-    if job.operation == "erode":
-        is_rect = job.kind == "rect"
+    if (single := job.single_pass) and single.operation == "erode":
+        is_rect, side = single.shape == "rect", max(single.size)
         methods = {
-            "Erode3x3": is_rect and job.side == 3,
-            "Erode": not is_rect or job.side <= 5,
-            "FilterMin": is_rect and job.side <= 15,
+            "Erode3x3": is_rect and side == 3,
+            "Erode": not is_rect or side <= 5,
+            "FilterMin": is_rect and side <= 15,
             "FilterMin by axis": is_rect,
         }
         for method in filter(methods.get, methods):
-            yield method, partial(erode, job, method)
+            yield method, partial(erode, job, single, method)

@@ -7,10 +7,13 @@ written to standard error. docs/performance.md has the method.
 """
 
 import ctypes
+import os
 import re
+import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 import timeit
 from ctypes import c_uint64, c_void_p
 from functools import partial
@@ -22,12 +25,14 @@ import numpy as np
 import peer_cvcuda
 import peer_npp
 import timing
-from jobs import JOBS, Array, Job
+from jobs import INSPECTION, JOBS, Array, Job
 from timing import Binder, Call, DeviceArray
 
 # Peers round and convert colours in their own ways. This mean difference from OpenCV, as a share
 # of the result's spread, allows for that; an unrelated picture has about 1.1.
 PEER_TOLERANCE = 0.3
+COLD_STARTS = ["cudayuv2rgb", "cudaletterbox", "cudamorph", f'cudamorph steps="{INSPECTION}"']
+COLD_TITLE = "First frame, in seconds"
 PIPELINE_TITLE = "a frozen 1080p NV12 frame to RGB in gst-launch"
 
 
@@ -48,6 +53,10 @@ class Ours:
         self.library.job_free(self.handle)
 
 
+def without_spare_columns(made: DeviceArray, wanted: Array) -> DeviceArray:
+    return made[:, : wanted.shape[1]]
+
+
 def checked_time(
     bind: Binder, frames: list[tuple[DeviceArray, DeviceArray]], wanted: Array, tolerance: float
 ) -> float:
@@ -55,17 +64,18 @@ def checked_time(
         target.fill(77)
     calls = [bind(source, target) for source, target in frames]
     calls[-1]()
-    difference = cupy.abs(frames[-1][1].astype(float) - cupy.asarray(wanted)).mean()
-    if not float(difference) <= tolerance * wanted.std(dtype=float):
+    made = without_spare_columns(frames[-1][1], wanted)
+    difference = cupy.abs(made.astype(float) - cupy.asarray(wanted)).mean()
+    if not float(difference) <= (tolerance and tolerance * wanted.std(dtype=float)):
         raise ValueError(f"the result is {float(difference):.3g} off OpenCV's on average")
     return timing.microseconds(calls)
 
 
 def cpu_ratio(ours: Ours, job: Job, frame: Array, wanted: Array) -> float:
-    made = np.empty_like(wanted)
+    made = job.blank_output(frame)
     calls: list[Call] = [partial(ours.run_on_cpu, frame, made), partial(job.by_opencv, frame)]
     our_time, opencv_time = (min(timeit.repeat(call, number=1, repeat=3)) for call in calls)
-    if not np.array_equal(made, wanted):
+    if not np.array_equal(without_spare_columns(made, wanted), wanted):
         raise ValueError(f"{job.title}: the CPU backend differs from OpenCV")
     return our_time / opencv_time
 
@@ -73,14 +83,15 @@ def cpu_ratio(ours: Ours, job: Job, frame: Array, wanted: Array) -> float:
 def kernel_row(library: ctypes.CDLL, job: Job) -> list[str]:
     frame = job.random_input()
     ours = Ours(library, job)
-    wanted = job.by_opencv(frame) if job.is_in_opencv else job.blank_output()
+    blank = job.blank_output(frame)
+    wanted = job.by_opencv(frame) if job.is_in_opencv else blank
     if not job.is_in_opencv:
         ours.run_on_cpu(frame, wanted)
-    count = timing.frames_to_rotate(frame.nbytes)
+    count = timing.frames_to_rotate(job.bytes_needed(frame))
     on_device = cupy.asarray(frame)
-    frames = [(on_device.copy(), cupy.empty(wanted.shape, wanted.dtype)) for _ in range(count)]
+    frames = [(on_device.copy(), cupy.empty(blank.shape, blank.dtype)) for _ in range(count)]
 
-    floor = timing.floor(frame.nbytes + wanted.nbytes, count)
+    floor = timing.floor(job.bytes_needed(frame) + blank.nbytes, count)
     time = checked_time(ours.bind, frames, wanted, tolerance=0)
     on_cpu = f"{cpu_ratio(ours, job, frame, wanted):.1f}" if job.is_in_opencv else ""
     ours.close()
@@ -88,7 +99,7 @@ def kernel_row(library: ctypes.CDLL, job: Job) -> list[str]:
     peers = []
     for peer in (peer_cvcuda, peer_npp):
         times = []
-        for name, bind in peer.ways(job):
+        for name, bind in peer.ways(job) if job.has_peers else []:
             try:
                 times.append(checked_time(bind, frames, wanted, PEER_TOLERANCE))
                 outcome = f"{times[-1]:.2f} µs"
@@ -131,6 +142,26 @@ def pipeline_row() -> list[str]:
     return [PIPELINE_TITLE, f"{ours:.1f}", f"{upstream:.1f}", f"{ours / upstream:.2f}"]
 
 
+def cold_start_row(element: str) -> list[str]:
+    """The wall time of a whole process that makes one frame, with and without compiled kernels."""
+    source = "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=1920,height=1080"
+    command = [
+        "gst-launch-1.0",
+        "-q",
+        *shlex.split(f"{source} ! {element} backend=cuda ! fakesink"),
+    ]
+    with tempfile.TemporaryDirectory() as cache:
+        launch = partial(
+            subprocess.check_call, command, env=os.environ | {"CUDA_CACHE_PATH": cache}
+        )
+        cold, warm = timeit.repeat(launch, number=1, repeat=2)
+    return [
+        element.replace(f'steps="{INSPECTION}"', "with the inspection chain"),
+        f"{cold:.2f}",
+        f"{warm:.2f}",
+    ]
+
+
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     if rows:
         print()
@@ -144,6 +175,7 @@ def main(library_path: str, selection: str = "") -> None:
     with cupy.cuda.Stream():
         kernels = [kernel_row(library, job) for job in JOBS if re.search(selection, job.title)]
     pipelines = [pipeline_row()] if re.search(selection, PIPELINE_TITLE) else []
+    starts = list(map(cold_start_row, COLD_STARTS)) if re.search(selection, COLD_TITLE) else []
 
     subprocess.check_call(
         ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
@@ -152,6 +184,7 @@ def main(library_path: str, selection: str = "") -> None:
     peers = ["CV-CUDA", "NPP", "Lead over the best peer"]
     print_table(["Job", "Floor", "Ours", "Ours / floor", *peers, "CPU backend / OpenCV"], kernels)
     print_table(["Pipeline", "cudayuv2rgb", "cudaconvertscale", "Ratio"], pipelines)
+    print_table([COLD_TITLE, "Empty driver cache", "Filled cache"], starts)
 
 
 if __name__ == "__main__":

@@ -3,40 +3,106 @@
 // GPUs have no minimum of packed bytes, but do have one of packed half floats. A byte under the
 // high byte 0x64 is the half float 1024 + byte, and under 0xe4 its negative. So the high byte,
 // the `tag`, chooses between erosion and dilation at no cost, and kernels only take minima.
+// A 16-bit sample under the same byte is a float. Either way a register holds a pair of bytes.
 #pragma once
 #include "plane.cuh"
 
-// Bytes 2 * half and 2 * half + 1 of `word`, tagged.
-DEVICE u32 tagged_pair(u32 word, int half, u32 tag) {
-  return pick_bytes(word, tag, half ? 0x4342 : 0x4140);
-}
+// Greater than any tagged pair.
+constexpr u32 NEUTRAL = 0x7c007c00;
 
-DEVICE u32 untagged(u32 low_pair, u32 high_pair) { return pick_bytes(low_pair, high_pair, 0x6420); }
+// Words of samples. DEEP ones have 16 bits.
+template <bool DEEP> struct Samples {
+  static constexpr int BYTES = DEEP ? 2 : 1, BITS = 8 * BYTES, PER_WORD = 4 / BYTES;
+  static constexpr u32 WHITE = (1 << BITS) - 1, ONES = ~0u / WHITE;
 
-// What a stage does to its result before storing it. Mirrors `Finish` in `ops/morph/gpu.rs`.
+  static DEVICE int load_one(u64 address) { return DEEP ? load<u16>(address) : load<u8>(address); }
+
+  // Picks bytes 2 * half and 2 * half + 1 of a word, under the high half of a second word.
+  static DEVICE u32 tagging(int half) { return DEEP ? 0x7610 + 0x22 * half : 0x7170 + 0x202 * half; }
+  static DEVICE u32 tagged(u32 word, int half, u32 tag) { return pick_bytes(word, tag, tagging(half)); }
+  static DEVICE u32 untagged(u32 low, u32 high) { return pick_bytes(low, high, DEEP ? 0x5410 : 0x6420); }
+  static DEVICE u32 least(u32 a, u32 b) { return DEEP ? min_f32(a, b) : min_f16x2(a, b); }
+
+  // 1 in each sample that is above its level, else 0: the carry out of sample + ~level.
+  static DEVICE u32 above(u32 word, u32 levels) {
+    const u32 mean = (word & ~levels) + (((word ^ ~levels) & ~ONES) >> 1);
+    return mean >> (BITS - 1) & ONES;
+  }
+
+  // max(a - b, 0) for each sample.
+  static DEVICE u32 subtract(u32 a, u32 b) {
+    const u32 kept = above(a, b) * WHITE;
+    return (a & kept) - (b & kept);
+  }
+};
+
+// How a stage's result is combined with another plane. Mirrors `Merge` in `ops/morph/stage.rs`.
+enum class Merge : u8 { NONE, FROM_OTHER, LESS_OTHER, OUT_OF_OTHER, COMPLEMENT };
+
+// What a launch does to its result before storing it. Mirrors `Finish` in `ops/morph/gpu/mod.rs`.
 struct Finish {
-  enum Subtraction : int { NONE, FROM_OTHER, OF_OTHER };
-
   Plane other;
   Plane original;
-  Subtraction subtraction;
+  u32 merge;
   // The bytes of each word that are copied from `original`.
   u32 alpha_mask;
+  u32 thresholds;
+  u32 levels;
 
-  DEVICE bool is_needed() const { return subtraction != NONE || alpha_mask != 0; }
+  DEVICE bool is_needed() const { return (merge | alpha_mask | thresholds) != 0; }
 
-  template <class Vector> DEVICE Vector apply(Vector result, int byte, int row) const {
-    if (subtraction != NONE) {
-      const Vector operand = load<Vector>(other.at(byte, row));
-      const Vector from = subtraction == FROM_OTHER ? operand : result;
-      const Vector taken = subtraction == FROM_OTHER ? result : operand;
-      UNROLL for (u32 i = 0; i < sizeof(Vector) / 4; i++) {
-        result[i] = subtract_bytes(from[i], taken[i]);
+  // `results` lie one below the other. All their loads are in flight together.
+  template <bool DEEP, class Vector, int ROWS>
+  DEVICE void apply(Vector (&results)[ROWS], int byte, int y) const {
+    using S = Samples<DEEP>;
+    constexpr int WORDS = sizeof(Vector) / 4;
+    const auto read = [&](const Plane &plane, int row) __attribute__((always_inline)) {
+      return load<Vector>(plane.at(byte, clamp(y + row, 0, plane.rows - 1)));
+    };
+    if (Merge(merge) == Merge::FROM_OTHER || Merge(merge) == Merge::LESS_OTHER) {
+      UNROLL for (int row = 0; row < ROWS; row++) {
+        const Vector operand = read(other, row);
+        const Vector from = Merge(merge) == Merge::FROM_OTHER ? operand : results[row];
+        const Vector taken = Merge(merge) == Merge::FROM_OTHER ? results[row] : operand;
+        UNROLL for (int i = 0; i < WORDS; i++) results[row][i] = S::subtract(from[i], taken[i]);
+      }
+    } else if (Merge(merge) != Merge::NONE) {
+      const u32 all = Merge(merge) == Merge::COMPLEMENT ? ~0u : 0;
+      UNROLL for (int row = 0; row < ROWS; row++) results[row] = (read(other, row) | all) & ~results[row];
+    }
+    if (thresholds) {
+      UNROLL for (int row = 0; row < ROWS; row++) {
+        UNROLL for (int i = 0; i < WORDS; i++) results[row][i] = S::above(results[row][i], levels) * S::WHITE;
       }
     }
     if (alpha_mask != 0) {
-      result = (result & ~alpha_mask) | (load<Vector>(original.at(byte, row)) & alpha_mask);
+      UNROLL for (int row = 0; row < ROWS; row++) {
+        results[row] = (results[row] & ~alpha_mask) | (read(original, row) & alpha_mask);
+      }
     }
-    return result;
+  }
+
+  // Finishes `results`, and stores those from `first` up to `end` that lie in the plane.
+  template <bool DEEP, class Vector, int ROWS>
+  DEVICE void store_rows(const Plane &output, int byte, int y, Vector (&results)[ROWS], int first = 0,
+                         int end = ROWS) const {
+    if (is_needed()) apply<DEEP>(results, byte, y);
+    u64 address = stepped(output.address + byte, y, output.pitch);
+    end = min(end, output.rows - y);
+    UNROLL for (int row = 0; row < ROWS; row++, address += output.pitch) {
+      if (row >= first && row < end) store(address, results[row]);
+    }
   }
 };
+
+// Mirrors `Context::border` in `ops/morph/gpu/mod.rs`.
+enum class Border : int { FILL, REPLICATE, REFLECT };
+
+// The position in 0..length that stands for `position`, or -1 for the fill value.
+DEVICE int fold(int position, int length, Border border) {
+  if ((u32)position < (u32)length) return position;
+  if (border == Border::FILL) return -1;
+  if (border == Border::REPLICATE || length == 1) return clamp(position, 0, length - 1);
+  const int period = 2 * (length - 1), phase = max(position, -position) % period;
+  return min(phase, period - phase);
+}

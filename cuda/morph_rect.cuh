@@ -19,28 +19,28 @@ struct Args {
   // How many lanes of a warp store.
   int lanes;
   u32 tag;
-  // The value of bytes outside the picture, four times over.
+  // A word of the samples outside the picture.
   u32 fill;
   int unused;
 };
 
 // Grows the window of each entry downwards by STEP * `steps` rows.
-template <int MAX, int STEP, int N> DEVICE void grow_down(u32 (&column)[N], int steps) {
+template <class S, int MAX, int STEP, int N> DEVICE void grow_down(u32 (&column)[N], int steps) {
   if constexpr (2 * STEP <= MAX) {
     if (steps == 0) return;
     if (steps & 1) {
-      UNROLL for (int i = 0; i + STEP < N; i++) column[i] = min_f16x2(column[i], column[i + STEP]);
+      UNROLL for (int i = 0; i + STEP < N; i++) column[i] = S::least(column[i], column[i + STEP]);
     } else {
       UNROLL for (int i = 0; i + 2 * STEP < N; i++) {
-        column[i] = min_f16x2(min_f16x2(column[i], column[i + STEP]), column[i + 2 * STEP]);
+        column[i] = S::least(S::least(column[i], column[i + STEP]), column[i + 2 * STEP]);
       }
     }
-    grow_down<MAX, 2 * STEP>(column, (steps - 1) >> 1);
+    grow_down<S, MAX, 2 * STEP>(column, (steps - 1) >> 1);
   }
 }
 
 // Takes in the bytes BYTES to the right, and if TWICE also those twice as far.
-template <int BYTES, bool TWICE> DEVICE void step_right(u32 (&row)[4]) {
+template <class S, int BYTES, bool TWICE> DEVICE void step_right(u32 (&row)[4]) {
   constexpr int NEAR = BYTES / 2, ODD = BYTES % 2;
   u32 pairs[BYTES + 4];
   UNROLL for (int i = 0; i < BYTES + 4; i++) {
@@ -49,22 +49,22 @@ template <int BYTES, bool TWICE> DEVICE void step_right(u32 (&row)[4]) {
   }
   UNROLL for (int i = 0; i < 4; i++) {
     const u32 near = ODD ? straddle(pairs[i + NEAR], pairs[i + NEAR + ODD], 2) : pairs[i + NEAR];
-    row[i] = min_f16x2(row[i], near);
-    if (TWICE) row[i] = min_f16x2(row[i], pairs[i + BYTES]);
+    row[i] = S::least(row[i], near);
+    if (TWICE) row[i] = S::least(row[i], pairs[i + BYTES]);
   }
 }
 
 // Grows the window of each entry to the right by STEP * `steps` pixels.
-template <int MAX, int STEP, int CHANNELS, int ROWS>
+template <class S, int MAX, int STEP, int PIXEL_BYTES, int ROWS>
 DEVICE void grow_right(u32 (&tile)[ROWS][4], int steps) {
   if constexpr (2 * STEP <= MAX) {
     if (steps == 0) return;
     if (steps & 1) {
-      UNROLL for (int row = 0; row < ROWS; row++) step_right<STEP * CHANNELS, false>(tile[row]);
+      UNROLL for (int row = 0; row < ROWS; row++) step_right<S, STEP * PIXEL_BYTES, false>(tile[row]);
     } else {
-      UNROLL for (int row = 0; row < ROWS; row++) step_right<STEP * CHANNELS, true>(tile[row]);
+      UNROLL for (int row = 0; row < ROWS; row++) step_right<S, STEP * PIXEL_BYTES, true>(tile[row]);
     }
-    grow_right<MAX, 2 * STEP, CHANNELS>(tile, (steps - 1) >> 1);
+    grow_right<S, MAX, 2 * STEP, PIXEL_BYTES>(tile, (steps - 1) >> 1);
   }
 }
 
@@ -86,9 +86,10 @@ template <int N> DEVICE void load_rows(const Args &args, int x, int y, int count
 }
 
 // With EXACT the rectangle is a centred square of side MAX, and the branches on its size fold.
-template <int MAX, bool EXACT, int ROWS, int CHANNELS> DEVICE void morph_rect(const Args &args) {
+template <int MAX, bool EXACT, int ROWS, int PIXEL_BYTES> DEVICE void morph_rect(const Args &args) {
+  using S = Samples<PIXEL_BYTES == 2>;
   const int width = EXACT ? MAX : args.width, height = EXACT ? MAX : args.height;
-  const int left = (EXACT ? MAX / 2 : args.anchor_x) * CHANNELS;
+  const int left = (EXACT ? MAX / 2 : args.anchor_x) * PIXEL_BYTES;
   const int x = (block_x() * args.lanes + thread_x()) * 8;
   const int y = (block_y() * WARPS + thread_y()) * ROWS;
   if (y >= args.output.rows) return;
@@ -102,16 +103,16 @@ template <int MAX, bool EXACT, int ROWS, int CHANNELS> DEVICE void morph_rect(co
   UNROLL for (int pair = 0; pair < 4; pair++) {
     u32 column[ROWS + MAX - 1];
     UNROLL for (int i = 0; i < ROWS + MAX - 1; i++) {
-      column[i] = tagged_pair(rows[i][pair / 2], pair % 2, args.tag);
+      column[i] = S::tagged(rows[i][pair / 2], pair % 2, args.tag);
     }
-    grow_down<MAX, 1>(column, height - 1);
+    grow_down<S, MAX, 1>(column, height - 1);
     UNROLL for (int i = 0; i < ROWS; i++) tile[i][pair] = column[i];
   }
-  grow_right<MAX, 1, CHANNELS>(tile, width - 1);
+  grow_right<S, MAX, 1, PIXEL_BYTES>(tile, width - 1);
 
   u32x2 results[ROWS];
   UNROLL for (int i = 0; i < ROWS; i++) {
-    const u32 own[2] = {untagged(tile[i][0], tile[i][1]), untagged(tile[i][2], tile[i][3])};
+    const u32 own[2] = {S::untagged(tile[i][0], tile[i][1]), S::untagged(tile[i][2], tile[i][3])};
     const u32 next[2] = {from_later_lane(own[0], 1), from_later_lane(own[1], 1)};
     const bool early = skew < 4;
     const u32 middle = early ? own[1] : next[0];
@@ -120,18 +121,10 @@ template <int MAX, bool EXACT, int ROWS, int CHANNELS> DEVICE void morph_rect(co
   }
 
   if (thread_x() >= args.lanes || x >= args.output.row_bytes) return;
-  if (args.finish.is_needed()) {
-    UNROLL for (int i = 0; i < ROWS; i++) {
-      results[i] = args.finish.apply(results[i], x, min(y + i, args.output.rows - 1));
-    }
-  }
-  u64 address = args.output.at(x, y);
-  UNROLL for (int i = 0; i < ROWS; i++, address += args.output.pitch) {
-    if (i < args.output.rows - y) store(address, results[i]);
-  }
+  args.finish.store_rows<PIXEL_BYTES == 2>(args.output, x, y, results);
 }
 
-// `RECT_KERNELS` in `ops/morph/gpu.rs` lists the same sizes and rows.
+// `RECT_KERNELS` in `ops/morph/gpu/rect.rs` lists the same sizes and rows.
 #define MORPH_RECT_KERNELS(N)                                                                      \
   KERNEL(WARP * WARPS) morph_square_3_##N(Args args) { morph_rect<3, true, 8, N>(args); }          \
   KERNEL(WARP * WARPS) morph_square_5_##N(Args args) { morph_rect<5, true, 8, N>(args); }          \

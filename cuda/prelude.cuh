@@ -12,10 +12,12 @@ using u32x4 = u32 __attribute__((ext_vector_type(4)));
 
 constexpr int WARP = 32;
 
-#define KERNEL(threads) extern "C" __attribute__((global, launch_bounds(threads))) void
+// Takes the most threads in a block, and perhaps how many blocks must fit a multiprocessor.
+#define KERNEL(...) extern "C" __attribute__((global, launch_bounds(__VA_ARGS__))) void
 #define DEVICE __attribute__((device, always_inline)) inline
 #define SHARED __attribute__((shared, aligned(16)))
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("nounroll")
 
 DEVICE int thread_x() { return __nvvm_read_ptx_sreg_tid_x(); }
 DEVICE int thread_y() { return __nvvm_read_ptx_sreg_tid_y(); }
@@ -29,6 +31,11 @@ DEVICE void sync_warp() { __nvvm_bar_warp_sync(~0u); }
 DEVICE u32 from_later_lane(u32 value, int distance) {
   return __nvvm_shfl_sync_down_i32(~0u, value, distance, WARP - 1);
 }
+DEVICE u32 from_earlier_lane(u32 value, int distance) {
+  return __nvvm_shfl_sync_up_i32(~0u, value, distance, 0);
+}
+// `lane` is taken modulo the warp.
+DEVICE u32 from_lane(u32 value, int lane) { return __nvvm_shfl_sync_idx_i32(~0u, value, lane, WARP - 1); }
 
 // Global memory. `address` is a multiple of sizeof(T).
 template <class T> DEVICE T load(u64 address) {
@@ -38,12 +45,20 @@ template <class T> DEVICE void store(u64 address, T value) {
   *(__attribute__((address_space(1))) T *)address = value;
 }
 
+// `address + count * step` in one instruction, where clang would multiply 64 bits by 64.
+DEVICE u64 stepped(u64 address, int count, int step) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(count), "r"(step));
+  return address;
+}
+
 // Gives the word as it was before.
 DEVICE u32 atomic_add(u64 address, u32 value) {
   u32 word;
   asm volatile("atom.global.add.u32 %0, [%1], %2;" : "=r"(word) : "l"(address), "r"(value) : "memory");
   return word;
 }
+
+DEVICE void count_in_shared(u32 &counter) { __nvvm_atom_add_gen_i((int *)&counter, 1); }
 
 DEVICE u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
 DEVICE float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
@@ -75,12 +90,20 @@ DEVICE u32 pack_clamped(int a, int b, int c, int d) {
   return word;
 }
 
-// max(a - b, 0) for each of four bytes.
-DEVICE u32 subtract_bytes(u32 a, u32 b) {
-  u32 word;
-  asm("vsub4.u32.u32.u32.sat %0, %1, %2, %3;" : "=r"(word) : "r"(a), "r"(b), "r"(0));
-  return word;
+// The two 16-bit halves of `weights` times bytes 2 * HALF and 2 * HALF + 1, added up.
+template <int HALF> DEVICE u32 weighted_pair(u32 weights, u32 bytes) {
+  u32 sum;
+  if (HALF == 0) asm("dp2a.lo.u32.u32 %0, %1, %2, 0;" : "=r"(sum) : "r"(weights), "r"(bytes));
+  if (HALF == 1) asm("dp2a.hi.u32.u32 %0, %1, %2, 0;" : "=r"(sum) : "r"(weights), "r"(bytes));
+  return sum;
 }
+
+DEVICE u32 add_bytes(u32 bytes, u32 sum) {
+  asm("dp4a.u32.u32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(bytes));
+  return sum;
+}
+
+DEVICE u32 min_f32(u32 a, u32 b) { return bits_of(__builtin_fminf(float_of(a), float_of(b))); }
 
 // The lesser of each of two half-precision floats, none of them NaN.
 DEVICE u32 min_f16x2(u32 a, u32 b) {

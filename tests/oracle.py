@@ -6,12 +6,14 @@ name of a framework.
 """
 
 import json
+import shlex
 import sys
 from dataclasses import dataclass
 from functools import partial
 
 import cv2
 import numpy as np
+from oracle_morph import morphed
 from PIL import Image
 
 CHROMA_DIVISORS = {
@@ -31,9 +33,8 @@ class Picture:
 
 def unpack(data, format, width, height):
     data = np.frombuffer(data, "<u2" if format.endswith("LE") else np.uint8)
-    if format.endswith("LE"):
-        shift = {"P010_10LE": 6, "I420_10LE": 0, "GRAY16_LE": 8}[format]
-        data = data >> shift & 1023
+    if format.endswith("10LE"):
+        data = data >> {"P010_10LE": 6, "I420_10LE": 0}[format] & 1023
     if format in ("YUY2", "UYVY"):
         pairs = data.reshape(height, -1, 2)[..., :: 1 if format == "YUY2" else -1]
         return Picture(format, pairs[:, :width, 0], pairs[..., 1].ravel())
@@ -49,7 +50,7 @@ def unpack(data, format, width, height):
 
 
 def pack(picture, format):
-    if format == "GRAY8":
+    if format.startswith("GRAY"):
         return picture.pixels.tobytes()
     if format in CHROMA_DIVISORS:
         return picture.pixels.tobytes() + picture.rest.tobytes()
@@ -106,7 +107,7 @@ def by_formula(y, u, v, bits, matrix, full_range, exact):
 def to_rgb(picture, options, request):
     format, luma = picture.format, picture.pixels
     if format.startswith("GRAY"):
-        return cv2.cvtColor(luma.astype(np.uint8), cv2.COLOR_GRAY2RGB)
+        return cv2.cvtColor((luma >> 8 * (luma.itemsize - 1)).astype(np.uint8), cv2.COLOR_GRAY2RGB)
     if format not in CHROMA_DIVISORS:
         return picture.pixels
     siting = request["siting"] if options.get("chroma") == "linear" else None
@@ -133,25 +134,7 @@ def cudayuv2rgb(picture, options, request):
 
 
 def cudamorph(picture, options, request):
-    side = int(options.get("kernel-size", 3))
-    size = (int(options.get("kernel-width", side)), int(options.get("kernel-height", side)))
-    anchor = (int(options.get("anchor-x", -1)), int(options.get("anchor-y", -1)))
-    shape = getattr(cv2, "MORPH_" + options.get("shape", "rect").upper())
-    border = {
-        "ignore": {},
-        "replicate": {"borderType": cv2.BORDER_REPLICATE},
-        "reflect": {"borderType": cv2.BORDER_REFLECT_101},
-        "constant": {"borderValue": [int(options.get("border-value", 0))] * 4},
-    }[options.get("border", "ignore")]
-    pixels = cv2.morphologyEx(
-        np.ascontiguousarray(picture.pixels),
-        getattr(cv2, "MORPH_" + options.get("operation", "erode").upper()),
-        cv2.getStructuringElement(shape, size, anchor),
-        anchor=anchor,
-        iterations=int(options.get("iterations", 1)),
-        **border,
-    )
-    return Picture(picture.format, pixels, picture.rest)
+    return Picture(picture.format, morphed(picture.pixels, options), picture.rest)
 
 
 def numbers(text):
@@ -252,8 +235,8 @@ def answer(request, data):
     if not request["chain"].startswith("cuda"):
         return as_trained(picture.pixels, request["chain"])
     for link in request["chain"].split("!"):
-        name, *settings = link.split()
-        options = dict(setting.split("=") for setting in settings)
+        name, *settings = shlex.split(link)
+        options = dict(setting.split("=", 1) for setting in settings)
         picture = elements[name](picture, options, request)
     output = request["output"]
     is_tensor = output in ("float32", "float16", "uint8")

@@ -9,10 +9,15 @@ use gst::subclass::prelude::*;
 
 use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
 use crate::image::{Format, Shape, Size};
-use crate::ops::morph::{self, Border, ElementShape, MAX_ELEMENT_SIDE, MAX_ITERATIONS, Operation};
+use crate::ops::morph::{
+    self, Adaptive, Border, ElementShape, Filter, MAX_ADAPTIVE_WINDOW, MAX_ANGLE, MAX_ELEMENT_SIDE,
+    MAX_ITERATIONS, Operation, Step, Threshold, syntax,
+};
 use crate::ops::{Plan, PlanError};
 
-const DEFAULT_KERNEL_SIZE: u32 = 3;
+const DEFAULT_KERNEL_SIZE: u32 = Filter::DEFAULT.size.width;
+const DEFAULT_DEVIATION: u32 = Filter::DEFAULT.adaptive_deviation as u32;
+const MAX_LEVEL: u32 = u16::MAX as u32;
 const MAX_ANCHOR: i32 = MAX_ELEMENT_SIDE as i32 - 1;
 
 #[derive(Clone, PartialEq)]
@@ -27,6 +32,14 @@ struct Settings {
     iterations: u32,
     border: Border,
     border_value: u32,
+    angle: f64,
+    mask: Option<String>,
+    weights: Option<String>,
+    adaptive: Adaptive,
+    adaptive_window: u32,
+    adaptive_deviation: u32,
+    threshold: i32,
+    steps: Option<String>,
 }
 
 impl Default for Settings {
@@ -42,34 +55,62 @@ impl Default for Settings {
             iterations: 1,
             border: Border::Ignore,
             border_value: 0,
+            angle: 0.0,
+            mask: None,
+            weights: None,
+            adaptive: Adaptive::None,
+            adaptive_window: 0,
+            adaptive_deviation: DEFAULT_DEVIATION,
+            threshold: -1,
+            steps: None,
         }
     }
 }
 
+fn if_set(text: &Option<String>) -> Option<&str> {
+    text.as_deref().filter(|text| !syntax::is_blank(text))
+}
+
 impl Settings {
-    fn params(&self) -> morph::Params {
+    fn steps(&self) -> Result<Vec<Step>, PlanError> {
+        let filter = self.filter()?;
+        let mut steps = match if_set(&self.steps) {
+            Some(text) => syntax::steps(text, &filter)?,
+            None => vec![Step::Filter(filter)],
+        };
+        steps.extend(self.threshold.try_into().map(Threshold::Level).map(Step::Threshold));
+        Ok(steps)
+    }
+
+    fn filter(&self) -> Result<Filter, PlanError> {
         let side = |given| if given == 0 { self.kernel_size } else { given };
-        morph::Params {
+        Ok(Filter {
             operation: self.operation,
             shape: self.shape,
             size: Size::new(side(self.kernel_width), side(self.kernel_height)),
             anchor: (self.anchor_x.try_into().ok(), self.anchor_y.try_into().ok()),
             iterations: self.iterations,
             border: self.border,
-            border_value: self.border_value as u8,
-        }
+            border_value: self.border_value as u16,
+            angle: self.angle,
+            mask: if_set(&self.mask).map(syntax::mask).transpose()?,
+            weights: if_set(&self.weights).map(syntax::weights).transpose()?,
+            adaptive: self.adaptive,
+            adaptive_window: self.adaptive_window,
+            adaptive_deviation: self.adaptive_deviation as u16,
+        })
     }
 }
 
 fn formats() -> impl Iterator<Item = Format> {
-    Format::PLANAR_YUV.into_iter().chain(Format::RGB).chain([Format::Gray8])
+    Format::PLANAR_YUV.into_iter().chain(Format::RGB).chain([Format::Gray8, Format::Gray16])
 }
 
 transform_element! {
     Morph(Imp),
     title: "CUDA morphology",
     class: "Filter/Effect/Video/Hardware",
-    description: "Erodes, dilates, opens and closes as OpenCV does",
+    description: "Erodes, dilates, opens, closes and thresholds as OpenCV does",
     sink: [caps::video(formats())],
     src: [caps::video(formats())],
 }
@@ -99,8 +140,27 @@ pub struct Imp {
         nick = "Iterations", blurb = "How often each erosion and dilation is applied")]
     #[property(name = "border", get, set, member = border, type = Border, default,
         mutable_playing, controllable, nick = "Border", blurb = "What lies outside the picture")]
-    #[property(name = "border-value", get, set, member = border_value, type = u32, maximum = 255,
+    #[property(name = "border-value", get, set, member = border_value, type = u32, maximum = MAX_LEVEL,
         mutable_playing, controllable, nick = "Border value", blurb = "The level of a constant border")]
+    #[property(name = "angle", get, set, member = angle, type = f64, minimum = -MAX_ANGLE, maximum = MAX_ANGLE,
+        mutable_playing, controllable, nick = "Angle", blurb = "Turns the element anticlockwise, in degrees")]
+    #[property(name = "mask", get, set, member = mask, type = Option<String>, mutable_playing,
+        nick = "Mask", blurb = "The element's cells, such as 010/111/010; for hitmiss, - must be background")]
+    #[property(name = "weights", get, set, member = weights, type = Option<String>, mutable_playing,
+        nick = "Weights", blurb = "What each cell adds when dilating and subtracts when eroding, such as 0,5,0/5,9,5/0,5,0")]
+    #[property(name = "adaptive", get, set, member = adaptive, type = Adaptive, default,
+        mutable_playing, controllable, nick = "Adaptive", blurb = "How the element follows the picture")]
+    #[property(name = "adaptive-window", get, set, member = adaptive_window, type = u32, maximum = MAX_ADAPTIVE_WINDOW,
+        mutable_playing, controllable, nick = "Adaptive window",
+        blurb = "The side of the square that an adaptive element looks at (0: 1.5 times the element's)")]
+    #[property(name = "adaptive-deviation", get, set, member = adaptive_deviation, type = u32,
+        minimum = 1, maximum = MAX_LEVEL, default = DEFAULT_DEVIATION, mutable_playing, controllable,
+        nick = "Adaptive deviation", blurb = "The standard deviation at which adaptive=size leaves one cell")]
+    #[property(name = "threshold", get, set, member = threshold, type = i32,
+        minimum = -1, maximum = MAX_LEVEL as i32, default = -1, mutable_playing, controllable,
+        nick = "Threshold", blurb = "Results above this level turn white, and the others black (-1: off)")]
+    #[property(name = "steps", get, set, member = steps, type = Option<String>, mutable_playing,
+        nick = "Steps", blurb = "A chain in place of operation, such as: open ellipse 5x5; threshold otsu; close rect 9x9")]
     settings: Watched<Settings>,
 }
 
@@ -123,6 +183,6 @@ impl Operator for Settings {
     }
 
     fn plan(&self, input: &VideoInput, _output: Shape) -> Result<Box<dyn Plan>, PlanError> {
-        Ok(Box::new(morph::Morph::plan(&self.params(), input.picture)?))
+        Ok(Box::new(morph::Morph::plan(&self.steps()?, input.picture)?))
     }
 }

@@ -34,10 +34,24 @@ impl Ptx {
     pub const YUV2RGB_RGB: Self = embed!("yuv2rgb_rgb");
     pub const LETTERBOX_LINEAR: Self = embed!("letterbox_linear");
     pub const LETTERBOX_FILTER: Self = embed!("letterbox_filter");
-    pub const MORPH: Self = embed!("morph");
-    pub const MORPH_RECT_1: Self = embed!("morph_rect_1");
-    pub const MORPH_RECT_3: Self = embed!("morph_rect_3");
-    pub const MORPH_RECT_4: Self = embed!("morph_rect_4");
+    pub const MORPH_ADAPTIVE: Self = embed!("morph_adaptive");
+    pub const MORPH_BITS: Self = embed!("morph_bits");
+    pub const MORPH_OTSU: Self = embed!("morph_otsu");
+    pub const MORPH_SWEEPS: Self = embed!("morph_sweeps");
+    pub const MORPH_TAPS: Self = embed!("morph_taps");
+    /// For pixels of one to four bytes.
+    pub const MORPH_RECT: [Self; 4] = [
+        embed!("morph_rect_1"),
+        embed!("morph_rect_2"),
+        embed!("morph_rect_3"),
+        embed!("morph_rect_4"),
+    ];
+    pub const MORPH_STAIRS: [Self; 4] = [
+        embed!("morph_stairs_1"),
+        embed!("morph_stairs_2"),
+        embed!("morph_stairs_3"),
+        embed!("morph_stairs_4"),
+    ];
 
     fn text_for(&self, context: &Context) -> &'static str {
         // The variable lets a new card test the code that old ones run.

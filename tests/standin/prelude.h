@@ -11,10 +11,11 @@ using u32x4 = u32 __attribute__((ext_vector_type(4)));
 constexpr int WARP = 32;
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
-#define KERNEL(threads) EXPORT void
+#define KERNEL(...) EXPORT void
 #define DEVICE inline
 #define SHARED static __attribute__((section("shared"), aligned(16)))
 #define UNROLL
+#define ROLLED
 
 // Mirrors `Pause` and `Machine` in kernel.rs.
 enum class Pause : u32 { BLOCK_BARRIER, WARP_BARRIER, SHUFFLE, ATOMIC };
@@ -43,9 +44,14 @@ inline int block_y() { return machine.block[1]; }
 inline void sync_block() { machine.pause(machine.fiber, Pause::BLOCK_BARRIER, 0, 0); }
 inline void sync_warp() { machine.pause(machine.fiber, Pause::WARP_BARRIER, 0, 0); }
 
+inline u32 from_lane(u32 value, int lane) {
+  return machine.pause(machine.fiber, Pause::SHUFFLE, value, lane & (WARP - 1));
+}
 inline u32 from_later_lane(u32 value, int distance) {
-  const int source = thread_x() + distance < WARP ? thread_x() + distance : thread_x();
-  return machine.pause(machine.fiber, Pause::SHUFFLE, value, source);
+  return from_lane(value, thread_x() + distance < WARP ? thread_x() + distance : thread_x());
+}
+inline u32 from_earlier_lane(u32 value, int distance) {
+  return from_lane(value, thread_x() >= distance ? thread_x() - distance : thread_x());
 }
 
 template <class T> T &in_global_memory(u64 address) {
@@ -53,6 +59,10 @@ template <class T> T &in_global_memory(u64 address) {
 }
 template <class T> T load(u64 address) { return in_global_memory<T>(address); }
 template <class T> void store(u64 address, T value) { in_global_memory<T>(address) = value; }
+
+inline u64 stepped(u64 address, int count, int step) { return address + (long long)count * step; }
+
+inline void count_in_shared(u32 &counter) { counter++; }
 
 inline u32 atomic_add(u64 address, u32 value) {
   machine.pause(machine.fiber, Pause::ATOMIC, 0, 0);
@@ -77,10 +87,15 @@ inline u32 pack_clamped(int a, int b, int c, int d) {
   return clamped(a) | clamped(b) << 8 | clamped(c) << 16 | clamped(d) << 24;
 }
 
-inline u32 subtract_bytes(u32 a, u32 b) {
-  const auto at = [=](int shift) { return int(a >> shift & 255) - int(b >> shift & 255); };
-  return pack_clamped(at(0), at(8), at(16), at(24));
+template <int HALF> u32 weighted_pair(u32 weights, u32 bytes) {
+  return (weights & 0xffff) * (bytes >> 16 * HALF & 255) + (weights >> 16) * (bytes >> (16 * HALF + 8) & 255);
 }
+
+inline u32 add_bytes(u32 bytes, u32 sum) {
+  return sum + weighted_pair<0>(0x10001, bytes) + weighted_pair<1>(0x10001, bytes);
+}
+
+inline u32 min_f32(u32 a, u32 b) { return float_of(a) < float_of(b) ? a : b; }
 
 inline u32 min_f16x2(u32 a, u32 b) {
   const auto rank = [](u16 half) { return half & 0x8000 ? -(half & 0x7fff) : half; };

@@ -108,14 +108,10 @@ fn defaults_are_what_gst_inspect_shows(_: Backend) {
     for subject in subjects() {
         let element = gst::ElementFactory::make(&subject.name).build().unwrap();
         for property in own_properties(&element) {
+            // Only an unset string has no text.
             let (actual, shown) =
                 (element.property_value(property.name()), property.default_value());
-            assert_eq!(
-                actual.serialize().unwrap(),
-                shown.serialize().unwrap(),
-                "{}",
-                property.name()
-            );
+            assert_eq!(actual.serialize().ok(), shown.serialize().ok(), "{}", property.name());
             assert!(property.blurb().is_some_and(|blurb| blurb != property.name()));
         }
     }

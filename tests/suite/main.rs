@@ -13,6 +13,8 @@ mod leaks;
 mod letterbox;
 mod metas;
 mod morph;
+mod morph_elements;
+mod morph_steps;
 mod negotiation;
 mod standin;
 mod streams;
@@ -33,6 +35,8 @@ fn main() -> std::process::ExitCode {
         letterbox::trials(),
         metas::trials(),
         morph::trials(),
+        morph_elements::trials(),
+        morph_steps::trials(),
         negotiation::trials(),
         standin::trials(),
         streams::trials(),

@@ -5,6 +5,7 @@ trials! {
         every_format_equals_opencv,
         every_operation_shape_and_border_equals_opencv,
         every_small_rectangle_equals_opencv,
+        every_reach_equals_opencv,
         large_elements_equal_opencv,
         large_frames_equal_opencv,
         random_settings_equal_opencv,
@@ -15,16 +16,16 @@ trials! {
     ],
 }
 
-const OPERATIONS: [&str; 7] =
+pub const OPERATIONS: [&str; 7] =
     ["erode", "dilate", "open", "close", "gradient", "tophat", "blackhat"];
-const SHAPES: [&str; 3] = ["rect", "cross", "ellipse"];
-const BORDERS: [&str; 4] = ["ignore", "replicate", "reflect", "constant border-value=77"];
+pub const SHAPES: [&str; 4] = ["rect", "cross", "ellipse", "diamond"];
+pub const BORDERS: [&str; 4] = ["ignore", "replicate", "reflect", "constant border-value=77"];
 
 fn every_format_equals_opencv(backend: Backend) {
     let yuv = YUV_FORMATS.into_iter().chain(["NV16", "Y42B", "Y444"]);
     for size in AWKWARD_SIZES {
         for chain in ["cudamorph", "cudamorph operation=tophat shape=ellipse kernel-size=5"] {
-            for format in yuv.clone().chain(RGB_FORMATS).chain(["GRAY8"]) {
+            for format in yuv.clone().chain(RGB_FORMATS).chain(["GRAY8", "GRAY16_LE"]) {
                 check(backend, &Frame::noise(format, size), chain, format);
             }
             for format in yuv.clone() {
@@ -52,13 +53,33 @@ fn every_operation_shape_and_border_equals_opencv(backend: Backend) {
 
 /// Each width and height that the register kernels take, and the first that they do not.
 fn every_small_rectangle_equals_opencv(backend: Backend) {
-    for format in ["GRAY8", "RGB", "RGBx"] {
+    for format in ["GRAY8", "GRAY16_LE", "RGB", "RGBx"] {
         let input = Frame::noise(format, (277, 53));
         for width in 1..=16 {
             for (height, anchor) in [(width, -1), (17 - width, 0), (width, width - 1)] {
                 let operation = OPERATIONS[width as usize % 2];
                 let size = format!("kernel-width={width} kernel-height={height} anchor-x={anchor}");
                 check(backend, &input, &format!("cudamorph operation={operation} {size}"), format);
+            }
+        }
+    }
+}
+
+/// Each way in which a warp spreads a row, up to and past the widest that it takes.
+fn every_reach_equals_opencv(backend: Backend) {
+    for format in ["GRAY8", "GRAY16_LE", "RGB", "RGBx"] {
+        for side in [17, 18, 23, 26, 31, 33, 49, 50, 66, 75, 97, 98, 129, 130, 193, 195] {
+            let input = Frame::specks(format, (260, 19), 4 * side);
+            for element in
+                [format!("kernel-height={}", side % 13 + 1), "kernel-height=9 shape=ellipse".into()]
+            {
+                let operation = OPERATIONS[side % 2];
+                check(
+                    backend,
+                    &input,
+                    &format!("cudamorph operation={operation} kernel-width={side} {element}"),
+                    format,
+                );
             }
         }
     }
@@ -109,7 +130,7 @@ fn random_settings_equal_opencv(backend: Backend) {
             random.i32(-1..height),
             random.choice([1, 1, 2, 3]).unwrap(),
         );
-        let format = random.choice(["GRAY8", "RGB", "RGBA", "BGRP"]).unwrap();
+        let format = random.choice(["GRAY8", "GRAY16_LE", "RGB", "RGBA", "BGRP"]).unwrap();
         let size = (random.u32(1..200), random.u32(1..80));
         check(
             backend,
@@ -166,4 +187,13 @@ fn one_pixel_shows_the_element(backend: Backend) {
     assert_eq!(lit_by(8, 3, "kernel-size=2"), [(3, 3), (4, 3), (3, 4), (4, 4)]);
     assert_eq!(lit_by(200, 100, "shape=ellipse kernel-size=150").len(), 17_795);
     assert_eq!(lit_by(8, 3, "kernel-size=255").len(), 64);
+}
+
+/// What `settings` make of one white pixel in the middle of 5x5, with `#` for white.
+pub fn lit(backend: Backend, settings: &str) -> String {
+    let mut input = Frame::filled("GRAY8", (5, 5), 0);
+    input.bytes[12] = 255;
+    let made = convert(backend, &input, &format!("cudamorph {settings}"), "GRAY8");
+    let row = |row: &[u8]| row.iter().map(|&level| if level == 255 { '#' } else { '.' }).collect();
+    made.bytes.chunks(5).map(row).collect::<Vec<String>>().join("/")
 }

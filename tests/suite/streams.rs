@@ -143,7 +143,7 @@ fn steady_state_only_launches(backend: Backend) {
     let waits = if has_streams() { 0 } else { 3 };
     assert_eq!(
         std::array::from_fn(|index| after[index] - before[index]),
-        [4 * 10, waits * 10, 0, 0, 0, 0]
+        [3 * 10, waits * 10, 0, 0, 0, 0]
     );
 }
 

@@ -1,63 +1,149 @@
-//! Structuring elements, as OpenCV's `getStructuringElement` draws them.
+//! Structuring elements, as offsets from their anchor.
 
-use crate::image::{Rect, Size};
+use bytemuck::{Pod, Zeroable};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstCudaVisionMorphShape")]
-pub enum ElementShape {
-    #[default]
-    #[enum_value(name = "Rectangle", nick = "rect")]
-    Rect,
-    #[enum_value(name = "The anchor's row and column", nick = "cross")]
-    Cross,
-    #[enum_value(name = "Ellipse", nick = "ellipse")]
-    Ellipse,
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Cell {
+    pub x: i16,
+    pub y: i16,
+    pub weight: i32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A rectangle of cells. All four sides are included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Part {
+    pub left: i32,
+    pub right: i32,
+    pub top: i32,
+    pub bottom: i32,
+}
+
+impl Part {
+    pub fn of(cell: &Cell) -> Self {
+        let (x, y) = (cell.x.into(), cell.y.into());
+        Self { left: x, right: x, top: y, bottom: y }
+    }
+
+    /// The least rectangle that holds `parts` and the anchor.
+    pub fn around(parts: impl IntoIterator<Item = Self>) -> Self {
+        parts.into_iter().fold(Self::default(), |all, part| Self {
+            left: all.left.min(part.left),
+            right: all.right.max(part.right),
+            top: all.top.min(part.top),
+            bottom: all.bottom.max(part.bottom),
+        })
+    }
+
+    /// What is reached by applying one and then the other.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            left: self.left + other.left,
+            right: self.right + other.right,
+            top: self.top + other.top,
+            bottom: self.bottom + other.bottom,
+        }
+    }
+
+    pub fn width(self) -> usize {
+        (self.right - self.left + 1) as usize
+    }
+
+    pub fn height(self) -> usize {
+        (self.bottom - self.top + 1) as usize
+    }
+
+    /// The cells left of, right of, above and below the anchor, which must lie within.
+    pub fn reach(self) -> [usize; 4] {
+        [-self.left, self.right, -self.top, self.bottom].map(|cells| cells as usize)
+    }
+
+    pub fn is_centred(self) -> bool {
+        self.left == -self.right && self.top == -self.bottom
+    }
+
+    fn transposed(self) -> Self {
+        Self { left: self.top, right: self.bottom, top: self.left, bottom: self.right }
+    }
+
+    fn spans(self, other: Self) -> bool {
+        self.left <= other.left && other.right <= self.right
+    }
+}
+
+/// An element with no weights.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Element {
-    pub size: Size,
-    pub anchor: (u32, u32),
-    /// The element is their union. Unless it is a full rectangle, each is one cell thick.
-    pub parts: Vec<Rect>,
+    pub bounds: Part,
+    /// Rectangles that all hold the anchor, from the widest to the tallest, if the element is a
+    /// union of such.
+    pub stairs: Option<Vec<Part>>,
+    /// Its runs along rows, and along columns. None for a plain rectangle.
+    runs: Vec<Vec<Part>>,
 }
 
 impl Element {
-    pub fn rect(size: Size, anchor: (u32, u32)) -> Self {
-        Self { size, anchor, parts: vec![Rect::whole(size)] }
+    /// `part` holds the anchor.
+    pub fn rect(part: Part) -> Self {
+        Self { bounds: part, stairs: Some(vec![part]), runs: Vec::new() }
     }
 
-    pub fn new(shape: ElementShape, size: Size, anchor: (u32, u32)) -> Self {
-        let parts = match shape {
-            ElementShape::Cross if size.width > 1 && size.height > 1 => {
-                vec![Rect::new(0, anchor.1, size.width, 1), Rect::new(anchor.0, 0, 1, size.height)]
-            }
-            ElementShape::Ellipse => (0..size.height).map(|y| ellipse_row(size, y)).collect(),
-            ElementShape::Cross | ElementShape::Rect => return Self::rect(size, anchor),
-        };
-        if parts.iter().all(|part| part.width == size.width) {
-            return Self::rect(size, anchor);
+    pub fn of(cells: &[Cell]) -> Self {
+        let parts = || cells.iter().map(Part::of);
+        let rows = runs(parts());
+        let stairs = stairs(&rows);
+        if let Some(&[part]) = stairs.as_deref() {
+            return Self::rect(part);
         }
-        Self { size, anchor, parts }
+        let columns = runs(parts().map(Part::transposed)).into_iter().map(Part::transposed);
+        Self { bounds: Part::around(parts()), stairs, runs: vec![rows, columns.collect()] }
     }
 
     pub fn is_rect(&self) -> bool {
-        self.parts == [Rect::whole(self.size)]
+        self.runs.is_empty()
     }
 
-    /// The cells left of, right of, above and below the anchor.
-    pub fn reach(&self) -> [u32; 4] {
-        let (x, y) = self.anchor;
-        [x, self.size.width - 1 - x, y, self.size.height - 1 - y]
+    /// The ways in which the element is a union of rectangles. There is at least one.
+    pub fn covers(&self) -> impl Iterator<Item = &[Part]> {
+        self.runs.iter().chain(&self.stairs).map(Vec::as_slice)
     }
 }
 
-fn ellipse_row(size: Size, y: u32) -> Rect {
-    let (centre, radius) = (size.width / 2, f64::from(size.height / 2));
-    let dy = f64::from(y) - radius;
-    let inverse_square = if radius == 0.0 { 0.0 } else { 1.0 / (radius * radius) };
-    let share = ((radius * radius - dy * dy) * inverse_square).sqrt();
-    let half = (f64::from(centre) * share).round_ties_even() as u32;
-    let first = centre.saturating_sub(half);
-    Rect::new(first, y, (centre + half + 1).min(size.width) - first, 1)
+/// Joins single cells along rows. The result is in raster order.
+fn runs(cells: impl Iterator<Item = Part>) -> Vec<Part> {
+    let mut runs: Vec<_> = cells.collect();
+    runs.sort_unstable_by_key(|cell| (cell.top, cell.left));
+    runs.dedup_by(|cell, run| {
+        let goes_on = cell.top == run.top && cell.left == run.right + 1;
+        run.right += i32::from(goes_on);
+        goes_on
+    });
+    runs
+}
+
+fn stairs(rows: &[Part]) -> Option<Vec<Part>> {
+    let is_solid = rows.windows(2).all(|pair| pair[1].top == pair[0].top + 1)
+        && rows.iter().all(|row| row.spans(Part::default()));
+    let row = |y: i32| rows.get(usize::try_from(y - rows[0].top).ok()?).copied();
+    let mut part = row(0).filter(|_| is_solid)?;
+    let mut stairs = Vec::new();
+    loop {
+        let is_like = |other: Part| other.spans(part) && part.spans(other);
+        let mut grown = part;
+        while row(grown.top - 1).is_some_and(is_like) {
+            grown.top -= 1;
+        }
+        while row(grown.bottom + 1).is_some_and(is_like) {
+            grown.bottom += 1;
+        }
+        stairs.push(grown);
+        let outer = [row(grown.top - 1), row(grown.bottom + 1)].into_iter().flatten();
+        match outer.max_by_key(|row| row.width()) {
+            None => return Some(stairs),
+            Some(next) if grown.spans(next) => {
+                part = Part { left: next.left, right: next.right, ..grown }
+            }
+            Some(_) => return None,
+        }
+    }
 }

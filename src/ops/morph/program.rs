@@ -7,7 +7,8 @@
 
 use std::collections::HashMap;
 
-use super::element::Element;
+use super::element::{Element, Part};
+use super::places;
 use crate::gpu::ROW_ALIGNMENT;
 use crate::image::Extent;
 
@@ -56,9 +57,11 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn new(element: &Element, channels: usize) -> Self {
-        let candidates = (2..=8).map(|radix| Builder::build(element, channels, radix));
-        let mut program = candidates.min_by_key(Self::cost).expect("the range is not empty");
+    pub fn new(element: &Element, pixel_bytes: usize) -> Self {
+        let candidates = element.covers().flat_map(|parts| {
+            (2..=8).map(move |radix| Builder::build(element.bounds, parts, pixel_bytes, radix))
+        });
+        let mut program = candidates.min_by_key(Self::cost).expect("an element has a cover");
         program.reuse_tables();
         program
     }
@@ -70,28 +73,15 @@ impl Program {
 
     /// Renumbers the tables so that each takes the place of one that nothing reads any more.
     fn reuse_tables(&mut self) {
-        let mut last_read = vec![0; self.tables];
-        for (index, taps) in
-            self.sweeps.iter().map(|sweep| &sweep.taps).chain([&self.result]).enumerate()
-        {
-            for tap in taps {
-                last_read[tap.table] = index;
-            }
-        }
-        let mut occupants = vec![0];
-        let mut places = vec![0; self.tables];
-        for (index, sweep) in self.sweeps.iter_mut().enumerate() {
-            let free = occupants.iter().position(|&table| last_read[table] < index);
-            let place = free.unwrap_or(occupants.len());
-            occupants.resize(occupants.len().max(place + 1), 0);
-            (occupants[place], places[sweep.table]) = (sweep.table, place);
-            sweep.table = place;
-        }
+        let taps = self.sweeps.iter().map(|sweep| &sweep.taps).chain([&self.result]);
+        let reads: Vec<_> = taps.map(|taps| taps.iter().map(|tap| tap.table).collect()).collect();
+        let places = places::assign(&reads);
+        self.sweeps.iter_mut().for_each(|sweep| sweep.table = places[sweep.table]);
         for tap in self.sweeps.iter_mut().flat_map(|sweep| &mut sweep.taps).chain(&mut self.result)
         {
             tap.table = places[tap.table];
         }
-        self.tables = occupants.len();
+        self.tables = places::count(&places);
     }
 }
 
@@ -102,7 +92,7 @@ enum Axis {
 }
 
 struct Builder {
-    channels: usize,
+    pixel_bytes: usize,
     /// A table's runs are at most this many times as long as those of the table that it reads.
     radix: usize,
     margins: Vec<Margin>,
@@ -112,12 +102,12 @@ struct Builder {
 }
 
 impl Builder {
-    fn build(element: &Element, channels: usize, radix: usize) -> Program {
-        let [left, right, top, bottom] = element.reach().map(|cells| cells as usize);
-        let origin = ((left * channels).next_multiple_of(ROW_ALIGNMENT), top);
-        let margin = Margin { bytes: origin.0 + right * channels, rows: top + bottom };
+    fn build(bounds: Part, parts: &[Part], pixel_bytes: usize, radix: usize) -> Program {
+        let [left, right, top, bottom] = bounds.reach();
+        let origin = ((left * pixel_bytes).next_multiple_of(ROW_ALIGNMENT), top);
+        let margin = Margin { bytes: origin.0 + right * pixel_bytes, rows: top + bottom };
         let mut builder = Self {
-            channels,
+            pixel_bytes,
             radix,
             margins: vec![margin],
             sweeps: Vec::new(),
@@ -125,10 +115,10 @@ impl Builder {
         };
 
         let mut result = Vec::new();
-        for part in &element.parts {
-            let x = origin.0 - left * channels + part.x as usize * channels;
-            let corner = Tap { table: 0, x, y: part.y as usize };
-            result.extend(builder.rectangle(corner, part.width as usize, part.height as usize));
+        for part in parts {
+            let x = origin.0.strict_add_signed(part.left as isize * pixel_bytes as isize);
+            let corner = Tap { table: 0, x, y: (part.top - bounds.top) as usize };
+            result.extend(builder.rectangle(corner, part.width(), part.height()));
         }
         Program { origin, margin, tables: builder.margins.len(), sweeps: builder.sweeps, result }
     }
@@ -155,7 +145,7 @@ impl Builder {
         let tap = |index: usize| {
             let cells = (index * run).min(length - run);
             match axis {
-                Axis::Across => Tap { table, x: start.x + cells * self.channels, ..start },
+                Axis::Across => Tap { table, x: start.x + cells * self.pixel_bytes, ..start },
                 Axis::Down => Tap { table, y: start.y + cells, ..start },
             }
         };
@@ -193,7 +183,8 @@ mod tests {
 
     use super::*;
     use crate::image::Size;
-    use crate::ops::morph::ElementShape;
+    use crate::ops::morph::drawing::Drawing;
+    use crate::ops::morph::{ElementShape, Filter, MaskCell};
 
     /// The bytes of table 0 that a table's first entry stands for, and the table's margin.
     type Table = (BTreeSet<(usize, usize)>, Margin);
@@ -214,13 +205,15 @@ mod tests {
         for _ in 0..400 {
             let longest = random.choice([5, 30, 255]).unwrap();
             let size = Size::new(random.u32(1..=longest), random.u32(1..=longest));
-            let anchor = (random.u32(..size.width), random.u32(..size.height));
-            let shape = random
-                .choice([ElementShape::Rect, ElementShape::Cross, ElementShape::Ellipse])
-                .unwrap();
-            let (element, channels) =
-                (Element::new(shape, size, anchor), random.choice([1, 3, 4]).unwrap());
-            let program = Program::new(&element, channels);
+            let anchor = (Some(random.u32(..size.width)), Some(random.u32(..size.height)));
+            use ElementShape::{Cross, Diamond, Ellipse, Line, Rect};
+            let shape = random.choice([Rect, Cross, Ellipse, Diamond, Line]).unwrap();
+            let angle = if random.bool() { 0.0 } else { random.f64() * 360.0 };
+            let filter = Filter { shape, size, anchor, angle, ..Filter::DEFAULT };
+            let Ok(drawing) = Drawing::new(&filter) else { continue };
+            let cells = drawing.cells(MaskCell::Hit);
+            let (element, pixel_bytes) = (Element::of(&cells), random.usize(1..=4));
+            let program = Program::new(&element, pixel_bytes);
 
             let mut tables = vec![None; program.tables];
             tables[0] = Some((BTreeSet::from([(0, 0)]), program.margin));
@@ -230,20 +223,12 @@ mod tests {
             }
             let (covered, _) = swept(&tables, &program.result, Margin { bytes: 0, rows: 0 });
 
-            let corner = (
-                program.origin.0 - anchor.0 as usize * channels,
-                program.origin.1 - anchor.1 as usize,
-            );
-            let cells = element.parts.iter().flat_map(|part| {
-                (part.y..part.y + part.height)
-                    .flat_map(|y| (part.x..part.x + part.width).map(move |x| (x, y)))
+            let wanted = cells.iter().map(|cell| {
+                let x =
+                    program.origin.0.strict_add_signed(isize::from(cell.x) * pixel_bytes as isize);
+                (x, program.origin.1.strict_add_signed(cell.y.into()))
             });
-            let wanted =
-                cells.map(|(x, y)| (corner.0 + x as usize * channels, corner.1 + y as usize));
-            assert!(
-                covered == wanted.collect(),
-                "{shape:?} {size} at {anchor:?}, {channels} channels"
-            );
+            assert!(covered == wanted.collect(), "{filter:?}, {pixel_bytes} bytes");
         }
     }
 }

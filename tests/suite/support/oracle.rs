@@ -6,6 +6,14 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use super::Frame;
 
+/// The sources are built in, since a GPU machine may not have the checkout.
+const LOADER: &str = "
+import sys, types
+module = sys.modules['oracle_morph'] = types.ModuleType('oracle_morph')
+exec(sys.argv[1], vars(module))
+exec(sys.argv[2])
+";
+
 struct Oracle {
     process: Child,
     answers: BufReader<ChildStdout>,
@@ -15,7 +23,12 @@ impl Oracle {
     fn start() -> Self {
         let python = std::env::var("PYTHON").unwrap_or_else(|_| "python3".into());
         let mut process = Command::new(&python)
-            .args(["-c", include_str!("../../oracle.py")])
+            .args([
+                "-c",
+                LOADER,
+                include_str!("../../oracle_morph.py"),
+                include_str!("../../oracle.py"),
+            ])
             // The bundle's libraries are for GStreamer, and would shadow Python's own.
             .env_remove("LD_LIBRARY_PATH")
             .stdin(Stdio::piped())

@@ -6,37 +6,26 @@ constexpr int WARPS = 4;
 constexpr int SWEEP_ROWS = 2;
 
 struct PadArgs {
-  enum Border : int { FILL, REPLICATE, REFLECT };
-
   Plane input;
   Plane output;
   // A multiple of 16.
   int left_bytes;
   int top;
-  int channels;
+  int pixel_bytes;
   Border border;
   u32 fill;
   int unused;
 };
 
-// The position in 0..length that stands for `position`, or -1 for the fill value.
-DEVICE int fold(int position, int length, PadArgs::Border border) {
-  if ((u32)position < (u32)length) return position;
-  if (border == PadArgs::FILL) return -1;
-  if (border == PadArgs::REPLICATE || length == 1) return clamp(position, 0, length - 1);
-  const int period = 2 * (length - 1), phase = max(position, -position) % period;
-  return min(phase, period - phase);
-}
-
 DEVICE u32 edge_word(const PadArgs &args, int x, int row) {
-  const int width = args.input.row_bytes / args.channels;
+  const int width = args.input.row_bytes / args.pixel_bytes;
   u32 word = 0;
   UNROLL for (int i = 0; i < 4; i++) {
     const int byte = x + i;
-    const int pixel = (byte < 0 ? byte - args.channels + 1 : byte) / args.channels;
+    const int pixel = (byte < 0 ? byte - args.pixel_bytes + 1 : byte) / args.pixel_bytes;
     const int source = fold(pixel, width, args.border);
-    const int moved = byte + (source - pixel) * args.channels;
-    word |= (source < 0 ? args.fill & 255 : load<u8>(args.input.at(moved, row))) << 8 * i;
+    const int moved = byte + (source - pixel) * args.pixel_bytes;
+    word |= u32(source < 0 ? byte_of(args.fill, i) : load<u8>(args.input.at(moved, row))) << 8 * i;
   }
   return word;
 }
@@ -51,7 +40,7 @@ KERNEL(WARP * WARPS) morph_pad(PadArgs args) {
   u32x4 words = args.fill;
   if (row >= 0 && x >= 0 && x + 16 <= args.input.row_bytes) {
     words = load<u32x4>(args.input.at(x, row));
-  } else if (row >= 0 && !(all_outside && args.border == PadArgs::FILL)) {
+  } else if (row >= 0 && !(all_outside && args.border == Border::FILL)) {
     UNROLL for (int i = 0; i < 4; i++) words[i] = edge_word(args, x + 4 * i, row);
   }
   store(args.output.at(byte, y), words);
@@ -69,27 +58,26 @@ struct SweepArgs {
 };
 
 // Takes in the 16 bytes that start 4 * WORDS + `skip` bytes into `low`.
-template <int WORDS>
+template <bool DEEP, int WORDS>
 DEVICE void take_in(u32 (&least)[8], const u32x4 &low, const u32x4 &high, int skip, u32 tag) {
   const u32 words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
   UNROLL for (int i = 0; i < 8; i++) {
     const u32 word = straddle(words[WORDS + i / 2], words[WORDS + i / 2 + 1], skip);
-    least[i] = min_f16x2(least[i], tagged_pair(word, i % 2, tag));
+    least[i] = Samples<DEEP>::least(least[i], Samples<DEEP>::tagged(word, i % 2, tag));
   }
 }
 
 // The extremum of a list of shifted planes.
-KERNEL(WARP * WARPS) morph_sweep(SweepArgs args) {
+template <bool DEEP> DEVICE void morph_sweep(const SweepArgs &args) {
   const int x = (block_x() * WARP + thread_x()) * 16;
   const int y = (block_y() * WARPS + thread_y()) * SWEEP_ROWS;
   if (x >= args.output.row_bytes || y >= args.output.rows) return;
 
-  constexpr u32 INFINITIES = 0x7c007c00;
   u32 least[SWEEP_ROWS][8];
   u64 offsets[SWEEP_ROWS];
   UNROLL for (int row = 0; row < SWEEP_ROWS; row++) {
     offsets[row] = (u64)min(y + row, args.output.rows - 1) * args.tap_pitch + x;
-    UNROLL for (int i = 0; i < 8; i++) least[row][i] = INFINITIES;
+    UNROLL for (int i = 0; i < 8; i++) least[row][i] = NEUTRAL;
   }
 
   for (int index = 0; index < args.tap_count; index++) {
@@ -103,18 +91,22 @@ KERNEL(WARP * WARPS) morph_sweep(SweepArgs args) {
     }
     UNROLL for (int row = 0; row < SWEEP_ROWS; row++) {
       switch (skip / 4) {
-      case 0: take_in<0>(least[row], low[row], high[row], skip % 4, args.tag); break;
-      case 1: take_in<1>(least[row], low[row], high[row], skip % 4, args.tag); break;
-      case 2: take_in<2>(least[row], low[row], high[row], skip % 4, args.tag); break;
-      default: take_in<3>(least[row], low[row], high[row], skip % 4, args.tag); break;
+      case 0: take_in<DEEP, 0>(least[row], low[row], high[row], skip % 4, args.tag); break;
+      case 1: take_in<DEEP, 1>(least[row], low[row], high[row], skip % 4, args.tag); break;
+      case 2: take_in<DEEP, 2>(least[row], low[row], high[row], skip % 4, args.tag); break;
+      default: take_in<DEEP, 3>(least[row], low[row], high[row], skip % 4, args.tag); break;
       }
     }
   }
 
+  u32x4 results[SWEEP_ROWS];
   UNROLL for (int row = 0; row < SWEEP_ROWS; row++) {
-    if (y + row >= args.output.rows) return;
-    u32x4 result;
-    UNROLL for (int i = 0; i < 4; i++) result[i] = untagged(least[row][2 * i], least[row][2 * i + 1]);
-    store(args.output.at(x, y + row), args.finish.apply(result, x, y + row));
+    UNROLL for (int i = 0; i < 4; i++) {
+      results[row][i] = Samples<DEEP>::untagged(least[row][2 * i], least[row][2 * i + 1]);
+    }
   }
+  args.finish.store_rows<DEEP>(args.output, x, y, results);
 }
+
+KERNEL(WARP * WARPS) morph_sweep_8(SweepArgs args) { morph_sweep<false>(args); }
+KERNEL(WARP * WARPS) morph_sweep_16(SweepArgs args) { morph_sweep<true>(args); }

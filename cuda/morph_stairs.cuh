@@ -1,0 +1,236 @@
+// Erosion and dilation by a union of nested rectangles: an ellipse, a cross, a diamond or one
+// large rectangle. A lane holds 8 bytes of ROWS rows and takes its neighbours by shuffle, so the
+// outer lanes of a warp only feed the others. The warps of a block lie one below the other.
+//
+// The rectangles are taken from the widest to the tallest, as in Horner's rule. `tall` is the
+// minimum down each column, as far as the current rectangle goes. It is merged into `wide`, which
+// then spreads by as much as that rectangle is wider than the next. So the cost follows the
+// element's width plus its height, and one loop serves all sizes.
+//
+// Further stages read the one before from shared memory, and the outer rows only feed them.
+#pragma once
+#include "morph.cuh"
+
+constexpr int ROWS = 8;
+constexpr int MAX_WARPS = 8;
+
+struct Rung {
+  // How far the rectangle reaches, and by how much it is wider than the next.
+  u8 up, down, left, right;
+};
+
+struct Stage {
+  // Under the tag, the value outside the picture.
+  u32 tag_and_fill;
+  u16 first_rung, last_rung;
+};
+
+struct Args {
+  Plane input;
+  Plane output;
+  Finish finish;
+  // The part of a block that stores: where it starts, and its size.
+  int first_lane, first_row, lanes, rows;
+  int stage_count;
+  int unused;
+  Stage stages[8];
+  Rung rungs[64];
+};
+
+using Row = u32[4];
+using Tile = u32x2[MAX_WARPS * ROWS][WARP];
+
+// A lane's column of a stage's input. Rows count from the lane's first.
+template <bool DEEP, class Memory> struct Column {
+  using S = Samples<DEEP>;
+  Memory memory;
+  u32 tag_and_fill;
+  int first, end;
+  // They pick the fill value in place of bytes beyond the end of the row.
+  u32 selectors[4];
+
+  DEVICE Column(Memory memory, const Plane &picture, int x, int y, u32 tag_and_fill, Rung tallest)
+      : memory(memory), tag_and_fill(tag_and_fill) {
+    const int inside = x < 0 ? 0 : picture.row_bytes - x;
+    first = max(-y, -tallest.up);
+    end = inside <= 0 ? first : min(picture.rows - y, ROWS + tallest.down);
+    UNROLL for (int i = 0; i < 4; i++) {
+      const u32 filled = DEEP ? 0x7654 : 0x7474, half_filled = 0x7470 + 2 * (i % 2);
+      selectors[i] = inside >= 2 * i + 2 ? S::tagging(i % 2) : inside > 2 * i ? half_filled : filled;
+    }
+  }
+
+  // Apart from `unpack`, so that a load can be in flight for a whole step.
+  DEVICE u32x2 fetch(int row) const {
+    u32x2 bytes = pick_bytes(tag_and_fill, 0, 0x1010);
+    if (row >= first && row < end) bytes = memory.read(row);
+    return bytes;
+  }
+
+  DEVICE u32 unpack(u32x2 bytes, int pair) const {
+    return pick_bytes(bytes[pair / 2], tag_and_fill, selectors[pair]);
+  }
+};
+
+struct InGlobal {
+  u64 address;
+  int pitch;
+  DEVICE u32x2 read(int row) const { return load<u32x2>(stepped(address, row, pitch)); }
+};
+
+struct InShared {
+  const Tile &tile;
+  DEVICE u32x2 read(int row) const {
+    return tile[clamp(thread_y() * ROWS + row, 0, MAX_WARPS * ROWS - 1)][thread_x()];
+  }
+};
+
+// Windows of at least ROWS rows all share a core, which is reduced once (van Herk, 1992).
+template <bool DEEP, class Memory>
+DEVICE void start_tall(const Column<DEEP, Memory> &column, int up, int down, Row (&tall)[ROWS]) {
+  using S = Samples<DEEP>;
+  u32x2 upper[ROWS - 1], lower[ROWS - 1];
+  UNROLL for (int i = 0; i < ROWS - 1; i++) {
+    upper[i] = column.fetch(i - up), lower[i] = column.fetch(down + 1 + i);
+  }
+  Row core = {NEUTRAL, NEUTRAL, NEUTRAL, NEUTRAL};
+  ROLLED for (int row = ROWS - 1 - up; row <= down; row += 8) {
+    u32x2 rows[8];
+    UNROLL for (int i = 0; i < 8; i++) rows[i] = column.fetch(min(row + i, down));
+    UNROLL for (int i = 0; i < 8 * 4; i++) {
+      core[i % 4] = S::least(core[i % 4], column.unpack(rows[i / 4], i % 4));
+    }
+  }
+  UNROLL for (int pair = 0; pair < 4; pair++) {
+    tall[ROWS - 1][pair] = core[pair];
+    UNROLL for (int i = ROWS - 2; i >= 0; i--) {
+      tall[i][pair] = S::least(tall[i + 1][pair], column.unpack(upper[i], pair));
+    }
+    u32 below = core[pair];
+    UNROLL for (int i = 1; i < ROWS; i++) {
+      below = S::least(below, column.unpack(lower[i - 1], pair));
+      tall[i][pair] = S::least(tall[i][pair], below);
+    }
+  }
+}
+
+// Each window takes in its neighbours', and the outermost take in one new row.
+template <bool UP, bool DOWN, bool DEEP, class Memory>
+DEVICE void grow(const Column<DEEP, Memory> &column, u32x2 above, u32x2 below, Row (&tall)[ROWS]) {
+  UNROLL for (int pair = 0; pair < 4; pair++) {
+    u32 before = column.unpack(above, pair);
+    UNROLL for (int i = 0; i < ROWS; i++) {
+      const u32 own = tall[i][pair];
+      const u32 after = i + 1 < ROWS ? tall[(i + 1) % ROWS][pair] : column.unpack(below, pair);
+      if (UP) tall[i][pair] = Samples<DEEP>::least(tall[i][pair], before);
+      if (DOWN) tall[i][pair] = Samples<DEEP>::least(tall[i][pair], after);
+      before = own;
+    }
+  }
+}
+
+// Each pair takes in those BYTES to the left and to the right.
+template <bool DEEP, int BYTES, bool LEFT, bool RIGHT> DEVICE void spread(Row (&wide)[ROWS]) {
+  constexpr int NEAR = BYTES / 2, ODD = BYTES % 2, FAR = NEAR + ODD;
+  UNROLL for (Row &row : wide) {
+    // The lane's own pairs are those from FAR on.
+    u32 pairs[FAR + 4 + FAR];
+    UNROLL for (int i = -FAR; i < 4 + FAR; i++) {
+      u32 pair = row[i & 3];
+      if (LEFT && i < 0 && i < 4 - NEAR) pair = from_earlier_lane(pair, -(i >> 2));
+      if (RIGHT && i >= 4 && i >= NEAR) pair = from_later_lane(pair, i >> 2);
+      pairs[FAR + i] = pair;
+    }
+    UNROLL for (int i = 0; i < 4; i++) {
+      const int right = FAR + i + NEAR;
+      if (LEFT) row[i] = Samples<DEEP>::least(row[i], ODD ? straddle(pairs[i], pairs[i + ODD], 2) : pairs[i]);
+      if (RIGHT) {
+        row[i] = Samples<DEEP>::least(row[i], ODD ? straddle(pairs[right], pairs[right + ODD], 2) : pairs[right]);
+      }
+    }
+  }
+}
+
+// A step leaves no gap if it is no longer than the run so far.
+template <int PIXEL_BYTES> DEVICE void widen(int left, int right, Row (&wide)[ROWS]) {
+  constexpr bool DEEP = PIXEL_BYTES == 2;
+  const int both = min(left, right);
+  ROLLED for (int done = 0; done < both;) {
+    const int room = min(2 * done + 1, both - done);
+    if (room < 3) {
+      spread<DEEP, PIXEL_BYTES, true, true>(wide), done += 1;
+    } else if (room < 8) {
+      spread<DEEP, 3 * PIXEL_BYTES, true, true>(wide), done += 3;
+    } else if (room < 24) {
+      spread<DEEP, 8 * PIXEL_BYTES, true, true>(wide), done += 8;
+    } else {
+      spread<DEEP, 24 * PIXEL_BYTES, true, true>(wide), done += 24;
+    }
+  }
+  ROLLED for (; left > both; left--) spread<DEEP, PIXEL_BYTES, true, false>(wide);
+  ROLLED for (; right > both; right--) spread<DEEP, PIXEL_BYTES, false, true>(wide);
+}
+
+template <int PIXEL_BYTES, class Memory>
+DEVICE void climb(const Args &args, Stage stage, Memory memory, int x, int y, u32x2 (&results)[ROWS]) {
+  constexpr bool DEEP = PIXEL_BYTES == 2;
+  using S = Samples<DEEP>;
+  const Column<DEEP, Memory> column(memory, args.input, x, y, stage.tag_and_fill,
+                                    args.rungs[stage.last_rung]);
+  int up = args.rungs[stage.first_rung].up, down = args.rungs[stage.first_rung].down;
+  const bool has_core = up + down >= ROWS - 1;
+  if (!has_core) up = down = 0;
+  u32x2 above = column.fetch(-up - 1), below = column.fetch(ROWS + down);
+
+  Row tall[ROWS], wide[ROWS];
+  if (has_core) {
+    start_tall(column, up, down, tall);
+  } else {
+    UNROLL for (int i = 0; i < ROWS; i++) results[i] = column.fetch(i);
+    UNROLL for (int i = 0; i < ROWS * 4; i++) tall[i / 4][i % 4] = column.unpack(results[i / 4], i % 4);
+  }
+  UNROLL for (int i = 0; i < ROWS * 4; i++) wide[i / 4][i % 4] = NEUTRAL;
+
+  ROLLED for (int index = stage.first_rung; index <= stage.last_rung; index++) {
+    const Rung rung = args.rungs[index];
+    ROLLED while (up < rung.up && down < rung.down) {
+      const u32x2 next_above = column.fetch(-++up - 1), next_below = column.fetch(ROWS + ++down);
+      grow<true, true>(column, above, below, tall);
+      above = next_above, below = next_below;
+    }
+    ROLLED for (; up < rung.up; above = column.fetch(-++up - 1)) grow<true, false>(column, above, below, tall);
+    ROLLED for (; down < rung.down; below = column.fetch(ROWS + ++down)) {
+      grow<false, true>(column, above, below, tall);
+    }
+    UNROLL for (int i = 0; i < ROWS * 4; i++) {
+      wide[i / 4][i % 4] = S::least(wide[i / 4][i % 4], tall[i / 4][i % 4]);
+    }
+    widen<PIXEL_BYTES>(rung.left, rung.right, wide);
+  }
+  UNROLL for (int i = 0; i < ROWS; i++) {
+    results[i] = {S::untagged(wide[i][0], wide[i][1]), S::untagged(wide[i][2], wide[i][3])};
+  }
+}
+
+template <int PIXEL_BYTES> DEVICE void morph_stairs(const Args &args) {
+  SHARED Tile tile;
+  const int lane = thread_x() - args.first_lane, row = thread_y() * ROWS - args.first_row;
+  const int x = (block_x() * args.lanes + lane) * 8, y = block_y() * args.rows + row;
+
+  u32x2 results[ROWS];
+  const int pitch = args.input.pitch;
+  const InGlobal input = {stepped(args.input.address + x, y, pitch), pitch};
+  climb<PIXEL_BYTES>(args, args.stages[0], input, x, y, results);
+  ROLLED for (int stage = 1; stage < args.stage_count; stage++) {
+    if (stage > 1) sync_block();
+    UNROLL for (int i = 0; i < ROWS; i++) tile[thread_y() * ROWS + i][thread_x()] = results[i];
+    sync_block();
+    climb<PIXEL_BYTES>(args, args.stages[stage], InShared{tile}, x, y, results);
+  }
+
+  if ((u32)lane >= (u32)args.lanes || x >= args.output.row_bytes) return;
+  args.finish.store_rows<PIXEL_BYTES == 2>(args.output, x, y, results, -row, args.rows - row);
+}
+
+#define MORPH_STAIRS_KERNEL(N)                                                                     \
+  KERNEL(WARP * MAX_WARPS, 2) morph_stairs_##N(Args args) { morph_stairs<N>(args); }

@@ -1,0 +1,76 @@
+use multiversion::multiversion;
+
+use super::{level, sample, samples, samples_mut};
+use crate::image::{Plane, PlaneMut};
+use crate::ops::morph::Threshold;
+use crate::ops::morph::stage::Pixels;
+
+#[multiversion(targets("x86_64+avx2"))]
+pub fn run<const N: usize>(
+    threshold: Threshold,
+    pixels: Pixels,
+    source: Plane<'_>,
+    target: &mut PlaneMut<'_>,
+) {
+    let levels: Vec<_> = (0..pixels.channels())
+        .map(|channel| match threshold {
+            Threshold::Level(level) => level,
+            Threshold::Otsu => otsu(&histogram::<N>(pixels, source, channel)),
+        })
+        .collect();
+    let levels = levels.repeat(pixels.width());
+    for y in 0..pixels.extent.rows {
+        let pairs = samples::<N>(source.row(y)).iter().zip(&levels);
+        for (made, (&given, &limit)) in samples_mut::<N>(target.row(y)).iter_mut().zip(pairs) {
+            *made = sample(if level(given) > limit { u16::MAX } else { 0 });
+        }
+    }
+}
+
+fn histogram<const N: usize>(pixels: Pixels, source: Plane<'_>, channel: usize) -> Vec<u64> {
+    // Neighbours count in different tables, or equal ones would wait for each other.
+    const TABLES: usize = 4;
+    let mut counts = vec![[0u32; TABLES]; 1 << (8 * N)];
+    for y in 0..pixels.extent.rows {
+        let row = samples::<N>(source.row(y))[channel..].iter().step_by(pixels.channels());
+        row.enumerate().for_each(|(x, &given)| counts[usize::from(level(given))][x % TABLES] += 1);
+    }
+    counts.iter().map(|counts| counts.iter().sum::<u32>().into()).collect()
+}
+
+/// Some of the pixels: how many, and the sum of their levels.
+#[derive(Clone, Copy, Default)]
+struct Class {
+    pixels: u64,
+    sum: u64,
+}
+
+impl Class {
+    fn with(self, (level, &pixels): (usize, &u64)) -> Self {
+        Self { pixels: self.pixels + pixels, sum: self.sum + pixels * level as u64 }
+    }
+}
+
+/// The first level that separates the pixels best, or 0 if they are all alike.
+fn otsu(counts: &[u64]) -> u16 {
+    let all = counts.iter().enumerate().fold(Class::default(), Class::with);
+    let (mut dark, mut best, mut winner) = (Class::default(), 0.0, 0);
+    for bin in counts.iter().enumerate() {
+        dark = dark.with(bin);
+        let score = separation(dark, all);
+        if score > best {
+            (best, winner) = (score, bin.0 as u16);
+        }
+    }
+    winner
+}
+
+/// The variance between the classes, times a constant. It is formed from exact integers, so that
+/// mirror-image splits tie.
+fn separation(dark: Class, all: Class) -> f64 {
+    let pairs = dark.pixels * (all.pixels - dark.pixels);
+    let gap = u128::from(all.sum) * u128::from(dark.pixels)
+        - u128::from(dark.sum) * u128::from(all.pixels);
+    let wide = ((gap >> 64) as u64) as f64 * 2f64.powi(64) + (gap as u64) as f64;
+    if pairs == 0 { 0.0 } else { wide * wide / pairs as f64 }
+}

@@ -1,0 +1,268 @@
+//! A threshold and the binary stages after it, by `cuda/morph_bits.cu` and `cuda/morph_otsu.cu`.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Context, Finish, Method, Operands, Run, grid};
+use crate::gpu::{
+    DeviceMemory, DevicePlane, Grid, Kernel, Ptx, Queue, ROW_ALIGNMENT, Result, WARP,
+};
+use crate::ops::morph::element::Part;
+use crate::ops::morph::stage::{Extremum, Outside, Pass, Stage, Stages, Task};
+use crate::ops::morph::{Threshold, places};
+
+const ROWS: usize = 4;
+const LANE_SAMPLES: usize = 32;
+const TILES: usize = 3;
+const TILE_ROWS: usize = 128;
+const MAX_STAGES: usize = 16;
+const MAX_PARTS: usize = 44;
+const LEVEL_WORDS: usize = 12;
+const COUNT_WARPS: usize = 16;
+const COUNT_ROWS: usize = 4;
+const CHOOSERS: usize = 256;
+
+/// The least part of a tile that is stored. The rest only feeds it.
+const MIN_STORED_ROWS: usize = 32;
+const MIN_STORED_LANES: usize = 16;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct StageArgs {
+    from: u8,
+    to: u8,
+    other: u8,
+    merge: u8,
+    dilates: u8,
+    is_white_outside: u8,
+    first_part: u8,
+    end_part: u8,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Args {
+    input: DevicePlane,
+    output: DevicePlane,
+    finish: Finish,
+    levels: u64,
+    first_lane: u32,
+    first_row: u32,
+    lanes: u32,
+    rows: u32,
+    channels: u32,
+    stage_count: u32,
+    stages: [StageArgs; MAX_STAGES],
+    parts: [[[i8; 4]; 2]; MAX_PARTS / 2],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct OtsuArgs {
+    input: DevicePlane,
+    counts: u64,
+    levels: u64,
+    channels: u32,
+    sample_bytes: u32,
+}
+
+fn keeps_binary(stages: &Stages, pass: &Pass) -> bool {
+    !matches!(pass.outside, Outside::Fill(value) if value != 0 && value != i32::from(stages.pixels.white()))
+}
+
+/// For each value, whether it has only black and white.
+pub fn binary_values(stages: &Stages) -> Vec<bool> {
+    let mut binary = vec![false];
+    for stage in &stages.list {
+        binary.push(match &stage.task {
+            Task::Threshold(_) => true,
+            Task::Flat(pass) => {
+                keeps_binary(stages, pass) && stage.reads().iter().all(|&value| binary[value])
+            }
+            _ => false,
+        });
+    }
+    binary
+}
+
+/// The stage's pass and its rectangles, if the kernel takes it.
+fn parts_of<'a>(context: &Context<'a>, stage: &'a Stage) -> Option<(&'a Pass, &'a [Part])> {
+    let Task::Flat(pass) = &stage.task else { return None };
+    let element = &context.stages.windows[pass.element].element;
+    let fits = element.bounds.reach().into_iter().all(|cells| cells <= i8::MAX as usize);
+    let is_filled = matches!(pass.outside, Outside::Fill(_)) && keeps_binary(context.stages, pass);
+    let parts = element.covers().min_by_key(|parts| parts.len())?;
+    (fits && is_filled).then_some((pass, parts))
+}
+
+fn feeding_lanes(context: &Context<'_>, halo: Part) -> [usize; 2] {
+    let [left, right, ..] = halo.reach();
+    [left, right].map(|cells| (cells * context.pixels.channels()).div_ceil(LANE_SAMPLES))
+}
+
+/// The stages that follow a run's threshold, or begin it if it has none.
+struct Tail {
+    first: usize,
+    /// The value in tile 0.
+    input: usize,
+}
+
+impl Tail {
+    fn new(context: &Context<'_>, first: usize) -> Self {
+        match &context.stages.list[first] {
+            Stage { task: Task::Threshold(_), .. } => Self { first: first + 1, input: first + 1 },
+            stage => Self { first, input: stage.source },
+        }
+    }
+
+    /// Counts from the run's input, if the value is in a tile at all.
+    fn local(&self, value: usize) -> Option<usize> {
+        if value == self.input {
+            Some(0)
+        } else {
+            value.checked_sub(self.first).filter(|&local| local > 0)
+        }
+    }
+
+    /// The tile of each local value, if there are enough.
+    fn tiles(&self, stages: &[Stage]) -> Option<Vec<usize>> {
+        let reads = stages
+            .iter()
+            .map(|stage| stage.reads().into_iter().map(|value| self.local(value)).collect());
+        let reads: Option<Vec<_>> = reads.chain([Some(vec![stages.len()])]).collect();
+        Some(places::assign(&reads?)).filter(|tiles| places::count(tiles) <= TILES)
+    }
+}
+
+/// How many stages from `first` on fit one launch, given that they start with a threshold or a
+/// binary picture.
+pub fn run_length(context: &Context<'_>, first: usize) -> usize {
+    let (stages, tail) = (&context.stages.list, Tail::new(context, first));
+    let (mut halo, mut part_count, mut end) = (Part::default(), 0, tail.first);
+    for (index, stage) in stages.iter().enumerate().skip(tail.first).take(MAX_STAGES) {
+        let Some((_, parts)) = parts_of(context, stage) else { break };
+        halo = halo.plus(Part::around(parts.iter().copied()));
+        part_count += parts.len();
+        let has_room = part_count <= MAX_PARTS
+            && halo.height() - 1 + MIN_STORED_ROWS <= TILE_ROWS
+            && feeding_lanes(context, halo).iter().sum::<usize>() + MIN_STORED_LANES <= WARP;
+        if !has_room || tail.tiles(&stages[tail.first..=index]).is_none() {
+            break;
+        }
+        // Only the last result is stored, so nothing later may read the others.
+        if (first + 1..=index).all(|value| context.last_read[value] <= index) {
+            end = index + 1;
+        }
+    }
+    end - first
+}
+
+pub fn run(context: &Context<'_>, first: usize) -> Result<Run> {
+    let (pixels, tail, count) =
+        (context.pixels, Tail::new(context, first), run_length(context, first));
+    let stages = &context.stages.list[tail.first..first + count];
+    let tiles = tail.tiles(stages).expect("the run was measured");
+    let tile = |value| tiles[tail.local(value).expect("the run was measured")] as u8;
+
+    let (mut args, mut halo, mut all_parts) = (Args::zeroed(), Part::default(), Vec::new());
+    for (index, stage) in stages.iter().enumerate() {
+        let (pass, parts) = parts_of(context, stage).expect("the run was measured");
+        halo = halo.plus(Part::around(parts.iter().copied()));
+        let (merge, other) =
+            stage.merge.map_or((0, stage.source), |(merge, other)| (merge as u8, other));
+        args.stages[index] = StageArgs {
+            from: tile(stage.source),
+            to: tiles[index + 1] as u8,
+            other: tile(other),
+            merge,
+            dilates: (pass.extremum == Extremum::Max).into(),
+            is_white_outside: (pass.outside != Outside::Fill(0)).into(),
+            first_part: all_parts.len() as u8,
+            end_part: (all_parts.len() + parts.len()) as u8,
+        };
+        all_parts.extend(
+            parts
+                .iter()
+                .map(|part| [part.left, part.right, part.top, part.bottom].map(|at| at as i8)),
+        );
+    }
+    args.parts.as_flattened_mut()[..all_parts.len()].copy_from_slice(&all_parts);
+
+    let ([left, right], feeding_rows) = (feeding_lanes(context, halo), halo.height() - 1);
+    let warps = (MIN_STORED_ROWS.max(feeding_rows) + feeding_rows).min(TILE_ROWS).div_ceil(ROWS);
+    let (lanes, rows) = (WARP - left - right, warps * ROWS - feeding_rows);
+    (args.first_lane, args.lanes) = (left as u32, lanes as u32);
+    (args.first_row, args.rows) = (-halo.top as u32, rows as u32);
+    (args.channels, args.stage_count) = (pixels.channels() as u32, stages.len() as u32);
+
+    let threshold = match context.stages.list[first].task {
+        Task::Threshold(threshold) => threshold,
+        _ => Threshold::Level(0),
+    };
+    let word = if let Threshold::Level(level) = threshold { context.word_of(level) } else { 0 };
+    let levels = DeviceMemory::with_table(context.queue, &[word; LEVEL_WORDS])?;
+    let method = Packed {
+        kernel: context.kernel(&Ptx::MORPH_BITS, "morph_bits")?,
+        grid: grid(pixels.extent, lanes * LANE_SAMPLES * pixels.sample_bytes(), rows, warps),
+        args: Args { levels: levels.address(), ..args },
+        otsu: (threshold == Threshold::Otsu).then(|| Otsu::new(context, &levels)).transpose()?,
+        _levels: levels,
+    };
+    Ok(Run { method: Box::new(method), stages: count, merges: true })
+}
+
+struct Otsu {
+    launches: [(Kernel, Grid); 2],
+    args: OtsuArgs,
+    _counts: DeviceMemory,
+}
+
+impl Otsu {
+    fn new(context: &Context<'_>, levels: &DeviceMemory) -> Result<Self> {
+        let (pixels, channels) = (context.pixels, context.pixels.channels());
+        let bins = channels * (usize::from(pixels.white()) + 1);
+        let counts = DeviceMemory::with_table(context.queue, &vec![0u32; bins])?;
+        let counting =
+            grid(pixels.extent, WARP * ROW_ALIGNMENT, COUNT_WARPS * COUNT_ROWS, COUNT_WARPS);
+        let choosing =
+            Grid { blocks_across: channels, blocks_down: 1, warps_per_block: CHOOSERS / WARP };
+        Ok(Self {
+            launches: [
+                (context.kernel(&Ptx::MORPH_OTSU, "otsu_count")?, counting),
+                (Kernel::load(context.queue, &Ptx::MORPH_OTSU, "otsu_choose")?, choosing),
+            ],
+            args: OtsuArgs {
+                input: DevicePlane::zeroed(),
+                counts: counts.address(),
+                levels: levels.address(),
+                channels: channels as u32,
+                sample_bytes: pixels.sample_bytes() as u32,
+            },
+            _counts: counts,
+        })
+    }
+}
+
+struct Packed {
+    kernel: Kernel,
+    grid: Grid,
+    args: Args,
+    otsu: Option<Otsu>,
+    _levels: DeviceMemory,
+}
+
+impl Method for Packed {
+    unsafe fn launch(&self, queue: &Queue<'_>, operands: &Operands) -> Result<()> {
+        let &Operands { ref inputs, output, finish } = operands;
+        let input = inputs[0];
+        // SAFETY: the tables are ours, and the kernels stay within the planes' padded rows, which
+        // the caller vouches for.
+        unsafe {
+            if let Some(otsu) = &self.otsu {
+                for (kernel, grid) in &otsu.launches {
+                    queue.launch(kernel, *grid, &OtsuArgs { input, ..otsu.args })?;
+                }
+            }
+            queue.launch(&self.kernel, self.grid, &Args { input, output, finish, ..self.args })
+        }
+    }
+}

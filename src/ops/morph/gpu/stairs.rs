@@ -1,0 +1,144 @@
+//! One or more stages whose elements are unions of nested rectangles, by `cuda/morph_stairs.cuh`.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Context, Finish, Method, Operands, Run, grid, tag};
+use crate::gpu::{DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
+use crate::ops::morph::element::Part;
+use crate::ops::morph::stage::{Outside, Pass, Task};
+
+const ROWS: usize = 8;
+const LANE_BYTES: usize = 8;
+const MAX_STAGES: usize = 8;
+const MAX_RUNGS: usize = 64;
+const WARPS_ALONE: usize = 4;
+const WARPS_FUSED: usize = 8;
+
+/// With more lanes that only feed others, sweeps are faster.
+const MAX_FEEDING_LANES: usize = 24;
+/// With more of these, a second launch is faster than a second stage.
+const MAX_FUSED_FEEDING_LANES: usize = 4;
+const MAX_FUSED_FEEDING_ROWS: usize = 16;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct StageArgs {
+    tag_and_fill: u32,
+    first_rung: u16,
+    last_rung: u16,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Args {
+    input: DevicePlane,
+    output: DevicePlane,
+    finish: Finish,
+    first_lane: u32,
+    first_row: u32,
+    lanes: u32,
+    rows: u32,
+    stage_count: u32,
+    unused: u32,
+    stages: [StageArgs; MAX_STAGES],
+    rungs: [[u8; 4]; MAX_RUNGS],
+}
+
+/// The stage's pass and its rectangles, if the kernel takes it.
+fn stairs_of<'a>(context: &Context<'a>, index: usize) -> Option<(&'a Pass, &'a [Part])> {
+    let Task::Flat(pass) = &context.stages.list.get(index)?.task else { return None };
+    let element = &context.stages.windows[pass.element].element;
+    let fits = element.bounds.reach().into_iter().all(|cells| cells <= usize::from(u8::MAX));
+    let parts = element.stairs.as_deref()?;
+    (fits && matches!(pass.outside, Outside::Fill(_))).then_some((pass, parts))
+}
+
+/// The part of a block that only feeds the rest.
+#[derive(Clone, Copy, Default)]
+struct Halo(Part);
+
+impl Halo {
+    /// The first stage reads its rows from global memory, and so needs none fed.
+    fn with(self, parts: &[Part], is_first: bool) -> Self {
+        let bounds = Part::around(parts.iter().copied());
+        Self(self.0.plus(if is_first { Part { top: 0, bottom: 0, ..bounds } } else { bounds }))
+    }
+
+    fn lanes(self, context: &Context<'_>) -> [usize; 2] {
+        let [left, right, ..] = self.0.reach();
+        [left, right].map(|cells| (cells * context.pixels.bytes).div_ceil(LANE_BYTES))
+    }
+
+    fn rows(self) -> usize {
+        self.0.height() - 1
+    }
+}
+
+/// How many stages from `first` on are best done in one launch.
+pub fn run_length(context: &Context<'_>, first: usize) -> usize {
+    let (mut halo, mut rungs) = (Halo::default(), 0);
+    let stages = &context.stages.list;
+    let joins = |&index: &usize| {
+        let Some((_, parts)) = stairs_of(context, index) else { return false };
+        (halo, rungs) = (halo.with(parts, index == first), rungs + parts.len());
+        let lanes = halo.lanes(context).iter().sum::<usize>();
+        if index == first {
+            return rungs <= MAX_RUNGS && lanes <= MAX_FEEDING_LANES;
+        }
+        // What lies between two stages is never stored, so nothing else may read it.
+        let is_private = stages[index - 1].merge.is_none()
+            && stages[index].source == index
+            && context.last_read[index] == index
+            && stages[index].merge.is_none_or(|(_, other)| other != index);
+        is_private
+            && rungs <= MAX_RUNGS
+            && lanes <= MAX_FUSED_FEEDING_LANES
+            && halo.rows() <= MAX_FUSED_FEEDING_ROWS
+    };
+    (first..first + MAX_STAGES).take_while(joins).count()
+}
+
+pub fn run(context: &Context<'_>, first: usize, count: usize) -> Result<Run> {
+    let (mut args, mut halo, mut rung) = (Args::zeroed(), Halo::default(), 0);
+    for (index, stage) in (first..first + count).zip(&mut args.stages) {
+        let (pass, parts) = stairs_of(context, index).expect("the run was measured");
+        halo = halo.with(parts, index == first);
+        *stage = StageArgs {
+            tag_and_fill: tag(pass) | context.fill(pass) & 0xffff,
+            first_rung: rung as u16,
+            last_rung: (rung + parts.len() - 1) as u16,
+        };
+        for (part, next) in parts.iter().zip(parts[1..].iter().chain([&Part::default()])) {
+            let sides = [-part.top, part.bottom, next.left - part.left, part.right - next.right];
+            args.rungs[rung] = sides.map(|cells| cells as u8);
+            rung += 1;
+        }
+    }
+    let warps = if count == 1 { WARPS_ALONE } else { WARPS_FUSED };
+    let [left, right] = halo.lanes(context);
+    let (lanes, rows) = (WARP - left - right, warps * ROWS - halo.rows());
+    (args.first_lane, args.lanes) = (left as u32, lanes as u32);
+    (args.first_row, args.rows) = (-halo.0.top as u32, rows as u32);
+    args.stage_count = count as u32;
+    let method = Stairs {
+        kernel: context.kernel_for_pixel(&Ptx::MORPH_STAIRS, "morph_stairs")?,
+        grid: grid(context.pixels.extent, lanes * LANE_BYTES, rows, warps),
+        args,
+    };
+    Ok(Run { stages: count, ..Run::of_one(method) })
+}
+
+struct Stairs {
+    kernel: Kernel,
+    grid: Grid,
+    args: Args,
+}
+
+impl Method for Stairs {
+    unsafe fn launch(&self, queue: &Queue<'_>, operands: &Operands) -> Result<()> {
+        let &Operands { ref inputs, output, finish } = operands;
+        let args = Args { input: inputs[0], output, finish, ..self.args };
+        // SAFETY: the kernel stays within the planes' padded rows, which the caller vouches for.
+        unsafe { queue.launch(&self.kernel, self.grid, &args) }
+    }
+}

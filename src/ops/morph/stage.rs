@@ -1,0 +1,143 @@
+//! Stages: passes over a whole plane, each of which makes a new one.
+
+use super::adaptive::{Guide, SIZES};
+use super::element::{Cell, Element, Part};
+use super::program::Program;
+use super::step::Threshold;
+use crate::image::Extent;
+
+/// The input is 0, and the result of stage `i` is `i + 1`.
+pub type Value = usize;
+
+/// The shape of every plane.
+#[derive(Clone, Copy, Debug)]
+pub struct Pixels {
+    pub extent: Extent,
+    /// With four, the last of them is copied.
+    pub bytes: usize,
+    /// Whether a sample has 16 bits.
+    pub is_deep: bool,
+}
+
+impl Pixels {
+    pub fn sample_bytes(self) -> usize {
+        1 + usize::from(self.is_deep)
+    }
+
+    pub fn channels(self) -> usize {
+        self.bytes / self.sample_bytes()
+    }
+
+    pub fn width(self) -> usize {
+        self.extent.row_bytes / self.bytes
+    }
+
+    pub fn white(self) -> u16 {
+        if self.is_deep { u16::MAX } else { u8::MAX.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extremum {
+    Min,
+    Max,
+}
+
+impl Extremum {
+    /// Either is the minimum of samples times this.
+    pub fn sign(self) -> i32 {
+        if self == Self::Min { 1 } else { -1 }
+    }
+}
+
+/// What a stage takes the pixels outside the picture to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outside {
+    /// Within the range of samples, unless the stage has weights.
+    Fill(i32),
+    Replicate,
+    Reflect,
+}
+
+/// An erosion or a dilation.
+#[derive(Clone, Copy, Debug)]
+pub struct Pass {
+    pub extremum: Extremum,
+    pub outside: Outside,
+    /// An index into `windows`, or into `cell_lists`.
+    pub element: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum Task {
+    Flat(Pass),
+    /// Cell by cell. The value says which list each sample takes.
+    Listed(Pass, Option<Value>),
+    /// Gives the choice of element for each sample.
+    Guide(Guide),
+    /// The source says which of these each sample is taken from.
+    Select([Value; SIZES]),
+    Threshold(Threshold),
+}
+
+/// How a stage's result is combined with another value. Subtractions saturate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merge {
+    /// other - result
+    FromOther = 1,
+    /// result - other
+    LessOther,
+    /// other & !result
+    OutOfOther,
+    /// !result
+    Complement,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub task: Task,
+    pub source: Value,
+    pub merge: Option<(Merge, Value)>,
+}
+
+impl Stage {
+    /// The source, then what else the task reads.
+    pub fn operands(&self) -> Vec<Value> {
+        let others = match &self.task {
+            Task::Listed(_, choices) => choices.as_slice(),
+            Task::Select(candidates) => candidates,
+            _ => &[],
+        };
+        [&[self.source], others].concat()
+    }
+
+    pub fn reads(&self) -> Vec<Value> {
+        self.operands().into_iter().chain(self.merge.map(|(_, other)| other)).collect()
+    }
+}
+
+pub struct Window {
+    pub element: Element,
+    pub program: Program,
+}
+
+/// One list of cells for each choice, all as long.
+pub struct CellLists {
+    pub cells: Vec<Cell>,
+    pub length: usize,
+    pub bounds: Part,
+}
+
+pub struct Stages {
+    pub pixels: Pixels,
+    /// The last gives the output.
+    pub list: Vec<Stage>,
+    pub windows: Vec<Window>,
+    pub cell_lists: Vec<CellLists>,
+}
+
+impl Stages {
+    pub fn reads(&self) -> Vec<Vec<Value>> {
+        self.list.iter().map(Stage::reads).collect()
+    }
+}
