@@ -11,7 +11,7 @@ struct Component {
   u32 pitch;
   u32 step;
 
-  DEVICE u64 at(u32 x, u32 y) const { return address + (u64)y * pitch + x * step; }
+  DEVICE u64 at(int x, int y) const { return stepped(stepped(address, y, pitch), x, step); }
 };
 
 struct Source {
@@ -46,7 +46,7 @@ struct Source {
     return sum >> 4;
   }
 
-  template <Reading READING> DEVICE void read(int x, int y, int (&levels)[3]) const {
+  template <Reading READING> DEVICE void read_unclamped(int x, int y, int (&levels)[3]) const {
     if constexpr (READING == Reading::Rgb) {
       UNROLL for (int i = 0; i < 3; i++) levels[i] = load<u8>(components[i].at(x, y));
       return;
@@ -60,7 +60,12 @@ struct Source {
       first = chroma<READING>(components[1], x, y), second = chroma<READING>(components[2], x, y);
     }
     UNROLL for (int i = 0; i < 3; i++) {
-      levels[i] = clamp(conversion.level(luma, conversion.chroma_term(i, first, second)), 0, 255);
+      levels[i] = conversion.level(luma, conversion.chroma_term(i, first, second));
     }
+  }
+
+  template <Reading READING> DEVICE void read(int x, int y, int (&levels)[3]) const {
+    read_unclamped<READING>(x, y, levels);
+    UNROLL for (int &level : levels) level = clamp(level, 0, 255);
   }
 };

@@ -5,6 +5,7 @@ trials! {
     EachBackend => [
         every_input_format_equals_opencv,
         every_output_equals_opencv,
+        whole_ratios_equal_opencv,
         large_frames_equal_opencv,
         random_geometry_equals_opencv,
         every_interpolation_equals_its_original,
@@ -55,6 +56,25 @@ fn every_output_equals_opencv(backend: Backend) {
                         element,
                     );
                 }
+            }
+        }
+    }
+}
+
+/// At 2, 6, 10... the taps of a pixel share their chroma, unless a crop moves them.
+fn whole_ratios_equal_opencv(backend: Backend) {
+    for format in ["NV12", "NV21", "NV16", "I420"] {
+        for (across, down) in [(2, 2), (6, 2), (2, 10), (4, 2), (2, 3), (1, 2)] {
+            let (width, height) = (131 * across, 9 * down);
+            let input = Frame::noise(format, (width + 2, height + 2));
+            for (x, y) in [(0, 0), (2, 2), (1, 0), (0, 1)] {
+                let crop = format!("crop=\"<{x},{y},{width},{height}>\"");
+                check(
+                    backend,
+                    &input,
+                    &format!("cudaletterbox width=131 height=9 fit=stretch {crop}"),
+                    "BGR",
+                );
             }
         }
     }

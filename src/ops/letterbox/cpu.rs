@@ -47,6 +47,7 @@ struct Linear<'a> {
     source: &'a Source,
     input: &'a [Plane<'a>],
     taps: &'a [LinearTap],
+    sides_with_weight: usize,
     /// The left and the right pixel of each tap, and their levels in the row being read.
     sides: [(Vec<u16>, Channels<u16>); 2],
     /// The sums lack their low four bits.
@@ -59,7 +60,15 @@ impl<'a> Linear<'a> {
             (taps.iter().map(|tap| tap.index[side]).collect(), channels(0, taps.len()))
         };
         let row = ResizedRow { index: None, sums: channels(0, taps.len()) };
-        Self { source, input, taps, sides: [side(0), side(1)], rows: [row.clone(), row] }
+        let sides_with_weight = if taps.iter().any(|tap| tap.blends()) { 2 } else { 1 };
+        Self {
+            source,
+            input,
+            taps,
+            sides_with_weight,
+            sides: [side(0), side(1)],
+            rows: [row.clone(), row],
+        }
     }
 
     #[inline(always)]
@@ -83,8 +92,7 @@ impl<'a> Linear<'a> {
 
     #[inline(always)]
     fn resize_across(&mut self, y: usize, slot: usize) {
-        let sides_with_weight = if self.taps.iter().any(|tap| tap.blends()) { 2 } else { 1 };
-        for (columns, levels) in &mut self.sides[..sides_with_weight] {
+        for (columns, levels) in &mut self.sides[..self.sides_with_weight] {
             self.source.read(self.input, columns, y, levels);
         }
         self.rows[slot].index = Some(y);

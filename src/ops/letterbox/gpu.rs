@@ -80,7 +80,7 @@ struct LinearArgs {
     canvas: Canvas,
     source: DeviceSource,
     taps: [u64; 2],
-    blends: u32,
+    blending: u32,
     unused: u32,
 }
 
@@ -134,14 +134,42 @@ impl Loaded {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Blending {
+    /// No second tap has a weight.
+    None,
+    Any,
+    /// Each output pixel is the mean of the four that share a sample of interleaved chroma.
+    Quads,
+}
+
+impl Blending {
+    fn of(source: &Source, taps: &[Vec<LinearTap>; 2]) -> Self {
+        let is_pair = |tap: &LinearTap| {
+            tap.weight[0] == tap.weight[1]
+                && tap.index[0].is_multiple_of(2)
+                && tap.index[1] == tap.index[0] + 1
+        };
+        if matches!(source.format, Format::Nv12 | Format::Nv21)
+            && taps.iter().flatten().all(is_pair)
+        {
+            Self::Quads
+        } else if taps.iter().flatten().any(|tap| tap.blends()) {
+            Self::Any
+        } else {
+            Self::None
+        }
+    }
+}
+
 fn linear(
     queue: &Queue<'_>,
     source: &Source,
     taps: &[Vec<LinearTap>; 2],
     tables: &mut Vec<DeviceMemory>,
 ) -> Result<(Kernel, Method)> {
-    let blends = taps.iter().flatten().any(|tap| tap.blends());
-    let mut args = LinearArgs { blends: blends.into(), ..LinearArgs::zeroed() };
+    let mut args =
+        LinearArgs { blending: Blending::of(source, taps) as u32, ..LinearArgs::zeroed() };
     for (address, taps) in args.taps.iter_mut().zip(taps) {
         let table = DeviceMemory::with_table(queue, taps)?;
         *address = table.address();
