@@ -22,11 +22,25 @@ fn main() {
             let status = compiler.wait().expect("clang was started");
             assert!(status.success(), "{clang} failed on {}", source.display());
         }
+        for target in TARGETS {
+            let ptx =
+                fs::read_to_string(output(&source, target, &out_dir)).expect("clang wrote it");
+            // Kernels are loaded one by one, with only the file's header.
+            assert!(
+                !ptx.contains(".func"),
+                "{} has a function that was not inlined",
+                source.display()
+            );
+        }
     }
 }
 
-fn compile(clang: &str, source: &Path, target: &str, out_dir: &Path) -> Child {
+fn output(source: &Path, target: &str, out_dir: &Path) -> PathBuf {
     let name = source.file_name().expect("a source file has a name");
+    out_dir.join(name).with_extension(format!("{target}.ptx"))
+}
+
+fn compile(clang: &str, source: &Path, target: &str, out_dir: &Path) -> Child {
     Command::new(clang)
         .args(["-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib"])
         // An installed toolkit would raise the PTX version, and old drivers refuse newer PTX.
@@ -40,7 +54,7 @@ fn compile(clang: &str, source: &Path, target: &str, out_dir: &Path) -> Child {
         .arg(format!("--cuda-gpu-arch={target}"))
         .arg(source)
         .arg("-o")
-        .arg(out_dir.join(name).with_extension(format!("{target}.ptx")))
+        .arg(output(source, target, out_dir))
         .spawn()
         .unwrap_or_else(|error| {
             panic!("cannot run {clang} ({error}): install clang 14 or later, or set CLANG")

@@ -178,7 +178,7 @@ JOBS = [
     *(Job("NV12", (2688, 1520), method, "float32") for method in ["area", "antialias"]),
     *squares("erode rect", [3, 5, 7, 9, 15, 21, 31, 45, 63, 101, 255]),
     *squares("erode ellipse", [3, 4, 5, 9, 15, 21, 31, 63]),
-    *squares("open rect", [3, 4, 5, 9, 15]),
+    *squares("open rect", [3, 4, 5, 7, 9, 15]),
     *(
         Job("GRAY8", UHD, "morph", steps)
         for steps in [

@@ -150,6 +150,8 @@ def cold_start_row(element: str) -> list[str]:
         "-q",
         *shlex.split(f"{source} ! {element} backend=cuda ! fakesink"),
     ]
+    # Has GStreamer scan its plugins, and the system read the files.
+    subprocess.check_call(command)
     with tempfile.TemporaryDirectory() as cache:
         launch = partial(
             subprocess.check_call, command, env=os.environ | {"CUDA_CACHE_PATH": cache}

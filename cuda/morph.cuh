@@ -56,7 +56,7 @@ struct Finish {
   DEVICE void apply(Vector (&results)[ROWS], int byte, int y) const {
     using S = Samples<DEEP>;
     constexpr int WORDS = sizeof(Vector) / 4;
-    const auto read = [&](const Plane &plane, int row) __attribute__((always_inline)) {
+    const auto read = [&](const Plane &plane, int row) INLINED {
       return load<Vector>(plane.at(byte, clamp(y + row, 0, plane.rows - 1)));
     };
     if (Merge(merge) == Merge::FROM_OTHER || Merge(merge) == Merge::LESS_OTHER) {

@@ -20,85 +20,110 @@ struct GuideArgs {
   i64 spreads[SIZES - 1];
 };
 
-struct Moments {
-  i64 first, second;
+// Sums may wrap around on the way. Those over one window fit the signed type of the same size.
+template <class Sum> struct Moments {
+  Sum first, second;
 
-  DEVICE void add(Moments other, int sign) { first += sign * other.first, second += sign * other.second; }
+  DEVICE Moments operator+(Moments other) const { return {first + other.first, second + other.second}; }
+  DEVICE Moments operator-(Moments other) const { return {first - other.first, second - other.second}; }
 };
 
-// One channel of one column of the picture.
-template <bool DEEP> struct Column {
-  const GuideArgs &args;
-  // Of its left neighbour, itself and its right neighbour.
-  int bytes[3];
+DEVICE int as_signed(u32 sum) { return sum; }
+DEVICE i64 as_signed(u64 sum) { return sum; }
 
-  DEVICE Moments at(int y) const {
+DEVICE u64 from_earlier_lane(u64 sum, int distance) {
+  const u64 high = from_earlier_lane(u32(sum >> 32), distance);
+  return high << 32 | from_earlier_lane(u32(sum), distance);
+}
+
+// Walks down one channel of one column of the picture.
+template <bool DEEP, class Sum> struct Walker {
+  const GuideArgs &args;
+  // Of the column's left neighbour, itself and its right neighbour.
+  const int (&bytes)[3];
+  int y;
+
+  DEVICE Moments<Sum> next() {
     const Plane &input = args.input;
-    y = fold(y, input.rows, Border::REFLECT);
+    const int centre = fold(y++, input.rows, Border::REFLECT), last = input.rows - 1;
     if (!args.by_direction) {
-      const i64 level = Samples<DEEP>::load_one(input.at(bytes[1], y));
+      const Sum level = Samples<DEEP>::load_one(input.at(bytes[1], centre));
       return {level, level * level};
     }
+    const int rows[3] = {centre > 0 ? centre - 1 : min(1, last), centre,
+                         centre < last ? centre + 1 : max(last - 1, 0)};
     int across = 0, down = 0;
     UNROLL for (int j = -1; j <= 1; j++) {
-      const int row = fold(y + j, input.rows, Border::REFLECT);
       UNROLL for (int i = -1; i <= 1; i++) {
-        const int level = Samples<DEEP>::load_one(input.at(bytes[i + 1], row));
+        const int level = Samples<DEEP>::load_one(input.at(bytes[i + 1], rows[j + 1]));
         across += i * (2 - j * j) * level, down += j * (2 - i * i) * level;
       }
     }
-    return {(i64)(across + down) * (across - down), (i64)(2 * across) * down};
+    return {Sum(across + down) * Sum(across - down), Sum(2 * across) * Sum(down)};
   }
 };
 
-DEVICE int choice(const GuideArgs &args, Moments sums) {
+DEVICE int choice(const GuideArgs &args, i64 first, i64 second) {
   int chosen = 0;
   if (args.by_direction) {
+    // A direction and the one across it have opposite energies. The index breaks ties.
     i64 lowest = 0;
-    UNROLL for (int k = 0; k < DIRECTIONS; k++) {
-      const i64 energy = sums.first * args.directions[k][0] - sums.second * args.directions[k][1];
-      if (k == 0 || energy < lowest) lowest = energy, chosen = k;
+    UNROLL for (int k = 0; k < DIRECTIONS / 2; k++) {
+      const i64 energy = first * args.directions[k][0] - second * args.directions[k][1];
+      const i64 key = energy > 0 ? -energy * DIRECTIONS + k + DIRECTIONS / 2 : energy * DIRECTIONS + k;
+      lowest = key < lowest ? key : lowest;
     }
-    return chosen;
+    return lowest & (DIRECTIONS - 1);
   }
   const int side = 2 * args.radius + 1;
-  const i64 spread = side * side * sums.second - sums.first * sums.first;
+  const i64 spread = side * side * second - first * first;
   UNROLL for (int k = 0; k < SIZES - 1; k++) chosen += spread >= args.spreads[k];
   return chosen;
 }
 
-// A block takes one channel, and a thread walks down one column of it with a running sum. The
-// outer threads only feed the others.
-template <bool DEEP> DEVICE void morph_guide(const GuideArgs &args) {
+// A block takes one channel, and a thread walks down one column of it with a running sum. A
+// window's sum is a difference of sums along a warp or two, so the outer threads only feed others.
+template <bool DEEP, class Sum> DEVICE void morph_guide(const GuideArgs &args) {
   constexpr int THREADS = WARP * WARPS, BYTES = Samples<DEEP>::BYTES;
-  SHARED Moments columns[2][THREADS];
+  SHARED Moments<Sum> sums[2][THREADS];
   const int channels = args.pixel_bytes / BYTES, width = args.input.row_bytes / args.pixel_bytes;
   const int thread = thread_y() * WARP + thread_x(), radius = args.radius;
   const int x = block_x() / channels * (THREADS - 2 * radius) + thread - radius;
   const int top = block_y() * STRIP_ROWS, end = min(top + STRIP_ROWS, args.input.rows);
 
-  Column<DEEP> column = {args, {}};
+  int bytes[3];
   UNROLL for (int i = 0; i < 3; i++) {
     const int pixel = fold(fold(x, width, Border::REFLECT) + i - 1, width, Border::REFLECT);
-    column.bytes[i] = pixel * args.pixel_bytes + block_x() % channels;
+    bytes[i] = pixel * args.pixel_bytes + block_x() % channels;
   }
-  Moments running = {};
-  ROLLED for (int y = top - 2 * radius; y < end; y++) {
-    running.add(column.at(y + radius), 1);
-    if (y < top) continue;
-    columns[y % 2][thread] = running;
-    running.add(column.at(y - radius), -1);
+  Walker<DEEP, Sum> entering = {args, bytes, top - radius}, leaving = entering;
+  Moments<Sum> column = {};
+  ROLLED for (int i = 0; i < 2 * radius; i++) column = column + entering.next();
+
+  ROLLED for (int y = top; y < end; y++) {
+    Moments<Sum> sum = column + entering.next();
+    column = sum - leaving.next();
+    UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
+      const Moments<Sum> before = {from_earlier_lane(sum.first, distance), from_earlier_lane(sum.second, distance)};
+      if (thread_x() >= distance) sum = sum + before;
+    }
+    auto &row = sums[y % 2];
+    row[thread] = sum;
     sync_block();
     if (thread < radius || thread >= THREADS - radius || x >= width) continue;
-    Moments sums = {};
-    for (int i = -radius; i <= radius; i++) sums.add(columns[y % 2][thread + i], 1);
-    if (DEEP) store<u16>(args.output.at(column.bytes[1], y), choice(args, sums));
-    if (!DEEP) store<u8>(args.output.at(column.bytes[1], y), choice(args, sums));
+
+    const int before = thread - radius - 1, last = thread + radius;
+    sum = row[last];
+    if (before >= 0) sum = sum - row[before];
+    if (before >= 0 && before / WARP != last / WARP) sum = sum + row[before | (WARP - 1)];
+    const int chosen = choice(args, as_signed(sum.first), as_signed(sum.second));
+    if (DEEP) store<u16>(args.output.at(bytes[1], y), chosen);
+    if (!DEEP) store<u8>(args.output.at(bytes[1], y), chosen);
   }
 }
 
-KERNEL(WARP * WARPS) morph_guide_8(GuideArgs args) { morph_guide<false>(args); }
-KERNEL(WARP * WARPS) morph_guide_16(GuideArgs args) { morph_guide<true>(args); }
+KERNEL(WARP * WARPS) morph_guide_8(GuideArgs args) { morph_guide<false, u32>(args); }
+KERNEL(WARP * WARPS) morph_guide_16(GuideArgs args) { morph_guide<true, u64>(args); }
 
 struct SelectArgs {
   Plane choices;

@@ -74,7 +74,7 @@ DEVICE u32 shifted(u32 word, int distance) {
 DEVICE void run_stage(const Args &args, Stage stage, Tile (&tiles)[3], u32 inside, int y) {
   const int top = thread_y() * ROWS;
   const u32 flip = stage.dilates ? ~0u : 0, outside = stage.is_white_outside ? ~flip : flip;
-  const auto read = [&](int row) __attribute__((always_inline)) {
+  const auto read = [&](int row) INLINED {
     const u32 word = tiles[stage.from][clamp(top + row, 0, MAX_WARPS * ROWS - 1)][thread_x()] ^ flip;
     const u32 kept = (u32)(y + row) < (u32)args.input.rows ? inside : 0;
     return (word & kept) | (outside & ~kept);

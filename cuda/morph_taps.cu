@@ -47,7 +47,7 @@ template <bool DEEP> DEVICE void morph_taps(const Args &args) {
   const u32 choices = args.choices.address != 0 ? load<u32>(args.choices.at(x, y)) : 0;
   const auto list_of = [&](int i) { return args.cells + (choices >> i * S::BITS & S::WHITE) * args.cell_count * 8; };
   const u64 centre = args.input.at(x, y);
-  const auto read = [&](const Cell &cell, int i) __attribute__((always_inline)) {
+  const auto read = [&](const Cell &cell, int i) INLINED {
     const u64 address = stepped(stepped(centre, cell.y, args.input.pitch), cell.x, args.pixel_bytes);
     return args.sign * S::load_one(address + i * S::BYTES) - cell.weight;
   };

@@ -15,6 +15,8 @@ constexpr int WARP = 32;
 // Takes the most threads in a block, and perhaps how many blocks must fit a multiprocessor.
 #define KERNEL(...) extern "C" __attribute__((global, launch_bounds(__VA_ARGS__))) void
 #define DEVICE __attribute__((device, always_inline)) inline
+// For a lambda.
+#define INLINED __attribute__((always_inline))
 #define SHARED __attribute__((shared, aligned(16)))
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("nounroll")

@@ -1,4 +1,4 @@
-// 4:2:0 input. The driver compiles only the modules that are used.
+// 4:2:0 input.
 #include "yuv2rgb.cuh"
 
 YUV2RGB_KERNELS(NV12)

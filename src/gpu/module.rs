@@ -1,4 +1,5 @@
-//! The embedded PTX. A module is compiled by the driver on first use, once for each context.
+//! The embedded PTX. Each kernel becomes a module of its own on first use, once for each context,
+//! since the driver compiles all of a module, and a file holds seconds' worth of variants.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -12,7 +13,6 @@ use super::{Context, Queue, Result};
 
 /// One file of `cuda/`, as `build.rs` compiled it.
 pub struct Ptx {
-    name: &'static str,
     sm_61: &'static str,
     sm_80: &'static str,
 }
@@ -20,7 +20,6 @@ pub struct Ptx {
 macro_rules! embed {
     ($name:literal) => {
         Ptx {
-            name: $name,
             sm_61: include_str!(concat!(env!("OUT_DIR"), "/", $name, ".sm_61.ptx")),
             sm_80: include_str!(concat!(env!("OUT_DIR"), "/", $name, ".sm_80.ptx")),
         }
@@ -39,19 +38,8 @@ impl Ptx {
     pub const MORPH_OTSU: Self = embed!("morph_otsu");
     pub const MORPH_SWEEPS: Self = embed!("morph_sweeps");
     pub const MORPH_TAPS: Self = embed!("morph_taps");
-    /// For pixels of one to four bytes.
-    pub const MORPH_RECT: [Self; 4] = [
-        embed!("morph_rect_1"),
-        embed!("morph_rect_2"),
-        embed!("morph_rect_3"),
-        embed!("morph_rect_4"),
-    ];
-    pub const MORPH_STAIRS: [Self; 4] = [
-        embed!("morph_stairs_1"),
-        embed!("morph_stairs_2"),
-        embed!("morph_stairs_3"),
-        embed!("morph_stairs_4"),
-    ];
+    pub const MORPH_RECT: Self = embed!("morph_rect");
+    pub const MORPH_STAIRS: Self = embed!("morph_stairs");
 
     fn text_for(&self, context: &Context) -> &'static str {
         // The variable lets a new card test the code that old ones run.
@@ -60,8 +48,19 @@ impl Ptx {
     }
 }
 
+/// The header of `ptx` and one of its kernels. `build.rs` checks that each stands alone.
+fn only_kernel(ptx: &str, name: &str) -> String {
+    const ENTRY: &str = ".visible .entry ";
+    let mut parts = ptx.split(ENTRY);
+    let header = parts.next().unwrap_or_default();
+    let kernel =
+        parts.find(|part| part.strip_prefix(name).is_some_and(|rest| rest.starts_with('(')));
+    [header, ENTRY, kernel.expect("the file has that kernel")].concat()
+}
+
+/// By the name of their kernel, which no two files share.
 #[derive(Default)]
-pub(super) struct Modules(Mutex<HashMap<&'static str, Module>>);
+pub(super) struct Modules(Mutex<HashMap<String, Module>>);
 
 impl Modules {
     pub(super) fn unload(&self) {
@@ -80,9 +79,11 @@ impl Kernel {
     pub fn load(queue: &Queue<'_>, ptx: &Ptx, name: &str) -> Result<Self> {
         let context = queue.context();
         let mut modules = context.modules.0.lock();
-        let module = match modules.entry(ptx.name) {
+        let module = match modules.entry(name.into()) {
             Entry::Occupied(loaded) => loaded.into_mut(),
-            Entry::Vacant(slot) => slot.insert(Module::from_ptx(ptx.text_for(context), &[])?),
+            Entry::Vacant(slot) => {
+                slot.insert(Module::from_ptx(only_kernel(ptx.text_for(context), name), &[])?)
+            }
         };
         let handle = module.get_function(name)?.to_raw() as usize;
         Ok(Self { handle, _context: context.clone() })

@@ -13,6 +13,7 @@ constexpr int WARP = 32;
 #define EXPORT extern "C" __attribute__((visibility("default")))
 #define KERNEL(...) EXPORT void
 #define DEVICE inline
+#define INLINED
 #define SHARED static __attribute__((section("shared"), aligned(16)))
 #define UNROLL
 #define ROLLED

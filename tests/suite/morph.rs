@@ -5,6 +5,7 @@ trials! {
         every_format_equals_opencv,
         every_operation_shape_and_border_equals_opencv,
         every_small_rectangle_equals_opencv,
+        every_small_rectangle_twice_equals_opencv,
         every_reach_equals_opencv,
         large_elements_equal_opencv,
         large_frames_equal_opencv,
@@ -60,6 +61,22 @@ fn every_small_rectangle_equals_opencv(backend: Backend) {
                 let operation = OPERATIONS[width as usize % 2];
                 let size = format!("kernel-width={width} kernel-height={height} anchor-x={anchor}");
                 check(backend, &input, &format!("cudamorph operation={operation} {size}"), format);
+            }
+        }
+    }
+}
+
+/// The same for two passes in one launch, between which the border is laid afresh.
+fn every_small_rectangle_twice_equals_opencv(backend: Backend) {
+    for format in ["GRAY8", "GRAY16_LE", "RGB", "RGBx"] {
+        let input = Frame::noise(format, (253, 29));
+        for width in 1..=8 {
+            for (height, anchor) in [(width, -1), (9 - width, 0), (width, width - 1)] {
+                let size = format!("kernel-width={width} kernel-height={height} anchor-x={anchor}");
+                let steps =
+                    ["open", "close", "erode; erode border=constant border-value=9", "tophat"];
+                let steps = steps[(width + anchor + 1) as usize % 4];
+                check(backend, &input, &format!("cudamorph {size} steps=\"{steps}\""), format);
             }
         }
     }

@@ -61,9 +61,17 @@ impl Context<'_> {
     }
 
     /// The kernel whose name ends in the bytes of a pixel.
-    fn kernel_for_pixel(&self, modules: &[Ptx; 4], name: &str) -> Result<Kernel> {
-        let bytes = self.pixels.bytes;
-        Kernel::load(self.queue, &modules[bytes - 1], &format!("{name}_{bytes}"))
+    fn kernel_for_pixel(&self, ptx: &Ptx, name: &str) -> Result<Kernel> {
+        Kernel::load(self.queue, ptx, &format!("{name}_{}", self.pixels.bytes))
+    }
+
+    /// Whether only stage `index` reads the result of the one before, which so need not be stored.
+    fn can_join_previous(&self, index: usize) -> bool {
+        let (previous, stage) = (&self.stages.list[index - 1], &self.stages.list[index]);
+        previous.merge.is_none()
+            && stage.source == index
+            && self.last_read[index] == index
+            && stage.merge.is_none_or(|(_, other)| other != index)
     }
 
     /// A word whose samples all have that level.
@@ -83,6 +91,10 @@ impl Context<'_> {
     /// A word of the samples outside the picture, for a flat pass.
     fn fill(&self, pass: &Pass) -> u32 {
         self.word_of(Self::border(pass).1 as u16)
+    }
+
+    fn tag_and_fill(&self, pass: &Pass) -> u32 {
+        tag(pass) | self.fill(pass) & 0xffff
     }
 }
 
@@ -167,14 +179,12 @@ impl Scheduler<'_> {
             Task::Threshold(_) => bits::run(context, index)?,
             Task::Flat(_) if is_packed => bits::run(context, index)?,
             Task::Flat(pass) => {
-                match (stairs::run_length(context, index), rect::kernel_for(context, pass)) {
-                    (0 | 1, Some(kernel)) => {
-                        Run::of_one(rect::InRegisters::new(context, pass, kernel)?)
-                    }
-                    (0, None) => {
+                match (rect::run(context, index)?, stairs::run_length(context, index)) {
+                    (Some(run), _) => run,
+                    (None, 0) => {
                         Run::of_one(sweeps::BySweeps::new(context, pass, &mut self.sweepers)?)
                     }
-                    (count, _) => stairs::run(context, index, count)?,
+                    (None, count) => stairs::run(context, index, count)?,
                 }
             }
             Task::Listed(pass, _) => {

@@ -1,39 +1,40 @@
-//! A small rectangle, by `cuda/morph_rect.cuh`.
+//! A small rectangle, once or twice, by `cuda/morph_rect.cu`.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Context, Finish, Method, Operands, grid, tag};
+use super::{Context, Finish, Method, Operands, Run, grid, tag};
 use crate::gpu::{DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
-use crate::ops::morph::stage::{Outside, Pass};
+use crate::ops::morph::stage::{Outside, Pass, Task};
 
 const WARPS: usize = 4;
 const LANE_BYTES: usize = 8;
 
-pub struct RectKernel {
+struct RectKernel {
     name: &'static str,
     side: usize,
     /// Takes only the centred square of that side.
     exact: bool,
     rows: usize,
+    passes: usize,
 }
 
 /// Fastest first.
-const RECT_KERNELS: [RectKernel; 4] = [
-    RectKernel { name: "morph_square_3", side: 3, exact: true, rows: 8 },
-    RectKernel { name: "morph_square_5", side: 5, exact: true, rows: 8 },
-    RectKernel { name: "morph_up_to_7", side: 7, exact: false, rows: 8 },
-    RectKernel { name: "morph_up_to_15", side: 15, exact: false, rows: 12 },
+const RECT_KERNELS: [RectKernel; 8] = [
+    RectKernel { name: "morph_twice_square_3", side: 3, exact: true, rows: 8, passes: 2 },
+    RectKernel { name: "morph_twice_square_5", side: 5, exact: true, rows: 8, passes: 2 },
+    RectKernel { name: "morph_twice_up_to_5", side: 5, exact: false, rows: 8, passes: 2 },
+    RectKernel { name: "morph_twice_up_to_7", side: 7, exact: false, rows: 12, passes: 2 },
+    RectKernel { name: "morph_square_3", side: 3, exact: true, rows: 8, passes: 1 },
+    RectKernel { name: "morph_square_5", side: 5, exact: true, rows: 8, passes: 1 },
+    RectKernel { name: "morph_up_to_7", side: 7, exact: false, rows: 8, passes: 1 },
+    RectKernel { name: "morph_up_to_15", side: 15, exact: false, rows: 12, passes: 1 },
 ];
 
-pub fn kernel_for(context: &Context<'_>, pass: &Pass) -> Option<&'static RectKernel> {
-    let element = &context.stages.windows[pass.element].element;
-    let bounds = element.bounds;
-    let takes = |kernel: &&RectKernel| {
-        let fits = bounds.width().max(bounds.height()) <= kernel.side;
-        fits && (!kernel.exact || bounds.reach() == [kernel.side / 2; 4])
-    };
-    let is_plain = element.is_rect() && matches!(pass.outside, Outside::Fill(_));
-    RECT_KERNELS.iter().find(takes).filter(|_| is_plain)
+/// The stage's pass, if it is of a rectangle under a filled border.
+fn rect_pass<'a>(context: &Context<'a>, index: usize) -> Option<&'a Pass> {
+    let Task::Flat(pass) = &context.stages.list.get(index)?.task else { return None };
+    let is_rect = context.stages.windows[pass.element].element.is_rect();
+    (is_rect && matches!(pass.outside, Outside::Fill(_))).then_some(pass)
 }
 
 #[repr(C)]
@@ -47,34 +48,46 @@ struct Args {
     lanes: u32,
     tag: u32,
     fill: u32,
-    unused: u32,
+    second_tag_and_fill: u32,
 }
 
-pub struct InRegisters {
+/// The stage at `index`, and the next if that has the same rectangle, if a kernel takes them.
+pub fn run(context: &Context<'_>, index: usize) -> Result<Option<Run>> {
+    let Some(pass) = rect_pass(context, index) else { return Ok(None) };
+    let second = rect_pass(context, index + 1)
+        .filter(|second| second.element == pass.element && context.can_join_previous(index + 1));
+    let bounds = context.stages.windows[pass.element].element.bounds;
+    let takes = |kernel: &&RectKernel| {
+        bounds.width().max(bounds.height()) <= kernel.side
+            && (!kernel.exact || bounds.reach() == [kernel.side / 2; 4])
+            && (kernel.passes == 1 || second.is_some())
+    };
+    let Some(kernel) = RECT_KERNELS.iter().find(takes) else { return Ok(None) };
+
+    let [left, right, top, _] = bounds.reach();
+    let feeding =
+        |cells: usize| (kernel.passes * cells * context.pixels.bytes).div_ceil(LANE_BYTES);
+    let lanes = WARP - feeding(left) - feeding(right);
+    let method = InRegisters {
+        kernel: context.kernel_for_pixel(&Ptx::MORPH_RECT, kernel.name)?,
+        grid: grid(context.pixels.extent, lanes * LANE_BYTES, kernel.rows * WARPS, WARPS),
+        args: Args {
+            size: [bounds.width() as u32, bounds.height() as u32],
+            anchor: [left as u32, top as u32],
+            lanes: lanes as u32,
+            tag: tag(pass),
+            fill: context.fill(pass),
+            second_tag_and_fill: second.map_or(0, |pass| context.tag_and_fill(pass)),
+            ..Args::zeroed()
+        },
+    };
+    Ok(Some(Run { stages: kernel.passes, ..Run::of_one(method) }))
+}
+
+struct InRegisters {
     kernel: Kernel,
     grid: Grid,
     args: Args,
-}
-
-impl InRegisters {
-    pub fn new(context: &Context<'_>, pass: &Pass, kernel: &RectKernel) -> Result<Self> {
-        let bounds = context.stages.windows[pass.element].element.bounds;
-        let [left, right, top, _] = bounds.reach();
-        let feeding = |cells: usize| (cells * context.pixels.bytes).div_ceil(LANE_BYTES);
-        let lanes = WARP - feeding(left) - feeding(right);
-        Ok(Self {
-            kernel: context.kernel_for_pixel(&Ptx::MORPH_RECT, kernel.name)?,
-            grid: grid(context.pixels.extent, lanes * LANE_BYTES, kernel.rows * WARPS, WARPS),
-            args: Args {
-                size: [bounds.width() as u32, bounds.height() as u32],
-                anchor: [left as u32, top as u32],
-                lanes: lanes as u32,
-                tag: tag(pass),
-                fill: context.fill(pass),
-                ..Args::zeroed()
-            },
-        })
-    }
 }
 
 impl Method for InRegisters {

@@ -1,8 +1,8 @@
-//! One or more stages whose elements are unions of nested rectangles, by `cuda/morph_stairs.cuh`.
+//! One or more stages whose elements are unions of nested rectangles, by `cuda/morph_stairs.cu`.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Context, Finish, Method, Operands, Run, grid, tag};
+use super::{Context, Finish, Method, Operands, Run, grid};
 use crate::gpu::{DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
 use crate::ops::morph::element::Part;
 use crate::ops::morph::stage::{Outside, Pass, Task};
@@ -11,8 +11,9 @@ const ROWS: usize = 8;
 const LANE_BYTES: usize = 8;
 const MAX_STAGES: usize = 8;
 const MAX_RUNGS: usize = 64;
-const WARPS_ALONE: usize = 4;
-const WARPS_FUSED: usize = 8;
+/// Smaller blocks are faster, until too many of their rows only feed the others.
+const WARPS: usize = 4;
+const MAX_WARPS: usize = 8;
 
 /// With more lanes that only feed others, sweeps are faster.
 const MAX_FEEDING_LANES: usize = 24;
@@ -77,7 +78,6 @@ impl Halo {
 /// How many stages from `first` on are best done in one launch.
 pub fn run_length(context: &Context<'_>, first: usize) -> usize {
     let (mut halo, mut rungs) = (Halo::default(), 0);
-    let stages = &context.stages.list;
     let joins = |&index: &usize| {
         let Some((_, parts)) = stairs_of(context, index) else { return false };
         (halo, rungs) = (halo.with(parts, index == first), rungs + parts.len());
@@ -85,12 +85,7 @@ pub fn run_length(context: &Context<'_>, first: usize) -> usize {
         if index == first {
             return rungs <= MAX_RUNGS && lanes <= MAX_FEEDING_LANES;
         }
-        // What lies between two stages is never stored, so nothing else may read it.
-        let is_private = stages[index - 1].merge.is_none()
-            && stages[index].source == index
-            && context.last_read[index] == index
-            && stages[index].merge.is_none_or(|(_, other)| other != index);
-        is_private
+        context.can_join_previous(index)
             && rungs <= MAX_RUNGS
             && lanes <= MAX_FUSED_FEEDING_LANES
             && halo.rows() <= MAX_FUSED_FEEDING_ROWS
@@ -104,7 +99,7 @@ pub fn run(context: &Context<'_>, first: usize, count: usize) -> Result<Run> {
         let (pass, parts) = stairs_of(context, index).expect("the run was measured");
         halo = halo.with(parts, index == first);
         *stage = StageArgs {
-            tag_and_fill: tag(pass) | context.fill(pass) & 0xffff,
+            tag_and_fill: context.tag_and_fill(pass),
             first_rung: rung as u16,
             last_rung: (rung + parts.len() - 1) as u16,
         };
@@ -114,7 +109,7 @@ pub fn run(context: &Context<'_>, first: usize, count: usize) -> Result<Run> {
             rung += 1;
         }
     }
-    let warps = if count == 1 { WARPS_ALONE } else { WARPS_FUSED };
+    let warps = if halo.rows() <= WARPS { WARPS } else { MAX_WARPS };
     let [left, right] = halo.lanes(context);
     let (lanes, rows) = (WARP - left - right, warps * ROWS - halo.rows());
     (args.first_lane, args.lanes) = (left as u32, lanes as u32);

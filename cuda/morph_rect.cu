@@ -5,7 +5,6 @@
 // A window grows from one pixel in steps of 1, 2, 4..., each taken once or twice. Every length
 // has exactly one such spelling, and no step is longer than the window so far. So one kernel
 // serves all sizes up to MAX, with branches that the whole warp takes alike.
-#pragma once
 #include "morph.cuh"
 
 constexpr int WARPS = 4;
@@ -21,7 +20,8 @@ struct Args {
   u32 tag;
   // A word of the samples outside the picture.
   u32 fill;
-  int unused;
+  // For a second pass by the same rectangle: its tag, over the value outside the picture.
+  u32 second_tag_and_fill;
 };
 
 // Grows the window of each entry downwards by STEP * `steps` rows.
@@ -85,8 +85,36 @@ template <int N> DEVICE void load_rows(const Args &args, int x, int y, int count
   }
 }
 
+// `entry(row, pair)` gives the tagged input. Each result lies at its window's top left corner.
+template <class S, int MAX, int PIXEL_BYTES, int ROWS, class Entry>
+DEVICE void erode(int width, int height, Entry entry, u32 (&tile)[ROWS][4]) {
+  UNROLL for (int pair = 0; pair < 4; pair++) {
+    u32 column[ROWS + MAX - 1];
+    UNROLL for (int i = 0; i < ROWS + MAX - 1; i++) column[i] = entry(i, pair);
+    grow_down<S, MAX, 1>(column, height - 1);
+    UNROLL for (int i = 0; i < ROWS; i++) tile[i][pair] = column[i];
+  }
+  grow_right<S, MAX, 1, PIXEL_BYTES>(tile, width - 1);
+}
+
+// Gives the first pass's result, which starts at byte `x` of row `y`, the second's tag and border.
+template <class S, int ROWS> DEVICE void retag(const Args &args, int x, int y, u32 (&tile)[ROWS][4]) {
+  const u32 second = args.second_tag_and_fill, rows = args.input.rows;
+  UNROLL for (int pair = 0; pair < 4; pair++) {
+    const auto is_inside = [&](int byte) { return u32(x + 2 * pair + byte) < (u32)args.input.row_bytes; };
+    const u32 selector = S::BYTES == 2 ? (is_inside(0) ? 0x7610 : 0x7654)
+                                       : (is_inside(0) ? 0x70 : 0x74) | (is_inside(1) ? 0x7200 : 0x7400);
+    UNROLL for (int i = 0; i < ROWS; i++) tile[i][pair] = pick_bytes(tile[i][pair], second, selector);
+  }
+  if (y >= 0 && y + ROWS <= (int)rows) return;
+  UNROLL for (int i = 0; i < ROWS * 4; i++) {
+    if (u32(y + i / 4) >= rows) tile[i / 4][i % 4] = S::tagged(second, 0, second);
+  }
+}
+
 // With EXACT the rectangle is a centred square of side MAX, and the branches on its size fold.
-template <int MAX, bool EXACT, int ROWS, int PIXEL_BYTES> DEVICE void morph_rect(const Args &args) {
+template <int PASSES, int MAX, bool EXACT, int ROWS, int PIXEL_BYTES>
+DEVICE void morph_rect(const Args &args) {
   using S = Samples<PIXEL_BYTES == 2>;
   const int width = EXACT ? MAX : args.width, height = EXACT ? MAX : args.height;
   const int left = (EXACT ? MAX / 2 : args.anchor_x) * PIXEL_BYTES;
@@ -95,20 +123,20 @@ template <int MAX, bool EXACT, int ROWS, int PIXEL_BYTES> DEVICE void morph_rect
   if (y >= args.output.rows) return;
 
   // Loads are aligned, so the window of output byte x starts `skew` bytes into what a lane holds.
-  const int skew = -left & 7;
-  u32x2 rows[ROWS + MAX - 1];
-  load_rows(args, x - left - skew, y - args.anchor_y, ROWS + height - 1, rows);
+  const int skew = -PASSES * left & 7;
+  u32x2 rows[ROWS + PASSES * (MAX - 1)];
+  load_rows(args, x - PASSES * left - skew, y - PASSES * args.anchor_y, ROWS + PASSES * (height - 1), rows);
+  const auto loaded = [&](int row, int pair) INLINED { return S::tagged(rows[row][pair / 2], pair % 2, args.tag); };
 
   u32 tile[ROWS][4];
-  UNROLL for (int pair = 0; pair < 4; pair++) {
-    u32 column[ROWS + MAX - 1];
-    UNROLL for (int i = 0; i < ROWS + MAX - 1; i++) {
-      column[i] = S::tagged(rows[i][pair / 2], pair % 2, args.tag);
-    }
-    grow_down<S, MAX, 1>(column, height - 1);
-    UNROLL for (int i = 0; i < ROWS; i++) tile[i][pair] = column[i];
+  if constexpr (PASSES == 1) {
+    erode<S, MAX, PIXEL_BYTES>(width, height, loaded, tile);
+  } else {
+    u32 between[ROWS + MAX - 1][4];
+    erode<S, MAX, PIXEL_BYTES>(width, height, loaded, between);
+    retag<S>(args, x - left - skew, y - args.anchor_y, between);
+    erode<S, MAX, PIXEL_BYTES>(width, height, [&](int row, int pair) INLINED { return between[row][pair]; }, tile);
   }
-  grow_right<S, MAX, 1, PIXEL_BYTES>(tile, width - 1);
 
   u32x2 results[ROWS];
   UNROLL for (int i = 0; i < ROWS; i++) {
@@ -125,8 +153,17 @@ template <int MAX, bool EXACT, int ROWS, int PIXEL_BYTES> DEVICE void morph_rect
 }
 
 // `RECT_KERNELS` in `ops/morph/gpu/rect.rs` lists the same sizes and rows.
-#define MORPH_RECT_KERNELS(N)                                                                      \
-  KERNEL(WARP * WARPS) morph_square_3_##N(Args args) { morph_rect<3, true, 8, N>(args); }          \
-  KERNEL(WARP * WARPS) morph_square_5_##N(Args args) { morph_rect<5, true, 8, N>(args); }          \
-  KERNEL(WARP * WARPS) morph_up_to_7_##N(Args args) { morph_rect<7, false, 8, N>(args); }          \
-  KERNEL(WARP * WARPS) morph_up_to_15_##N(Args args) { morph_rect<15, false, 12, N>(args); }
+#define MORPH_RECT(name, PASSES, MAX, EXACT, ROWS)                                                 \
+  KERNEL(WARP * WARPS) name##_1(Args args) { morph_rect<PASSES, MAX, EXACT, ROWS, 1>(args); }      \
+  KERNEL(WARP * WARPS) name##_2(Args args) { morph_rect<PASSES, MAX, EXACT, ROWS, 2>(args); }      \
+  KERNEL(WARP * WARPS) name##_3(Args args) { morph_rect<PASSES, MAX, EXACT, ROWS, 3>(args); }      \
+  KERNEL(WARP * WARPS) name##_4(Args args) { morph_rect<PASSES, MAX, EXACT, ROWS, 4>(args); }
+
+MORPH_RECT(morph_square_3, 1, 3, true, 8)
+MORPH_RECT(morph_square_5, 1, 5, true, 8)
+MORPH_RECT(morph_up_to_7, 1, 7, false, 8)
+MORPH_RECT(morph_up_to_15, 1, 15, false, 12)
+MORPH_RECT(morph_twice_square_3, 2, 3, true, 8)
+MORPH_RECT(morph_twice_square_5, 2, 5, true, 8)
+MORPH_RECT(morph_twice_up_to_5, 2, 5, false, 8)
+MORPH_RECT(morph_twice_up_to_7, 2, 7, false, 12)

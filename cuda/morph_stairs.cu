@@ -8,7 +8,6 @@
 // element's width plus its height, and one loop serves all sizes.
 //
 // Further stages read the one before from shared memory, and the outer rows only feed them.
-#pragma once
 #include "morph.cuh"
 
 constexpr int ROWS = 8;
@@ -232,5 +231,7 @@ template <int PIXEL_BYTES> DEVICE void morph_stairs(const Args &args) {
   args.finish.store_rows<PIXEL_BYTES == 2>(args.output, x, y, results, -row, args.rows - row);
 }
 
-#define MORPH_STAIRS_KERNEL(N)                                                                     \
-  KERNEL(WARP * MAX_WARPS, 2) morph_stairs_##N(Args args) { morph_stairs<N>(args); }
+KERNEL(WARP * MAX_WARPS, 2) morph_stairs_1(Args args) { morph_stairs<1>(args); }
+KERNEL(WARP * MAX_WARPS, 2) morph_stairs_2(Args args) { morph_stairs<2>(args); }
+KERNEL(WARP * MAX_WARPS, 2) morph_stairs_3(Args args) { morph_stairs<3>(args); }
+KERNEL(WARP * MAX_WARPS, 2) morph_stairs_4(Args args) { morph_stairs<4>(args); }
