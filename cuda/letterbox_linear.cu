@@ -25,32 +25,55 @@ DEVICE Tap load_tap(u64 table, int index) {
   return {{int(words.x & 0xffff), int(words.x >> 16)}, words.y};
 }
 
+// Left to itself, the assembler saves registers by loading one pixel after another.
+DEVICE void keep_loads_together() { sync_warp(); }
+
 // OpenCV's fixed-point bilinear interpolation, shift for shift.
 template <Reading READING>
-DEVICE void blend(const Source &source, const Tap &column, const Tap &row, int (&levels)[3]) {
-  int taps[4][3];
-  UNROLL for (int tap = 0; tap < 4; tap++) {
-    source.read_unclamped<READING>(column.index[tap % 2], row.index[tap / 2], taps[tap]);
+DEVICE void blend(const Source &source, const Tap (&columns)[PIXELS], const Tap &row, int (&levels)[PIXELS][3]) {
+  Fetched taps[PIXELS][4];
+  UNROLL for (int i = 0; i < PIXELS * 4; i++) {
+    taps[i / 4][i % 4] = source.fetch<READING>(columns[i / 4].index[i % 2], row.index[i % 4 / 2]);
   }
-  UNROLL for (int i = 0; i < 3; i++) {
-    const u32 bytes = pack_clamped(taps[0][i], taps[1][i], taps[2][i], taps[3][i]);
-    const u32 upper = (row.weights & 0xffff) * (weighted_pair<0>(column.weights, bytes) >> 4);
-    const u32 lower = (row.weights >> 16) * (weighted_pair<1>(column.weights, bytes) >> 4);
-    levels[i] = ((upper >> 16) + (lower >> 16) + 2) >> 2;
+  keep_loads_together();
+  UNROLL for (int p = 0; p < PIXELS; p++) {
+    UNROLL for (int i = 0; i < 3; i++) {
+      const auto level = [&](int tap) INLINED { return source.level<READING>(taps[p][tap], i); };
+      const u32 bytes = pack_clamped(level(0), level(1), level(2), level(3));
+      const u32 upper = (row.weights & 0xffff) * (weighted_pair<0>(columns[p].weights, bytes) >> 4);
+      const u32 lower = (row.weights >> 16) * (weighted_pair<1>(columns[p].weights, bytes) >> 4);
+      levels[p][i] = ((upper >> 16) + (lower >> 16) + 2) >> 2;
+    }
   }
 }
 
 // The same where the taps weigh alike and share a chroma sample, as from 720p or 4K to 640.
-DEVICE void mean_of_quad(const Source &source, int x, int y, int (&levels)[3]) {
-  const u32 upper = load<u16>(source.components[0].at(x, y));
-  const u32 lower = load<u16>(source.components[0].at(x, y + 1));
-  const u32 chroma = load<u16>(source.components[1].at(x >> 1, y >> 1));
-  const Conversion &conversion = source.conversion;
-  UNROLL for (int i = 0; i < 3; i++) {
-    const int term = conversion.chroma_term(i, chroma & 255, chroma >> 8);
-    const u32 bytes = pack_clamped(conversion.level(upper & 255, term), conversion.level(upper >> 8, term),
-                                   conversion.level(lower & 255, term), conversion.level(lower >> 8, term));
-    levels[i] = add_bytes(bytes, 2) >> 2;
+DEVICE void mean_of_quads(const Source &source, const Tap (&columns)[PIXELS], int y, int (&levels)[PIXELS][3]) {
+  u32 upper[PIXELS], lower[PIXELS], chroma[PIXELS];
+  UNROLL for (int p = 0; p < PIXELS; p++) {
+    const int x = columns[p].index[0];
+    upper[p] = load<u16>(source.components[0].at(x, y));
+    lower[p] = load<u16>(source.components[0].at(x, y + 1));
+    chroma[p] = load<u16>(source.components[1].at(x >> 1, y >> 1));
+  }
+  keep_loads_together();
+  UNROLL for (int p = 0; p < PIXELS; p++) {
+    UNROLL for (int i = 0; i < 3; i++) {
+      const int term = source.conversion.chroma_term(i, chroma[p] & 255, chroma[p] >> 8);
+      const auto level = [&](u32 luma) INLINED { return source.conversion.level(luma, term); };
+      const u32 bytes = pack_clamped(level(upper[p] & 255), level(upper[p] >> 8), level(lower[p] & 255), level(lower[p] >> 8));
+      levels[p][i] = add_bytes(bytes, 2) >> 2;
+    }
+  }
+}
+
+template <Reading READING>
+DEVICE void copy(const Source &source, const Tap (&columns)[PIXELS], int y, int (&levels)[PIXELS][3]) {
+  Fetched pixels[PIXELS];
+  UNROLL for (int p = 0; p < PIXELS; p++) pixels[p] = source.fetch<READING>(columns[p].index[0], y);
+  keep_loads_together();
+  UNROLL for (int i = 0; i < PIXELS * 3; i++) {
+    levels[i / 3][i % 3] = clamp(source.level<READING>(pixels[i / 3], i % 3), 0, 255);
   }
 }
 
@@ -62,16 +85,12 @@ template <Reading READING> struct Linear {
     Tap columns[PIXELS];
     UNROLL for (int p = 0; p < PIXELS; p++) columns[p] = load_tap(args.column_taps, x[p]);
     if (READING == Reading::SemiPlanar && args.blending == Blending::QUADS) {
-      UNROLL for (int p = 0; p < PIXELS; p++) {
-        mean_of_quad(args.source, columns[p].index[0], row.index[0], levels[p]);
-      }
+      mean_of_quads(args.source, columns, row.index[0], levels);
     } else if (READING != Reading::Smooth && args.blending != Blending::NONE) {
       // Smooth chroma is only ever read at its own size.
-      UNROLL for (int p = 0; p < PIXELS; p++) blend<READING>(args.source, columns[p], row, levels[p]);
+      blend<READING>(args.source, columns, row, levels);
     } else {
-      UNROLL for (int p = 0; p < PIXELS; p++) {
-        args.source.template read<READING>(columns[p].index[0], row.index[0], levels[p]);
-      }
+      copy<READING>(args.source, columns, row.index[0], levels);
     }
   }
 };

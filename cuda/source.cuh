@@ -14,6 +14,11 @@ struct Component {
   DEVICE u64 at(int x, int y) const { return stepped(stepped(address, y, pitch), x, step); }
 };
 
+// A pixel as it was loaded. Interleaved chroma is still one sample.
+struct Fetched {
+  int samples[3];
+};
+
 struct Source {
   Component components[3];
   Conversion conversion;
@@ -46,26 +51,28 @@ struct Source {
     return sum >> 4;
   }
 
-  template <Reading READING> DEVICE void read_unclamped(int x, int y, int (&levels)[3]) const {
-    if constexpr (READING == Reading::Rgb) {
-      UNROLL for (int i = 0; i < 3; i++) levels[i] = load<u8>(components[i].at(x, y));
-      return;
+  template <Reading READING> DEVICE Fetched fetch(int x, int y) const {
+    const int first = sample<READING>(components[0], x, y);
+    if (READING == Reading::Rgb) {
+      return {{first, load<u8>(components[1].at(x, y)), load<u8>(components[2].at(x, y))}};
     }
-    const int luma = sample<READING>(components[0], x, y);
-    int first, second;
-    if constexpr (READING == Reading::SemiPlanar) {
-      const u32 both = load<u16>(components[1].at(x >> 1, y >> chroma_shift[1]));
-      first = both & 255, second = both >> 8;
-    } else {
-      first = chroma<READING>(components[1], x, y), second = chroma<READING>(components[2], x, y);
+    if (READING == Reading::SemiPlanar) {
+      return {{first, load<u16>(components[1].at(x >> 1, y >> chroma_shift[1])), 0}};
     }
-    UNROLL for (int i = 0; i < 3; i++) {
-      levels[i] = conversion.level(luma, conversion.chroma_term(i, first, second));
-    }
+    return {{first, chroma<READING>(components[1], x, y), chroma<READING>(components[2], x, y)}};
+  }
+
+  // Not yet clamped to 0..255.
+  template <Reading READING> DEVICE int level(const Fetched &pixel, int channel) const {
+    const auto &[luma, first, second] = pixel.samples;
+    if (READING == Reading::Rgb) return pixel.samples[channel];
+    const int term = READING == Reading::SemiPlanar ? conversion.chroma_term(channel, first & 255, first >> 8)
+                                                    : conversion.chroma_term(channel, first, second);
+    return conversion.level(luma, term);
   }
 
   template <Reading READING> DEVICE void read(int x, int y, int (&levels)[3]) const {
-    read_unclamped<READING>(x, y, levels);
-    UNROLL for (int &level : levels) level = clamp(level, 0, 255);
+    const Fetched pixel = fetch<READING>(x, y);
+    UNROLL for (int i = 0; i < 3; i++) levels[i] = clamp(level<READING>(pixel, i), 0, 255);
   }
 };

@@ -53,6 +53,7 @@ impl Drop for PrimaryContext {
 pub struct Context {
     handle: usize,
     pub(super) compute_major: i32,
+    pub(super) multiprocessors: usize,
     pub(super) modules: Modules,
     _owner: Box<dyn Send + Sync>,
 }
@@ -79,6 +80,7 @@ impl Context {
         let context = Arc::new(Self {
             handle,
             compute_major: device.get_attribute(DeviceAttribute::ComputeCapabilityMajor)?,
+            multiprocessors: device.get_attribute(DeviceAttribute::MultiprocessorCount)? as usize,
             modules: Modules::default(),
             _owner: Box::new(owner),
         });

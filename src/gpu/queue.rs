@@ -70,6 +70,10 @@ impl<'a> Queue<'a> {
         self.context
     }
 
+    pub fn multiprocessors(&self) -> usize {
+        self.context.multiprocessors
+    }
+
     pub fn stream(&self) -> StreamHandle {
         self.stream
     }

@@ -94,8 +94,14 @@ export! { driver;
     }
     fn cuDeviceGetAttribute(value: &mut i32, attribute: u32, _device: i32) {
         const TEXTURE_ALIGNMENT: u32 = 14;
+        const MULTIPROCESSOR_COUNT: u32 = 16;
         const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
-        *value = match attribute { TEXTURE_ALIGNMENT => 512, COMPUTE_CAPABILITY_MAJOR => 9, _ => 0 }
+        *value = match attribute {
+            TEXTURE_ALIGNMENT => 512,
+            MULTIPROCESSOR_COUNT => 3,
+            COMPUTE_CAPABILITY_MAJOR => 9,
+            _ => 0,
+        }
     }
     fn cuDeviceCanAccessPeer(can: &mut i32, _device: i32, _peer: i32) { *can = 0 }
 

@@ -12,6 +12,7 @@ use crate::ops::morph::{Threshold, places};
 
 const ROWS: usize = 4;
 const LANE_SAMPLES: usize = 32;
+const MIN_WARPS: usize = 4;
 const TILES: usize = 3;
 const TILE_ROWS: usize = 128;
 const MAX_STAGES: usize = 16;
@@ -188,8 +189,10 @@ pub fn run(context: &Context<'_>, first: usize) -> Result<Run> {
     args.parts.as_flattened_mut()[..all_parts.len()].copy_from_slice(&all_parts);
 
     let ([left, right], feeding_rows) = (feeding_lanes(context, halo), halo.height() - 1);
-    let warps = (MIN_STORED_ROWS.max(feeding_rows) + feeding_rows).min(TILE_ROWS).div_ceil(ROWS);
-    let (lanes, rows) = (WARP - left - right, warps * ROWS - feeding_rows);
+    let lanes = WARP - left - right;
+    let block_bytes = lanes * LANE_SAMPLES * pixels.sample_bytes();
+    let grid = lightest_grid(context, block_bytes, feeding_rows);
+    let rows = grid.warps_per_block * ROWS - feeding_rows;
     (args.first_lane, args.lanes) = (left as u32, lanes as u32);
     (args.first_row, args.rows) = (-halo.top as u32, rows as u32);
     (args.channels, args.stage_count) = (pixels.channels() as u32, stages.len() as u32);
@@ -202,12 +205,24 @@ pub fn run(context: &Context<'_>, first: usize) -> Result<Run> {
     let levels = DeviceMemory::with_table(context.queue, &[word; LEVEL_WORDS])?;
     let method = Packed {
         kernel: context.kernel(&Ptx::MORPH_BITS, "morph_bits")?,
-        grid: grid(pixels.extent, lanes * LANE_SAMPLES * pixels.sample_bytes(), rows, warps),
+        grid,
         args: Args { levels: levels.address(), ..args },
         otsu: (threshold == Threshold::Otsu).then(|| Otsu::new(context, &levels)).transpose()?,
         _levels: levels,
     };
     Ok(Run { method: Box::new(method), stages: count, merges: true })
+}
+
+/// The grid that gives the busiest multiprocessor the fewest warps. The kernel is bound by its
+/// arithmetic, and there are only about as many blocks as multiprocessors.
+fn lightest_grid(context: &Context<'_>, block_bytes: usize, feeding_rows: usize) -> Grid {
+    let grids = (feeding_rows / ROWS + MIN_WARPS..=TILE_ROWS / ROWS)
+        .map(|warps| grid(context.pixels.extent, block_bytes, warps * ROWS - feeding_rows, warps));
+    let load = |grid: &Grid| {
+        (grid.blocks_across * grid.blocks_down).div_ceil(context.queue.multiprocessors())
+            * grid.warps_per_block
+    };
+    grids.min_by_key(load).expect("a tile has rows to spare")
 }
 
 struct Otsu {
