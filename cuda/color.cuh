@@ -16,4 +16,19 @@ struct Conversion {
   DEVICE int level(int y, int chroma_term) const {
     return (max(y, black) * luma + chroma_term) >> 20;
   }
+
+  // All three levels from two bytes of chroma, in five multiplications: with the chroma centred
+  // the channels have one bias, and the first and the last each depend on only one sample.
+  DEVICE void levels_of_pair(int y, u32 pair, int (&levels)[3]) const {
+    const bool swapped = chroma[0][0] == 0;
+    const int a = signed_byte_of(pair ^ 0x8080, swapped),
+              b = signed_byte_of(pair ^ 0x8080, !swapped);
+    const int first = chroma[0][0] + chroma[0][1], last = chroma[2][0] + chroma[2][1];
+    const int green_a = swapped ? chroma[1][1] : chroma[1][0],
+              green_b = swapped ? chroma[1][0] : chroma[1][1];
+    const int grey = multiply_add(max(y, black), luma, bias[0] + 128 * first);
+    levels[0] = (a * first + grey) >> 20;
+    levels[1] = multiply_add(a, green_a, multiply_add(b, green_b, grey)) >> 20;
+    levels[2] = (b * last + grey) >> 20;
+  }
 };

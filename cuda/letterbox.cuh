@@ -26,7 +26,8 @@ struct Canvas {
 
 // `x` and `y` count from the content's corner. Pixels outside it keep their levels.
 template <class Resizer>
-DEVICE void paint(const Canvas &canvas, const Resizer &resizer, int x, int y, int (&levels)[PIXELS][3]) {
+DEVICE void paint(const Canvas &canvas, const Resizer &resizer, int x, int y,
+                  int (&levels)[PIXELS][3]) {
   // Clamping instead of branching lets all the loads be in flight together.
   int columns[PIXELS], resized[PIXELS][3];
   UNROLL for (int p = 0; p < PIXELS; p++) columns[p] = clamp(x + p * WARP, 0, canvas.width - 1);

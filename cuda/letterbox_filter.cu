@@ -45,7 +45,8 @@ template <Reading READING> DEVICE void resize_across(const Args &args) {
   for (int tap = 0; tap < count; tap++) {
     const u32 weight = load<u32>(entry + 8 + 4 * tap);
     int levels[3];
-    args.source.read<READING>(first + tap, args.first_row + row, levels);
+    args.source.convert_and_clamp<READING>(
+        args.source.fetch<READING>(first + tap, args.first_row + row), levels);
     UNROLL for (int i = 0; i < 3; i++) {
       const u32 value = args.arithmetic == Arithmetic::COVERAGE ? bits_of(levels[i]) : levels[i];
       sums[i] = accumulate(args.arithmetic, sums[i], weight, value);

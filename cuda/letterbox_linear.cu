@@ -30,51 +30,57 @@ DEVICE void keep_loads_together() { sync_warp(); }
 
 // OpenCV's fixed-point bilinear interpolation, shift for shift.
 template <Reading READING>
-DEVICE void blend(const Source &source, const Tap (&columns)[PIXELS], const Tap &row, int (&levels)[PIXELS][3]) {
+DEVICE void blend(const Source &source, const Tap (&columns)[PIXELS], const Tap &row,
+                  int (&levels)[PIXELS][3]) {
   Fetched taps[PIXELS][4];
   UNROLL for (int i = 0; i < PIXELS * 4; i++) {
     taps[i / 4][i % 4] = source.fetch<READING>(columns[i / 4].index[i % 2], row.index[i % 4 / 2]);
   }
   keep_loads_together();
   UNROLL for (int p = 0; p < PIXELS; p++) {
+    int converted[4][3];
+    UNROLL for (int tap = 0; tap < 4; tap++) source.convert<READING>(taps[p][tap], converted[tap]);
     UNROLL for (int i = 0; i < 3; i++) {
-      const auto level = [&](int tap) INLINED { return source.level<READING>(taps[p][tap], i); };
-      const u32 bytes = pack_clamped(level(0), level(1), level(2), level(3));
-      const u32 upper = (row.weights & 0xffff) * (weighted_pair<0>(columns[p].weights, bytes) >> 4);
-      const u32 lower = (row.weights >> 16) * (weighted_pair<1>(columns[p].weights, bytes) >> 4);
-      levels[p][i] = ((upper >> 16) + (lower >> 16) + 2) >> 2;
+      const u32 bytes =
+          pack_clamped(converted[0][i], converted[1][i], converted[2][i], converted[3][i]);
+      const u32 upper = weighted_pair<0>(columns[p].weights, bytes) >> 4;
+      const u32 lower = weighted_pair<1>(columns[p].weights, bytes) >> 4;
+      // Both products lose their low halves. With one gone, the other cannot carry.
+      const u32 rounded = multiply_add(row.weights & 0xffff, upper, 2 << 16) & 0xffff0000;
+      levels[p][i] = ((row.weights >> 16) * lower + rounded) >> 18;
     }
   }
 }
 
 // The same where the taps weigh alike and share a chroma sample, as from 720p or 4K to 640.
-DEVICE void mean_of_quads(const Source &source, const Tap (&columns)[PIXELS], int y, int (&levels)[PIXELS][3]) {
+DEVICE void mean_of_quads(const Source &source, const Tap (&columns)[PIXELS], int y,
+                          int (&levels)[PIXELS][3]) {
   u32 upper[PIXELS], lower[PIXELS], chroma[PIXELS];
   UNROLL for (int p = 0; p < PIXELS; p++) {
-    const int x = columns[p].index[0];
-    upper[p] = load<u16>(source.components[0].at(x, y));
-    lower[p] = load<u16>(source.components[0].at(x, y + 1));
-    chroma[p] = load<u16>(source.components[1].at(x >> 1, y >> 1));
+    const u32 x = columns[p].index[0];
+    upper[p] = load<u16>(source.components[0].row(y) + x);
+    lower[p] = load<u16>(source.components[0].row(y + 1) + x);
+    chroma[p] = load<u16>(source.components[1].row(y >> 1) + x);
   }
   keep_loads_together();
   UNROLL for (int p = 0; p < PIXELS; p++) {
     UNROLL for (int i = 0; i < 3; i++) {
       const int term = source.conversion.chroma_term(i, chroma[p] & 255, chroma[p] >> 8);
       const auto level = [&](u32 luma) INLINED { return source.conversion.level(luma, term); };
-      const u32 bytes = pack_clamped(level(upper[p] & 255), level(upper[p] >> 8), level(lower[p] & 255), level(lower[p] >> 8));
+      const u32 bytes = pack_clamped(level(upper[p] & 255), level(upper[p] >> 8),
+                                     level(lower[p] & 255), level(lower[p] >> 8));
       levels[p][i] = add_bytes(bytes, 2) >> 2;
     }
   }
 }
 
 template <Reading READING>
-DEVICE void copy(const Source &source, const Tap (&columns)[PIXELS], int y, int (&levels)[PIXELS][3]) {
+DEVICE void copy(const Source &source, const Tap (&columns)[PIXELS], int y,
+                 int (&levels)[PIXELS][3]) {
   Fetched pixels[PIXELS];
   UNROLL for (int p = 0; p < PIXELS; p++) pixels[p] = source.fetch<READING>(columns[p].index[0], y);
   keep_loads_together();
-  UNROLL for (int i = 0; i < PIXELS * 3; i++) {
-    levels[i / 3][i % 3] = clamp(source.level<READING>(pixels[i / 3], i % 3), 0, 255);
-  }
+  UNROLL for (int p = 0; p < PIXELS; p++) source.convert_and_clamp<READING>(pixels[p], levels[p]);
 }
 
 template <Reading READING> struct Linear {

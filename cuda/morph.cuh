@@ -18,9 +18,15 @@ template <bool DEEP> struct Samples {
   static DEVICE int load_one(u64 address) { return DEEP ? load<u16>(address) : load<u8>(address); }
 
   // Picks bytes 2 * half and 2 * half + 1 of a word, under the high half of a second word.
-  static DEVICE u32 tagging(int half) { return DEEP ? 0x7610 + 0x22 * half : 0x7170 + 0x202 * half; }
-  static DEVICE u32 tagged(u32 word, int half, u32 tag) { return pick_bytes(word, tag, tagging(half)); }
-  static DEVICE u32 untagged(u32 low, u32 high) { return pick_bytes(low, high, DEEP ? 0x5410 : 0x6420); }
+  static DEVICE u32 tagging(int half) {
+    return DEEP ? 0x7610 + 0x22 * half : 0x7170 + 0x202 * half;
+  }
+  static DEVICE u32 tagged(u32 word, int half, u32 tag) {
+    return pick_bytes(word, tag, tagging(half));
+  }
+  static DEVICE u32 untagged(u32 low, u32 high) {
+    return pick_bytes(low, high, DEEP ? 0x5410 : 0x6420);
+  }
   static DEVICE u32 least(u32 a, u32 b) { return DEEP ? min_f32(a, b) : min_f16x2(a, b); }
 
   // 1 in each sample that is above its level, else 0: the carry out of sample + ~level.
@@ -68,11 +74,13 @@ struct Finish {
       }
     } else if (Merge(merge) != Merge::NONE) {
       const u32 all = Merge(merge) == Merge::COMPLEMENT ? ~0u : 0;
-      UNROLL for (int row = 0; row < ROWS; row++) results[row] = (read(other, row) | all) & ~results[row];
+      UNROLL for (int row = 0; row < ROWS; row++) results[row] =
+          (read(other, row) | all) & ~results[row];
     }
     if (thresholds) {
       UNROLL for (int row = 0; row < ROWS; row++) {
-        UNROLL for (int i = 0; i < WORDS; i++) results[row][i] = S::above(results[row][i], levels) * S::WHITE;
+        UNROLL for (int i = 0; i < WORDS; i++) results[row][i] =
+            S::above(results[row][i], levels) * S::WHITE;
       }
     }
     if (alpha_mask != 0) {
@@ -84,8 +92,8 @@ struct Finish {
 
   // Finishes `results`, and stores those from `first` up to `end` that lie in the plane.
   template <bool DEEP, class Vector, int ROWS>
-  DEVICE void store_rows(const Plane &output, int byte, int y, Vector (&results)[ROWS], int first = 0,
-                         int end = ROWS) const {
+  DEVICE void store_rows(const Plane &output, int byte, int y, Vector (&results)[ROWS],
+                         int first = 0, int end = ROWS) const {
     if (is_needed()) apply<DEEP>(results, byte, y);
     u64 address = stepped(output.address + byte, y, output.pitch);
     end = min(end, output.rows - y);

@@ -24,8 +24,12 @@ struct GuideArgs {
 template <class Sum> struct Moments {
   Sum first, second;
 
-  DEVICE Moments operator+(Moments other) const { return {first + other.first, second + other.second}; }
-  DEVICE Moments operator-(Moments other) const { return {first - other.first, second - other.second}; }
+  DEVICE Moments operator+(Moments other) const {
+    return {first + other.first, second + other.second};
+  }
+  DEVICE Moments operator-(Moments other) const {
+    return {first - other.first, second - other.second};
+  }
 };
 
 DEVICE int as_signed(u32 sum) { return sum; }
@@ -70,7 +74,8 @@ DEVICE int choice(const GuideArgs &args, i64 first, i64 second) {
     i64 lowest = 0;
     UNROLL for (int k = 0; k < DIRECTIONS / 2; k++) {
       const i64 energy = first * args.directions[k][0] - second * args.directions[k][1];
-      const i64 key = energy > 0 ? -energy * DIRECTIONS + k + DIRECTIONS / 2 : energy * DIRECTIONS + k;
+      const i64 key =
+          energy > 0 ? -energy * DIRECTIONS + k + DIRECTIONS / 2 : energy * DIRECTIONS + k;
       lowest = key < lowest ? key : lowest;
     }
     return lowest & (DIRECTIONS - 1);
@@ -104,7 +109,8 @@ template <bool DEEP, class Sum> DEVICE void morph_guide(const GuideArgs &args) {
     Moments<Sum> sum = column + entering.next();
     column = sum - leaving.next();
     UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-      const Moments<Sum> before = {from_earlier_lane(sum.first, distance), from_earlier_lane(sum.second, distance)};
+      const Moments<Sum> before = {from_earlier_lane(sum.first, distance),
+                                   from_earlier_lane(sum.second, distance)};
       if (thread_x() >= distance) sum = sum + before;
     }
     auto &row = sums[y % 2];

@@ -75,7 +75,8 @@ DEVICE void run_stage(const Args &args, Stage stage, Tile (&tiles)[3], u32 insid
   const int top = thread_y() * ROWS;
   const u32 flip = stage.dilates ? ~0u : 0, outside = stage.is_white_outside ? ~flip : flip;
   const auto read = [&](int row) INLINED {
-    const u32 word = tiles[stage.from][clamp(top + row, 0, MAX_WARPS * ROWS - 1)][thread_x()] ^ flip;
+    const u32 word =
+        tiles[stage.from][clamp(top + row, 0, MAX_WARPS * ROWS - 1)][thread_x()] ^ flip;
     const u32 kept = (u32)(y + row) < (u32)args.input.rows ? inside : 0;
     return (word & kept) | (outside & ~kept);
   };
@@ -111,7 +112,9 @@ template <bool DEEP> DEVICE void morph_bits(const Args &args) {
   SHARED Tile tiles[3];
   const int top = thread_y() * ROWS, y = block_y() * args.rows + top - args.first_row;
   const int first_word = block_x() * args.lanes - args.first_lane;
-  const auto byte_of_vector = [&](int vector) { return (first_word * P::VECTORS_PER_LANE + vector) * 16; };
+  const auto byte_of_vector = [&](int vector) {
+    return (first_word * P::VECTORS_PER_LANE + vector) * 16;
+  };
 
   ROLLED for (int first = thread_x(); first < WARP * P::VECTORS_PER_LANE; first += 2 * WARP) {
     u32x4 words[2][ROWS], levels[2];
@@ -123,7 +126,8 @@ template <bool DEEP> DEVICE void morph_bits(const Args &args) {
       }
     }
     UNROLL for (int i = 0; i < 2 * ROWS; i++) {
-      P::put(tiles[0][top + i % ROWS], first + i / ROWS * WARP, words[i / ROWS][i % ROWS], levels[i / ROWS]);
+      P::put(tiles[0][top + i % ROWS], first + i / ROWS * WARP, words[i / ROWS][i % ROWS],
+             levels[i / ROWS]);
     }
   }
   sync_block();
@@ -140,7 +144,8 @@ template <bool DEEP> DEVICE void morph_bits(const Args &args) {
   const int row = top - args.first_row;
   if (row + ROWS <= 0 || row >= args.rows) return;
   const int end = (args.first_lane + args.lanes) * P::VECTORS_PER_LANE;
-  ROLLED for (int vector = args.first_lane * P::VECTORS_PER_LANE + thread_x(); vector < end; vector += WARP) {
+  ROLLED for (int vector = args.first_lane * P::VECTORS_PER_LANE + thread_x(); vector < end;
+              vector += WARP) {
     const int x = byte_of_vector(vector);
     if (x >= args.output.row_bytes) return;
     u32x4 words[ROWS];

@@ -21,7 +21,8 @@ DEVICE u32x2 load_rows(const Plane &input, u32x4 (&rows)[COUNT_ROWS]) {
   const int y = (block_y() * COUNT_WARPS + thread_y()) * COUNT_ROWS;
   const int bytes = clamp(input.row_bytes - x, 0, 16);
   const int count = bytes == 0 ? 0 : clamp(input.rows - y, 0, COUNT_ROWS);
-  UNROLL for (int i = 0; i < COUNT_ROWS; i++) rows[i] = i < count ? load<u32x4>(input.at(x, y + i)) : 0;
+  UNROLL for (int i = 0; i < COUNT_ROWS; i++) rows[i] =
+      i < count ? load<u32x4>(input.at(x, y + i)) : 0;
   return {u32(bytes), u32(count)};
 }
 

@@ -60,16 +60,21 @@ DEVICE void grow_right(u32 (&tile)[ROWS][4], int steps) {
   if constexpr (2 * STEP <= MAX) {
     if (steps == 0) return;
     if (steps & 1) {
-      UNROLL for (int row = 0; row < ROWS; row++) step_right<S, STEP * PIXEL_BYTES, false>(tile[row]);
+      UNROLL for (int row = 0; row < ROWS; row++) {
+        step_right<S, STEP * PIXEL_BYTES, false>(tile[row]);
+      }
     } else {
-      UNROLL for (int row = 0; row < ROWS; row++) step_right<S, STEP * PIXEL_BYTES, true>(tile[row]);
+      UNROLL for (int row = 0; row < ROWS; row++) {
+        step_right<S, STEP * PIXEL_BYTES, true>(tile[row]);
+      }
     }
     grow_right<S, MAX, 2 * STEP, PIXEL_BYTES>(tile, (steps - 1) >> 1);
   }
 }
 
 // Loads the first `count` entries, from byte `x` of row `y` down.
-template <int N> DEVICE void load_rows(const Args &args, int x, int y, int count, u32x2 (&rows)[N]) {
+template <int N>
+DEVICE void load_rows(const Args &args, int x, int y, int count, u32x2 (&rows)[N]) {
   const Plane &input = args.input;
   const int inside_bytes = x < 0 ? 0 : clamp(input.row_bytes - x, 0, 8);
   const int first = max(-y, 0), end = inside_bytes == 0 ? 0 : min(input.rows - y, count);
@@ -98,13 +103,18 @@ DEVICE void erode(int width, int height, Entry entry, u32 (&tile)[ROWS][4]) {
 }
 
 // Gives the first pass's result, which starts at byte `x` of row `y`, the second's tag and border.
-template <class S, int ROWS> DEVICE void retag(const Args &args, int x, int y, u32 (&tile)[ROWS][4]) {
+template <class S, int ROWS>
+DEVICE void retag(const Args &args, int x, int y, u32 (&tile)[ROWS][4]) {
   const u32 second = args.second_tag_and_fill, rows = args.input.rows;
   UNROLL for (int pair = 0; pair < 4; pair++) {
-    const auto is_inside = [&](int byte) { return u32(x + 2 * pair + byte) < (u32)args.input.row_bytes; };
-    const u32 selector = S::BYTES == 2 ? (is_inside(0) ? 0x7610 : 0x7654)
-                                       : (is_inside(0) ? 0x70 : 0x74) | (is_inside(1) ? 0x7200 : 0x7400);
-    UNROLL for (int i = 0; i < ROWS; i++) tile[i][pair] = pick_bytes(tile[i][pair], second, selector);
+    const auto is_inside = [&](int byte) {
+      return u32(x + 2 * pair + byte) < (u32)args.input.row_bytes;
+    };
+    const u32 selector = S::BYTES == 2
+                             ? (is_inside(0) ? 0x7610 : 0x7654)
+                             : (is_inside(0) ? 0x70 : 0x74) | (is_inside(1) ? 0x7200 : 0x7400);
+    UNROLL for (int i = 0; i < ROWS; i++) tile[i][pair] =
+        pick_bytes(tile[i][pair], second, selector);
   }
   if (y >= 0 && y + ROWS <= (int)rows) return;
   UNROLL for (int i = 0; i < ROWS * 4; i++) {
@@ -125,8 +135,10 @@ DEVICE void morph_rect(const Args &args) {
   // Loads are aligned, so the window of output byte x starts `skew` bytes into what a lane holds.
   const int skew = -PASSES * left & 7;
   u32x2 rows[ROWS + PASSES * (MAX - 1)];
-  load_rows(args, x - PASSES * left - skew, y - PASSES * args.anchor_y, ROWS + PASSES * (height - 1), rows);
-  const auto loaded = [&](int row, int pair) INLINED { return S::tagged(rows[row][pair / 2], pair % 2, args.tag); };
+  load_rows(args, x - PASSES * left - skew, y - PASSES * args.anchor_y,
+            ROWS + PASSES * (height - 1), rows);
+  const auto loaded = [&](int row, int pair)
+                          INLINED { return S::tagged(rows[row][pair / 2], pair % 2, args.tag); };
 
   u32 tile[ROWS][4];
   if constexpr (PASSES == 1) {
@@ -135,7 +147,8 @@ DEVICE void morph_rect(const Args &args) {
     u32 between[ROWS + MAX - 1][4];
     erode<S, MAX, PIXEL_BYTES>(width, height, loaded, between);
     retag<S>(args, x - left - skew, y - args.anchor_y, between);
-    erode<S, MAX, PIXEL_BYTES>(width, height, [&](int row, int pair) INLINED { return between[row][pair]; }, tile);
+    erode<S, MAX, PIXEL_BYTES>(
+        width, height, [&](int row, int pair) INLINED { return between[row][pair]; }, tile);
   }
 
   u32x2 results[ROWS];
@@ -166,4 +179,4 @@ MORPH_RECT(morph_up_to_15, 1, 15, false, 12)
 MORPH_RECT(morph_twice_square_3, 2, 3, true, 8)
 MORPH_RECT(morph_twice_square_5, 2, 5, true, 8)
 MORPH_RECT(morph_twice_up_to_5, 2, 5, false, 8)
-MORPH_RECT(morph_twice_up_to_7, 2, 7, false, 12)
+MORPH_RECT(morph_twice_up_to_7, 2, 7, false, 10)

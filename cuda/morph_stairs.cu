@@ -12,6 +12,8 @@
 
 constexpr int ROWS = 8;
 constexpr int MAX_WARPS = 8;
+// Keeps a thread within 128 registers, at which the code for old cards would spill.
+constexpr int BLOCKS = HAS_MIN_F16X2 ? 2 : 1;
 
 struct Rung {
   // How far the rectangle reaches, and by how much it is wider than the next.
@@ -55,7 +57,9 @@ template <bool DEEP, class Memory> struct Column {
     end = inside <= 0 ? first : min(picture.rows - y, ROWS + tallest.down);
     UNROLL for (int i = 0; i < 4; i++) {
       const u32 filled = DEEP ? 0x7654 : 0x7474, half_filled = 0x7470 + 2 * (i % 2);
-      selectors[i] = inside >= 2 * i + 2 ? S::tagging(i % 2) : inside > 2 * i ? half_filled : filled;
+      selectors[i] = inside >= 2 * i + 2 ? S::tagging(i % 2)
+                     : inside > 2 * i    ? half_filled
+                                         : filled;
     }
   }
 
@@ -140,12 +144,12 @@ template <bool DEEP, int BYTES, bool LEFT, bool RIGHT> DEVICE void spread(Row (&
       if (RIGHT && i >= 4 && i >= NEAR) pair = from_later_lane(pair, i >> 2);
       pairs[FAR + i] = pair;
     }
+    const auto pair_at = [&](int i) INLINED {
+      return ODD ? straddle(pairs[i], pairs[i + ODD], 2) : pairs[i];
+    };
     UNROLL for (int i = 0; i < 4; i++) {
-      const int right = FAR + i + NEAR;
-      if (LEFT) row[i] = Samples<DEEP>::least(row[i], ODD ? straddle(pairs[i], pairs[i + ODD], 2) : pairs[i]);
-      if (RIGHT) {
-        row[i] = Samples<DEEP>::least(row[i], ODD ? straddle(pairs[right], pairs[right + ODD], 2) : pairs[right]);
-      }
+      if (LEFT) row[i] = Samples<DEEP>::least(row[i], pair_at(i));
+      if (RIGHT) row[i] = Samples<DEEP>::least(row[i], pair_at(i + BYTES));
     }
   }
 }
@@ -171,7 +175,8 @@ template <int PIXEL_BYTES> DEVICE void widen(int left, int right, Row (&wide)[RO
 }
 
 template <int PIXEL_BYTES, class Memory>
-DEVICE void climb(const Args &args, Stage stage, Memory memory, int x, int y, u32x2 (&results)[ROWS]) {
+DEVICE void climb(const Args &args, Stage stage, Memory memory, int x, int y,
+                  u32x2 (&results)[ROWS]) {
   constexpr bool DEEP = PIXEL_BYTES == 2;
   using S = Samples<DEEP>;
   const Column<DEEP, Memory> column(memory, args.input, x, y, stage.tag_and_fill,
@@ -186,20 +191,26 @@ DEVICE void climb(const Args &args, Stage stage, Memory memory, int x, int y, u3
     start_tall(column, up, down, tall);
   } else {
     UNROLL for (int i = 0; i < ROWS; i++) results[i] = column.fetch(i);
-    UNROLL for (int i = 0; i < ROWS * 4; i++) tall[i / 4][i % 4] = column.unpack(results[i / 4], i % 4);
+    UNROLL for (int i = 0; i < ROWS * 4; i++) tall[i / 4][i % 4] =
+        column.unpack(results[i / 4], i % 4);
   }
   UNROLL for (int i = 0; i < ROWS * 4; i++) wide[i / 4][i % 4] = NEUTRAL;
 
   ROLLED for (int index = stage.first_rung; index <= stage.last_rung; index++) {
     const Rung rung = args.rungs[index];
     ROLLED while (up < rung.up && down < rung.down) {
-      const u32x2 next_above = column.fetch(-++up - 1), next_below = column.fetch(ROWS + ++down);
+      up++, down++;
+      const u32x2 next_above = column.fetch(-up - 1), next_below = column.fetch(ROWS + down);
       grow<true, true>(column, above, below, tall);
       above = next_above, below = next_below;
     }
-    ROLLED for (; up < rung.up; above = column.fetch(-++up - 1)) grow<true, false>(column, above, below, tall);
-    ROLLED for (; down < rung.down; below = column.fetch(ROWS + ++down)) {
+    ROLLED while (up < rung.up) {
+      grow<true, false>(column, above, below, tall);
+      up++, above = column.fetch(-up - 1);
+    }
+    ROLLED while (down < rung.down) {
       grow<false, true>(column, above, below, tall);
+      down++, below = column.fetch(ROWS + down);
     }
     UNROLL for (int i = 0; i < ROWS * 4; i++) {
       wide[i / 4][i % 4] = S::least(wide[i / 4][i % 4], tall[i / 4][i % 4]);
@@ -231,7 +242,7 @@ template <int PIXEL_BYTES> DEVICE void morph_stairs(const Args &args) {
   args.finish.store_rows<PIXEL_BYTES == 2>(args.output, x, y, results, -row, args.rows - row);
 }
 
-KERNEL(WARP * MAX_WARPS, 2) morph_stairs_1(Args args) { morph_stairs<1>(args); }
-KERNEL(WARP * MAX_WARPS, 2) morph_stairs_2(Args args) { morph_stairs<2>(args); }
-KERNEL(WARP * MAX_WARPS, 2) morph_stairs_3(Args args) { morph_stairs<3>(args); }
-KERNEL(WARP * MAX_WARPS, 2) morph_stairs_4(Args args) { morph_stairs<4>(args); }
+KERNEL(WARP * MAX_WARPS, BLOCKS) morph_stairs_1(Args args) { morph_stairs<1>(args); }
+KERNEL(WARP * MAX_WARPS, BLOCKS) morph_stairs_2(Args args) { morph_stairs<2>(args); }
+KERNEL(WARP * MAX_WARPS, BLOCKS) morph_stairs_3(Args args) { morph_stairs<3>(args); }
+KERNEL(WARP * MAX_WARPS, BLOCKS) morph_stairs_4(Args args) { morph_stairs<4>(args); }

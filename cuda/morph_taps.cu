@@ -45,10 +45,13 @@ template <bool DEEP> DEVICE void morph_taps(const Args &args) {
   if (x >= args.output.row_bytes || y >= args.output.rows) return;
 
   const u32 choices = args.choices.address != 0 ? load<u32>(args.choices.at(x, y)) : 0;
-  const auto list_of = [&](int i) { return args.cells + (choices >> i * S::BITS & S::WHITE) * args.cell_count * 8; };
+  const auto list_of = [&](int i) {
+    return args.cells + (choices >> i * S::BITS & S::WHITE) * args.cell_count * 8;
+  };
   const u64 centre = args.input.at(x, y);
   const auto read = [&](const Cell &cell, int i) INLINED {
-    const u64 address = stepped(stepped(centre, cell.y, args.input.pitch), cell.x, args.pixel_bytes);
+    const u64 address =
+        stepped(stepped(centre, cell.y, args.input.pitch), cell.x, args.pixel_bytes);
     return args.sign * S::load_one(address + i * S::BYTES) - cell.weight;
   };
   const bool is_inside = x >= args.left * args.pixel_bytes && y >= args.top &&
@@ -64,14 +67,16 @@ template <bool DEEP> DEVICE void morph_taps(const Args &args) {
     }
   } else if (is_inside) {
     ROLLED for (int index = 0; index < args.cell_count; index++) {
-      UNROLL for (int i = 0; i < S::PER_WORD; i++) least[i] = min(least[i], read(Cell(list_of(i) + 8 * index), i));
+      UNROLL for (int i = 0; i < S::PER_WORD; i++) least[i] =
+          min(least[i], read(Cell(list_of(i) + 8 * index), i));
     }
   } else {
     UNROLL for (int i = 0; i < S::PER_WORD; i++) {
       const int byte = x + i * S::BYTES;
       ROLLED for (int index = 0; index < args.cell_count && byte < args.input.row_bytes; index++) {
         const Cell cell(list_of(i) + 8 * index);
-        least[i] = min(least[i], args.sign * read_anywhere<DEEP>(args, byte, y, cell) - cell.weight);
+        least[i] =
+            min(least[i], args.sign * read_anywhere<DEEP>(args, byte, y, cell) - cell.weight);
       }
     }
   }

@@ -11,6 +11,7 @@ using u32x2 = u32 __attribute__((ext_vector_type(2)));
 using u32x4 = u32 __attribute__((ext_vector_type(4)));
 
 constexpr int WARP = 32;
+constexpr bool HAS_MIN_F16X2 = __CUDA_ARCH__ >= 800;
 
 // Takes the most threads in a block, and perhaps how many blocks must fit a multiprocessor.
 #define KERNEL(...) extern "C" __attribute__((global, launch_bounds(__VA_ARGS__))) void
@@ -37,7 +38,9 @@ DEVICE u32 from_earlier_lane(u32 value, int distance) {
   return __nvvm_shfl_sync_up_i32(~0u, value, distance, 0);
 }
 // `lane` is taken modulo the warp.
-DEVICE u32 from_lane(u32 value, int lane) { return __nvvm_shfl_sync_idx_i32(~0u, value, lane, WARP - 1); }
+DEVICE u32 from_lane(u32 value, int lane) {
+  return __nvvm_shfl_sync_idx_i32(~0u, value, lane, WARP - 1);
+}
 
 // Global memory. `address` is a multiple of sizeof(T).
 template <class T> DEVICE T load(u64 address) {
@@ -53,10 +56,19 @@ DEVICE u64 stepped(u64 address, int count, int step) {
   return address;
 }
 
+// Keeps clang from moving the addition to each use of the result.
+DEVICE int multiply_add(int a, int b, int c) {
+  asm("mad.lo.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+}
+
 // Gives the word as it was before.
 DEVICE u32 atomic_add(u64 address, u32 value) {
   u32 word;
-  asm volatile("atom.global.add.u32 %0, [%1], %2;" : "=r"(word) : "l"(address), "r"(value) : "memory");
+  asm volatile("atom.global.add.u32 %0, [%1], %2;"
+               : "=r"(word)
+               : "l"(address), "r"(value)
+               : "memory");
   return word;
 }
 
@@ -78,6 +90,11 @@ DEVICE float add_rounded(float a, float b) {
 
 // Each hex digit of `selector` picks a byte: 0 to 3 from `low`, 4 to 7 from `high`.
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __nvvm_prmt(low, high, selector); }
+
+// A selector's digit with 8 added spreads the sign of its byte.
+DEVICE int signed_byte_of(u32 word, int index) {
+  return __nvvm_prmt(word, 0, 0x8880 + 0x1111 * index);
+}
 
 // Four values clamped to 0..255, `a` in the lowest byte.
 DEVICE u32 pack_clamped(int a, int b, int c, int d) {

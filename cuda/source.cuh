@@ -11,7 +11,8 @@ struct Component {
   u32 pitch;
   u32 step;
 
-  DEVICE u64 at(int x, int y) const { return stepped(stepped(address, y, pitch), x, step); }
+  DEVICE u64 row(int y) const { return stepped(address, y, pitch); }
+  DEVICE u64 at(int x, int y) const { return stepped(row(y), x, step); }
 };
 
 // A pixel as it was loaded. Interleaved chroma is still one sample.
@@ -52,27 +53,31 @@ struct Source {
   }
 
   template <Reading READING> DEVICE Fetched fetch(int x, int y) const {
+    if (READING == Reading::SemiPlanar) {
+      return {{load<u8>(components[0].row(y) + (u32)x),
+               load<u16>(components[1].row(y >> chroma_shift[1]) + (u32)(x & ~1)), 0}};
+    }
     const int first = sample<READING>(components[0], x, y);
     if (READING == Reading::Rgb) {
       return {{first, load<u8>(components[1].at(x, y)), load<u8>(components[2].at(x, y))}};
-    }
-    if (READING == Reading::SemiPlanar) {
-      return {{first, load<u16>(components[1].at(x >> 1, y >> chroma_shift[1])), 0}};
     }
     return {{first, chroma<READING>(components[1], x, y), chroma<READING>(components[2], x, y)}};
   }
 
   // Not yet clamped to 0..255.
-  template <Reading READING> DEVICE int level(const Fetched &pixel, int channel) const {
+  template <Reading READING> DEVICE void convert(const Fetched &pixel, int (&levels)[3]) const {
     const auto &[luma, first, second] = pixel.samples;
-    if (READING == Reading::Rgb) return pixel.samples[channel];
-    const int term = READING == Reading::SemiPlanar ? conversion.chroma_term(channel, first & 255, first >> 8)
-                                                    : conversion.chroma_term(channel, first, second);
-    return conversion.level(luma, term);
+    if (READING == Reading::SemiPlanar) return conversion.levels_of_pair(luma, first, levels);
+    UNROLL for (int i = 0; i < 3; i++) {
+      levels[i] = READING == Reading::Rgb
+                      ? pixel.samples[i]
+                      : conversion.level(luma, conversion.chroma_term(i, first, second));
+    }
   }
 
-  template <Reading READING> DEVICE void read(int x, int y, int (&levels)[3]) const {
-    const Fetched pixel = fetch<READING>(x, y);
-    UNROLL for (int i = 0; i < 3; i++) levels[i] = clamp(level<READING>(pixel, i), 0, 255);
+  template <Reading READING>
+  DEVICE void convert_and_clamp(const Fetched &pixel, int (&levels)[3]) const {
+    convert<READING>(pixel, levels);
+    UNROLL for (int &level : levels) level = clamp(level, 0, 255);
   }
 };

@@ -9,6 +9,7 @@ using u32x2 = u32 __attribute__((ext_vector_type(2)));
 using u32x4 = u32 __attribute__((ext_vector_type(4)));
 
 constexpr int WARP = 32;
+constexpr bool HAS_MIN_F16X2 = true;
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 #define KERNEL(...) EXPORT void
@@ -34,7 +35,8 @@ struct Machine {
 // The linker defines these around the section, if the module has one.
 extern "C" __attribute__((weak)) u8 __start_shared[], __stop_shared[];
 
-static Machine machine = {{}, {}, nullptr, nullptr, nullptr, nullptr, __start_shared, __stop_shared};
+static Machine machine = {{},      {},      nullptr,        nullptr,
+                          nullptr, nullptr, __start_shared, __stop_shared};
 EXPORT Machine *standin_machine() { return &machine; }
 
 inline int thread_x() { return machine.thread[0]; }
@@ -63,6 +65,8 @@ template <class T> void store(u64 address, T value) { in_global_memory<T>(addres
 
 inline u64 stepped(u64 address, int count, int step) { return address + (long long)count * step; }
 
+inline int multiply_add(int a, int b, int c) { return a * b + c; }
+
 inline void count_in_shared(u32 &counter) { counter++; }
 
 inline u32 atomic_add(u64 address, u32 value) {
@@ -79,9 +83,13 @@ inline float add_rounded(float a, float b) { return a + b; }
 inline u32 pick_bytes(u32 low, u32 high, u32 selector) {
   // The hardware gives the digits 8 to 15 a meaning that no kernel wants.
   if (selector & 0x8888) __builtin_trap();
-  const auto picked = [=](int i) { return u32(((u64)high << 32 | low) >> 8 * (selector >> 4 * i & 7) & 255); };
+  const auto picked = [=](int i) {
+    return u32(((u64)high << 32 | low) >> 8 * (selector >> 4 * i & 7) & 255);
+  };
   return picked(0) | picked(1) << 8 | picked(2) << 16 | picked(3) << 24;
 }
+
+inline int signed_byte_of(u32 word, int index) { return (signed char)(word >> 8 * index); }
 
 inline u32 pack_clamped(int a, int b, int c, int d) {
   const auto clamped = [](int value) -> u32 { return value < 0 ? 0 : value > 255 ? 255 : value; };
@@ -89,7 +97,8 @@ inline u32 pack_clamped(int a, int b, int c, int d) {
 }
 
 template <int HALF> u32 weighted_pair(u32 weights, u32 bytes) {
-  return (weights & 0xffff) * (bytes >> 16 * HALF & 255) + (weights >> 16) * (bytes >> (16 * HALF + 8) & 255);
+  return (weights & 0xffff) * (bytes >> 16 * HALF & 255) +
+         (weights >> 16) * (bytes >> (16 * HALF + 8) & 255);
 }
 
 inline u32 add_bytes(u32 bytes, u32 sum) {

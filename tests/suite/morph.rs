@@ -15,6 +15,7 @@ trials! {
         iterations_equal_elements_in_a_row,
         one_pixel_shows_the_element,
     ],
+    WholeGpu if !cuda::is_stand_in() => [the_largest_frame_equals_opencv],
 }
 
 pub const OPERATIONS: [&str; 7] =
@@ -130,6 +131,22 @@ fn large_frames_equal_opencv(backend: Backend) {
         check(backend, &input, "cudamorph kernel-size=15", "NV12");
         check(backend, &input, "cudamorph operation=blackhat shape=ellipse kernel-size=7", "GRAY8");
     }
+}
+
+fn the_largest_frame_equals_opencv(backend: Backend) {
+    let steps = "steps=\"gradient ellipse 3; open mask=10/01; threshold otsu; close 2\"";
+    check(
+        backend,
+        &Frame::noise("GRAY16_LE", (16384, 16384)),
+        &format!("cudamorph {steps}"),
+        "GRAY16_LE",
+    );
+    check(
+        backend,
+        &Frame::noise("NV12", (16384, 16384)),
+        "cudayuv2rgb ! cudamorph ! cudaletterbox",
+        "float32",
+    );
 }
 
 fn random_settings_equal_opencv(backend: Backend) {

@@ -23,7 +23,7 @@ const RECT_KERNELS: [RectKernel; 8] = [
     RectKernel { name: "morph_twice_square_3", side: 3, exact: true, rows: 8, passes: 2 },
     RectKernel { name: "morph_twice_square_5", side: 5, exact: true, rows: 8, passes: 2 },
     RectKernel { name: "morph_twice_up_to_5", side: 5, exact: false, rows: 8, passes: 2 },
-    RectKernel { name: "morph_twice_up_to_7", side: 7, exact: false, rows: 12, passes: 2 },
+    RectKernel { name: "morph_twice_up_to_7", side: 7, exact: false, rows: 10, passes: 2 },
     RectKernel { name: "morph_square_3", side: 3, exact: true, rows: 8, passes: 1 },
     RectKernel { name: "morph_square_5", side: 5, exact: true, rows: 8, passes: 1 },
     RectKernel { name: "morph_up_to_7", side: 7, exact: false, rows: 8, passes: 1 },
