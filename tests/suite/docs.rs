@@ -17,7 +17,9 @@ fn printed_pipelines() -> Vec<String> {
         let text = text.replace("\n//!", "\n").replace("\\\n", " ");
         for command in text.lines().filter_map(|line| line.trim().strip_prefix(COMMAND)) {
             let words = glib::shell_parse_argv(command).unwrap();
-            pipelines.push(words.join(" ".as_ref()).into_string().unwrap());
+            // As gst-launch does, so that an argument stays one value.
+            let escaped = words.iter().map(|word| word.to_str().unwrap().replace(' ', "\\ "));
+            pipelines.push(escaped.collect::<Vec<_>>().join(" "));
         }
     }
     pipelines
