@@ -50,7 +50,7 @@ fn compile(clang: &str, source: &Path, target: &str, out_dir: &Path) -> Child {
         .args(["-mllvm", "-pragma-unroll-threshold=1000000"])
         // Merging the tails of two branches would index such an array at run time.
         .args(["-mllvm", "-sink-common-insts=false"])
-        .args(["-std=c++17", "-O3", "-Wall", "-Wextra", "-S"])
+        .args(["-std=c++17", "-fno-strict-aliasing", "-O3", "-Wall", "-Wextra", "-S"])
         .arg(format!("--cuda-gpu-arch={target}"))
         .arg(source)
         .arg("-o")

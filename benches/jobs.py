@@ -1,7 +1,7 @@
 """The jobs that are timed, and what OpenCV makes of each."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 UHD, ODD, FULL_HD = (3840, 2160), (3839, 2160), (1920, 1080)
-SIDE, PAD = 640, 114
+SIDE, PAD, BATCH = 640, 114, 32
 DEEP_SHIFTS = {"P010_10LE": 6, "I420_10LE": 0}
 INSPECTION = (
     "tophat rect 15x15; close ellipse 5x5; threshold otsu; open ellipse 5x5; close rect 9x9"
@@ -62,6 +62,8 @@ class Job:
         source = f"{self.size[0]}x{self.size[1]} {self.format}"
         if self.operation == "morph":
             return f"{source}, {NICKNAMES.get(self.kind, self.kind)}"
+        if self.operation == "batch":
+            return f"{BATCH} x {self.one_of_batch.title}"
         if self.operation in CONVERSIONS:
             return f"{source} to {self.kind}{CONVERSIONS[self.operation]}"
         method = "" if self.operation == "letterbox" else f", {self.operation}"
@@ -71,6 +73,10 @@ class Job:
     def description(self) -> bytes:
         """As `kernels.rs` reads it."""
         return " ".join(map(str, [self.format, *self.size, self.operation, self.kind])).encode()
+
+    @property
+    def one_of_batch(self) -> "Job":
+        return replace(self, operation="letterbox")
 
     @property
     def stored_width(self) -> int:
@@ -83,6 +89,8 @@ class Job:
 
     def bytes_needed(self, frame: Array) -> int:
         """Of the input. A linear letterbox needs only the rows that its taps give a weight."""
+        if self.operation == "batch":
+            return BATCH * self.one_of_batch.bytes_needed(frame[0])
         if self.operation != "letterbox":
             return frame.nbytes
         count = self.content_rows.stop - self.content_rows.start
@@ -106,6 +114,8 @@ class Job:
             "Y444": (3 * height, width),
         }
         random = np.random.default_rng(1)
+        if self.operation == "batch":
+            return random.integers(0, 256, (BATCH, height * 3 // 2, width), np.uint8)
         if self.format in DEEP_SHIFTS:
             samples = random.integers(0, 1024, (height * 3 // 2, width), np.uint16)
             return np.asarray(samples << DEEP_SHIFTS[self.format])
@@ -139,12 +149,14 @@ class Job:
             return np.zeros_like(frame)
         if self.operation in CONVERSIONS:
             return np.zeros((self.size[1], self.stored_width, len(self.kind)), np.uint8)
-        return np.zeros((3, SIDE, SIDE), self.kind)
+        return np.zeros((*frame.shape[:-2], 3, SIDE, SIDE), self.kind)
 
     def by_opencv(self, frame: Array) -> Array:
         """With no spare columns."""
         if self.operation == "morph":
             return reduce(after_step, self.kind.split("; "), frame[:, : self.size[0]])
+        if self.operation == "batch":
+            return np.stack([self.one_of_batch.by_opencv(one) for one in frame])
         output = self.kind if self.operation == "convert" else "RGB"
         rgb = cv2.cvtColor(frame, getattr(cv2, f"COLOR_YUV2{output}_{self.format}"))
         if self.operation == "convert":
@@ -175,6 +187,7 @@ JOBS = [
         for kind in ["float32", "float16"]
         for size in [(1280, 720), FULL_HD, (2688, 1520), UHD]
     ),
+    Job("NV12", FULL_HD, "batch", "float32"),
     *(Job("NV12", (2688, 1520), method, "float32") for method in ["area", "antialias"]),
     *squares("erode rect", [3, 5, 7, 9, 15, 21, 31, 45, 63, 101, 255]),
     *squares("erode ellipse", [3, 4, 5, 9, 15, 21, 31, 63]),

@@ -11,9 +11,12 @@ use gstcudavision::image::{
     Colorimetry, ElementType, Format, Interpolation, Matrix, PerPlane, Picture, Plane, PlaneLayout,
     PlaneMut, Range, Shape, Siting, Size, Tensor, TensorLayout,
 };
-use gstcudavision::ops::letterbox::{self, Geometry, Letterbox, Normalization};
+use gstcudavision::ops::letterbox::{
+    self, Geometry, Letterbox, Loaded, LoadedBatch, Normalization, Slot,
+};
 use gstcudavision::ops::morph::{Filter, Morph, syntax};
 use gstcudavision::ops::{LoadedPlan, Plan, yuv2rgb};
+use parking_lot::Mutex;
 
 const BT601: Colorimetry = Colorimetry { matrix: Matrix::Bt601, range: Range::Limited };
 
@@ -27,11 +30,60 @@ pub struct Job {
     output: Packed,
 }
 
+const BATCH: u32 = 32;
+
+/// Its planes are those of the first frame and the first slot, and the others follow them.
+struct Batch {
+    plan: Letterbox,
+    tensor: Tensor,
+    frame: Packed,
+}
+
+struct BatchOnDevice {
+    /// One for each camera, as in the element.
+    plans: Vec<Loaded>,
+    batch: Mutex<LoadedBatch>,
+    tensor: Tensor,
+    frame: Packed,
+}
+
+impl Plan for Batch {
+    fn run(&mut self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
+        self.plan.run(input, output);
+    }
+
+    fn load(&self, queue: &Queue<'_>) -> gstcudavision::gpu::Result<Box<dyn LoadedPlan>> {
+        let plans = (0..BATCH).map(|_| Loaded::new(queue, &self.plan).unwrap()).collect();
+        let batch = Mutex::new(LoadedBatch::new(queue, self.tensor)?);
+        Ok(Box::new(BatchOnDevice { plans, batch, tensor: self.tensor, frame: self.frame.clone() }))
+    }
+}
+
+impl LoadedPlan for BatchOnDevice {
+    unsafe fn launch(
+        &self,
+        queue: &Queue<'_>,
+        input: &[DevicePlane],
+        output: &[DevicePlane],
+    ) -> gstcudavision::gpu::Result<()> {
+        let addresses = (input[0].address()..).step_by(self.frame.1);
+        let slots = self
+            .plans
+            .iter()
+            .zip(addresses)
+            .map(|(plan, address)| Slot { plan, input: device_planes(address, &self.frame) });
+        let tensor =
+            DeviceSpan::new(output[0].address(), self.tensor.slot_bytes() * BATCH as usize);
+        // SAFETY: the caller of `job_launch` has that many frames and slots.
+        unsafe { self.batch.lock().launch(queue, &slots.collect::<Vec<_>>(), tensor) }
+    }
+}
+
 fn letterbox_plan(
     input: Picture,
     element: ElementType,
     interpolation: Interpolation,
-) -> (Box<dyn Plan>, Shape) {
+) -> (Letterbox, Shape) {
     let size = Size::new(640, 640);
     let geometry = Geometry {
         target: size,
@@ -53,11 +105,11 @@ fn letterbox_plan(
         blue_first: false,
         normalization,
     };
-    let output = Shape::Tensor(Tensor { element, layout: TensorLayout::Nchw, size });
-    (Box::new(Letterbox::plan(&params, input, output).unwrap()), output)
+    let output = Shape::Tensor(Tensor { element, layout: TensorLayout::Nchw, size, batch: 1 });
+    (Letterbox::plan(&params, input, output).unwrap(), output)
 }
 
-/// Plans `FORMAT WIDTH HEIGHT` and then `convert|smooth FORMAT`, `letterbox|area|antialias TYPE` or
+/// Plans `FORMAT WIDTH HEIGHT` and then `convert|smooth FORMAT`, `letterbox|area|antialias|batch TYPE` or
 /// `morph STEPS`.
 ///
 /// # Safety
@@ -83,7 +135,18 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
                 "antialias" => Interpolation::Antialias,
                 _ => Interpolation::Linear,
             };
-            letterbox_plan(input, element.unwrap(), interpolation)
+            let (plan, output) = letterbox_plan(input, element.unwrap(), interpolation);
+            (Box::new(plan) as _, output)
+        }
+        ["batch", "float32"] => {
+            let (plan, Shape::Tensor(tensor)) =
+                letterbox_plan(input, ElementType::Float32, Interpolation::Linear)
+            else {
+                unreachable!()
+            };
+            let tensor = Tensor { batch: BATCH, ..tensor };
+            let frame = PlaneLayout::stacked(&input.extents(), ROW_ALIGNMENT);
+            (Box::new(Batch { plan, tensor, frame }) as _, Shape::Tensor(tensor))
         }
         ["morph", ..] => {
             let steps = syntax::steps(&words[4..].join(" "), &Filter::DEFAULT).unwrap();

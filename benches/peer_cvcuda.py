@@ -24,6 +24,11 @@ def scratch(shape: tuple[int, ...], dtype: str = "uint8", _purpose: int = 0) -> 
     return picture(cupy.empty(shape, dtype))
 
 
+@cache
+def rgb_scratch(count: int, width: int, height: int) -> Any:
+    return cvcuda.as_tensor(cupy.empty((count, height, width, 3), cupy.uint8), "NHWC")
+
+
 def to_rgb(job: Job, output: str, source: Any, target: Any) -> Call:
     code = getattr(cvcuda.ColorConversion, f"YUV2{output}_{job.format}")
     return partial(cvcuda.cvtcolor_into, target, source, code, stream=stream())
@@ -37,9 +42,10 @@ def convert(job: Job, source: DeviceArray, target: DeviceArray) -> Call:
 def letterbox(job: Job, source: DeviceArray, target: DeviceArray) -> Call:
     """The padding is written beforehand, and not timed."""
     target.fill(PAD / 255)
-    content = target[None, :, job.content_rows]
-    rgb = scratch((job.size[1], job.size[0], 3))
-    first = to_rgb(job, "RGB", picture(source), rgb)
+    content = target.reshape(-1, 3, SIDE, SIDE)[:, :, job.content_rows]
+    frames = cvcuda.as_tensor(source.reshape(len(content), -1, job.size[0], 1), "NHWC")
+    rgb = rgb_scratch(len(content), *job.size)
+    first = to_rgb(job, "RGB", frames, rgb)
     second = partial(
         cvcuda.resize_crop_convert_reformat_into,
         cvcuda.as_tensor(content, "NCHW"),
@@ -73,7 +79,7 @@ def morphology(job: Pass, by_axis: bool, source: DeviceArray, target: DeviceArra
 def ways(job: Job) -> Iterator[tuple[str, Binder]]:
     if job.operation == "convert" and job.is_in_opencv:
         yield "cvtcolor", partial(convert, job)
-    elif (job.operation, job.kind) == ("letterbox", "float32"):
+    elif job.operation in ("letterbox", "batch") and job.kind == "float32":
         yield "cvtcolor, resize_crop_convert_reformat", partial(letterbox, job)
     elif (single := job.single_pass) and single.shape == "rect" and single.operation != "tophat":
         if max(single.size) <= 15:

@@ -93,7 +93,8 @@ def kernel_row(library: ctypes.CDLL, job: Job) -> list[str]:
 
     floor = timing.floor(job.bytes_needed(frame) + blank.nbytes, count)
     time = checked_time(ours.bind, frames, wanted, tolerance=0)
-    on_cpu = f"{cpu_ratio(ours, job, frame, wanted):.1f}" if job.is_in_opencv else ""
+    has_cpu_time = job.is_in_opencv and job.operation != "batch"
+    on_cpu = f"{cpu_ratio(ours, job, frame, wanted):.1f}" if has_cpu_time else ""
     ours.close()
 
     peers = []

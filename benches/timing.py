@@ -32,7 +32,7 @@ extern "C" __global__ void delay(long long cycles) {
 def frames_to_rotate(frame_bytes: int) -> int:
     """Enough that a frame has left the L2 cache when its turn comes again."""
     cache_bytes = int(cupy.cuda.Device().attributes["L2CacheSize"])
-    return max(32 if frame_bytes < cache_bytes else 4, 4 * cache_bytes // frame_bytes)
+    return max(32 if frame_bytes < cache_bytes // 2 else 8, 4 * cache_bytes // frame_bytes)
 
 
 def microseconds(calls: Sequence[Call]) -> float:

@@ -85,11 +85,12 @@ DEVICE void store_span(const Canvas &canvas, int y, const u32 *staged, const u32
   }
 }
 
-template <class Resizer> DEVICE void letterbox(const Canvas &canvas, const Resizer &resizer) {
+template <class Resizer>
+DEVICE void letterbox(const Canvas &canvas, const Resizer &resizer, int block_row = block_y()) {
   SHARED u32 staged[WARPS][SPAN];
   SHARED u32 values[3 * 256];
   const int lane = thread_x(), thread = thread_y() * WARP + lane;
-  const int y = block_y() * WARPS + thread_y();
+  const int y = block_row * WARPS + thread_y();
 
   const bool fetches_values = canvas.element_bytes > 1 && thread < 3 * 256 / 4;
   u32x4 fetched = {};

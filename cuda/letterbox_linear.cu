@@ -1,4 +1,4 @@
-// Letterboxes in one launch, with at most two taps each way.
+// Letterboxes a frame, or a batch of them, in one launch, with at most two taps each way.
 #include "letterbox.cuh"
 
 // Mirrors `image::LinearTap`.
@@ -17,7 +17,7 @@ struct Args {
   u64 column_taps;
   u64 row_taps;
   Blending blending;
-  int unused;
+  Reading reading;
 };
 
 DEVICE Tap load_tap(u64 table, int index) {
@@ -111,3 +111,40 @@ LETTERBOX(yuv, Yuv)
 LETTERBOX(deep, Deep)
 LETTERBOX(smooth, Smooth)
 LETTERBOX(rgb, Rgb)
+
+struct BatchArgs {
+  // An `Args` for each slot.
+  u64 slots;
+  // The slots lie one below the other in the grid.
+  int blocks_per_slot;
+  int unused;
+};
+
+struct AnyReading {
+  const Args &args;
+
+  DEVICE void resize(const int (&x)[PIXELS], int y, int (&levels)[PIXELS][3]) const {
+    switch (args.reading) {
+    case Reading::SemiPlanar: return Linear<Reading::SemiPlanar>{args}.resize(x, y, levels);
+    case Reading::Yuv: return Linear<Reading::Yuv>{args}.resize(x, y, levels);
+    case Reading::Deep: return Linear<Reading::Deep>{args}.resize(x, y, levels);
+    default: return Linear<Reading::Rgb>{args}.resize(x, y, levels);
+    }
+  }
+};
+
+template <class Resizer> DEVICE void letterbox_batch(const BatchArgs &batch) {
+  SHARED Args args;
+  const u32 slot = (u32)block_y() / batch.blocks_per_slot, thread = thread_y() * WARP + thread_x();
+  if (thread < sizeof(Args) / 8) {
+    ((u64 *)&args)[thread] = load<u64>(batch.slots + slot * sizeof(Args) + thread * 8);
+  }
+  sync_block();
+  letterbox(args.canvas, Resizer{args}, block_y() - slot * batch.blocks_per_slot);
+}
+
+// What decoders give has a kernel of its own, which needs fewer registers.
+KERNEL(WARP * WARPS) letterbox_batch_semi_planar(BatchArgs batch) {
+  letterbox_batch<Linear<Reading::SemiPlanar>>(batch);
+}
+KERNEL(WARP * WARPS) letterbox_batch_any(BatchArgs batch) { letterbox_batch<AnyReading>(batch); }

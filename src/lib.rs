@@ -20,6 +20,9 @@ fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         ("cudayuv2rgb", elements::Yuv2Rgb::static_type()),
         ("cudaletterbox", elements::Letterbox::static_type()),
         ("cudamorph", elements::Morph::static_type()),
+        ("cudaurisrc", elements::UriSrc::static_type()),
+        ("cudabatch", elements::Batch::static_type()),
+        ("cudarestore", elements::Restore::static_type()),
     ] {
         gst::Element::register(Some(plugin), name, gst::Rank::NONE, element)?;
     }

@@ -13,7 +13,7 @@ PROGRAMS = ["gst-launch-1.0", "gst-inspect-1.0", "gst-plugin-scanner"]
 LIBRARIES = ["controller"]
 PLUGINS = [
     *["app", "coreelements", "coretracers", "imagefreeze", "isomp4", "nvcodec", "playback"],
-    *["jpeg", "multifile", "png", "videocrop"],
+    *["jpeg", "matroska", "multifile", "png", "videocrop"],
     *["typefindfunctions", "videoconvertscale", "videoparsersbad", "videotestsrc"],
 ]
 # These must be the GPU machine's own, or its driver and its Python would not load.

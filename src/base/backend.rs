@@ -6,6 +6,7 @@ use std::sync::Arc;
 use gst::prelude::*;
 use parking_lot::Mutex;
 
+use super::CAT;
 use super::error::Error;
 use super::gstcuda::{CONTEXT_TYPE, CudaContext, CudaStream, GstCuda};
 use crate::gpu::{self, OwnedStream, PrimaryContext, StreamHandle};
@@ -54,6 +55,10 @@ impl Request {
 
     /// The device that `element` is to run on, or `None` for the CPU.
     pub fn open(self, element: &gst::Element) -> Result<Option<Arc<Device>>, Error> {
+        self.context(element)?.map(Device::new).transpose()
+    }
+
+    pub fn context(self, element: &gst::Element) -> Result<Option<CudaContext>, Error> {
         if self.backend == Backend::Cpu {
             return Ok(None);
         }
@@ -81,7 +86,7 @@ impl Request {
             Some(context) => context,
             None => announce(element, primary_context(library, ordinal)?),
         };
-        Ok(Some(Device::new(context)?))
+        Ok(Some(context))
     }
 
     /// Asks as upstream's elements do: what was set on us, downstream, upstream, the application.
@@ -109,6 +114,78 @@ impl Request {
                 );
                 set_on_us()
             })
+    }
+}
+
+/// The backend that an element has opened. Its lock is never held across a call out of it.
+#[derive(Default)]
+pub struct Opened(Mutex<Option<(Request, Option<Arc<Device>>)>>);
+
+impl Opened {
+    pub fn active_backend(&self) -> ActiveBackend {
+        match &*self.0.lock() {
+            None => ActiveBackend::None,
+            Some((_, None)) => ActiveBackend::Cpu,
+            Some(_) => ActiveBackend::Cuda,
+        }
+    }
+
+    pub fn device(&self) -> Option<Arc<Device>> {
+        self.0.lock().as_ref()?.1.clone()
+    }
+
+    /// Opens at READY already, so that elements upstream find our context when they open. Again
+    /// at PAUSED, in case the properties changed in between.
+    pub fn change_state(
+        &self,
+        element: &gst::Element,
+        request: Request,
+        transition: gst::StateChange,
+        parent: impl FnOnce() -> Result<gst::StateChangeSuccess, gst::StateChangeError>,
+    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
+        let set = |opened| {
+            let _old = std::mem::replace(&mut *self.0.lock(), opened);
+            element.notify("active-backend");
+        };
+        let opens =
+            matches!(transition, gst::StateChange::NullToReady | gst::StateChange::ReadyToPaused);
+        if opens && self.0.lock().as_ref().is_none_or(|(opened, _)| *opened != request) {
+            let device = request.open(element).map_err(|error| {
+                element.post_error_message(error.to_message());
+                gst::StateChangeError
+            })?;
+            set(Some((request, device)));
+            gst::info!(CAT, obj = element, "Backend: {:?}", self.active_backend());
+        }
+        let result = parent();
+        if transition == gst::StateChange::ReadyToNull {
+            set(None);
+        }
+        result
+    }
+
+    /// Moves to the context of `input`, unless that is on a GPU that the properties rule out.
+    /// Then we stay, and the frame comes through the host.
+    pub fn device_for(&self, input: &gst::BufferRef) -> Result<Option<Arc<Device>>, Error> {
+        let Some((request, Some(device))) = self.0.lock().clone() else { return Ok(None) };
+        let foreign =
+            device.context.library.memory_of(input).filter(|memory| !memory.is_in(&device.context));
+        let Some(context) =
+            foreign.map(|memory| memory.context()).filter(|context| request.allows(context))
+        else {
+            return Ok(Some(device));
+        };
+        gst::info!(CAT, "Adopting the input's context {:?}", context.object);
+        let device = Some(Device::new(context)?);
+        let _old = self.0.lock().replace((request, device.clone()));
+        Ok(device)
+    }
+
+    /// Whether `query` asked for a CUDA context, and got ours.
+    pub fn answers(&self, query: &mut gst::QueryRef) -> bool {
+        let gst::QueryViewMut::Context(asked) = query.view_mut() else { return false };
+        let device = self.device().filter(|_| asked.context_type() == CONTEXT_TYPE);
+        device.map(|device| asked.set_context(&device.context.to_gst_context())).is_some()
     }
 }
 

@@ -47,9 +47,13 @@ pub fn in_memories(structures: &[gst::Structure], memories: &[Memory]) -> gst::C
     caps
 }
 
+pub fn in_any_memory(structures: &[gst::Structure]) -> gst::Caps {
+    in_memories(structures, &[Memory::Cuda, Memory::System])
+}
+
 pub fn templates(sink: &[gst::Structure], src: &[gst::Structure]) -> Vec<gst::PadTemplate> {
     let template = |name, direction, structures| {
-        let caps = in_memories(structures, &[Memory::Cuda, Memory::System]);
+        let caps = in_any_memory(structures);
         gst::PadTemplate::new(name, direction, gst::PadPresence::Always, &caps)
             .expect("the name is valid")
     };
@@ -141,7 +145,22 @@ pub fn shape_of(structure: &gst::StructureRef) -> Option<Shape> {
         ElementType::ALL.into_iter().find(|element| Some(element.name()) == text("types"))?;
     let layout =
         TensorLayout::ALL.into_iter().find(|layout| Some(layout.name()) == text("layout"))?;
-    Some(Shape::Tensor(Tensor { element, layout, size }))
+    let batch = structure.get::<i32>("batch").ok()?.try_into().ok()?;
+    Some(Shape::Tensor(Tensor { element, layout, size, batch }))
+}
+
+/// A peer's caps, with system memory in place of any that it does not name.
+pub fn named_memories_only(peer: &gst::Caps) -> gst::Caps {
+    if peer.is_any() {
+        return gst::Caps::new_empty_simple(VIDEO);
+    }
+    let mut caps = gst::Caps::new_empty();
+    for (structure, features) in peer.iter_with_features() {
+        let features =
+            if features.is_any() { Memory::System.features() } else { features.to_owned() };
+        caps.merge_structure_full(structure.to_owned(), Some(features));
+    }
+    caps
 }
 
 /// The first of `preferred` that the peer of `pad` takes, fixated. CUDA memory is picked only
@@ -175,7 +194,7 @@ pub fn choose(
     gst::Caps::new_empty()
 }
 
-/// Narrows a tensor's size and layout to its `dimensions`, which is all that NNStreamer's
+/// Narrows a tensor's size, batch and layout to its `dimensions`, which is all that NNStreamer's
 /// elements state. `None` if they contradict each other.
 fn sized_by_dimensions(structure: &gst::StructureRef) -> Option<gst::Structure> {
     let mut structure = structure.to_owned();
@@ -187,14 +206,16 @@ fn sized_by_dimensions(structure: &gst::StructureRef) -> Option<gst::Structure> 
         structure.get::<&str>("dimensions").ok()?.split(':').map(|side| side.trim().parse().ok());
     let sides: Vec<i32> = sides.collect::<Option<_>>()?;
     let (&[a, b, c], outer) = sides.split_first_chunk()?;
+    let (&batch, beyond) = outer.split_first().unwrap_or((&1, &[]));
     let readings = [(TensorLayout::Nchw, [a, b, c]), (TensorLayout::Nhwc, [b, c, a])];
     readings.into_iter().find_map(|(layout, [width, height, channels])| {
         let reading = gst::Structure::builder(TENSORS)
             .field("width", width)
             .field("height", height)
+            .field("batch", batch)
             .field("layout", layout.name());
-        let is_one_picture = channels == 3 && outer.iter().all(|&side| side == 1);
-        structure.intersect(&reading.build()).filter(|_| is_one_picture)
+        let is_of_pictures = channels == 3 && beyond.iter().all(|&side| side == 1);
+        structure.intersect(&reading.build()).filter(|_| is_of_pictures)
     })
 }
 
@@ -202,10 +223,10 @@ fn add_dimensions(structure: &mut gst::StructureRef) {
     if let Some(Shape::Tensor(tensor)) = shape_of(structure)
         && !structure.has_field("dimensions")
     {
-        let Size { width, height } = tensor.size;
+        let Tensor { size: Size { width, height }, batch, .. } = tensor;
         let dimensions = match tensor.layout {
-            TensorLayout::Nchw => format!("{width}:{height}:3:1"),
-            TensorLayout::Nhwc => format!("3:{width}:{height}:1"),
+            TensorLayout::Nchw => format!("{width}:{height}:3:{batch}"),
+            TensorLayout::Nhwc => format!("3:{width}:{height}:{batch}"),
         };
         structure.set("dimensions", dimensions);
     }
@@ -223,6 +244,16 @@ pub struct VideoInput {
 }
 
 impl VideoInput {
+    /// Tells upstream which metas we find a frame's planes by.
+    pub fn offer_metas(query: &mut gst::query::Allocation) {
+        query.add_allocation_meta::<gst_video::VideoMeta>(None);
+        // Formats that pack pixels in pairs cannot start at an odd column.
+        let input = query.get().0.and_then(|caps| Self::from_structure(caps.structure(0)?));
+        if input.is_some_and(|input| input.picture.format.subsampling(0) == (1, 1)) {
+            query.add_allocation_meta::<gst_video::VideoCropMeta>(None);
+        }
+    }
+
     pub fn from_structure(structure: &gst::StructureRef) -> Option<Self> {
         let Shape::Picture(picture) = shape_of(structure)? else { return None };
         let mut colorimetry = Colorimetry::assumed(picture.size.height);

@@ -10,6 +10,10 @@ pub enum Error {
     Properties(#[from] PlanError),
     #[error("Bad buffer: {0}")]
     Buffer(String),
+    #[error("Cannot negotiate: {0}")]
+    Caps(String),
+    #[error("Cannot open the source: {0}")]
+    Source(String),
     #[error("Cannot use CUDA: {0}")]
     NoCuda(String),
     #[error("{}: {}", if .0.is_out_of_memory() { "Out of device memory" } else { "The GPU failed" }, .0)]
@@ -20,8 +24,8 @@ pub enum Error {
     HostMemory(Shape),
     #[error("Cannot start a thread: {0}")]
     Thread(std::io::Error),
-    /// Not ours to report, such as a pool that is flushing.
-    #[error("{0}")]
+    /// Mostly not ours to report, such as a pool that is flushing.
+    #[error("Downstream stopped the stream: {0}")]
     Flow(gst::FlowError),
 }
 
@@ -33,7 +37,10 @@ impl Error {
             Self::Buffer(_) | Self::Flow(_) => {
                 gst::error_msg!(gst::StreamError::Format, ("{text}"))
             }
-            Self::NoCuda(_) => gst::error_msg!(gst::ResourceError::NotFound, ("{text}")),
+            Self::Caps(_) => gst::error_msg!(gst::CoreError::Negotiation, ("{text}")),
+            Self::NoCuda(_) | Self::Source(_) => {
+                gst::error_msg!(gst::ResourceError::NotFound, ("{text}"))
+            }
             Self::Gpu(error) if !error.is_out_of_memory() => {
                 gst::error_msg!(gst::ResourceError::Failed, ("{text}"))
             }

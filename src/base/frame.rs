@@ -27,9 +27,10 @@ impl FrameSpec {
 
     /// The size of a buffer with no video meta.
     pub fn bytes(&self) -> usize {
-        self.info
-            .as_ref()
-            .map_or_else(|| PlaneLayout::stacked(&self.shape.extents(), 1).1, VideoInfo::size)
+        match self.shape {
+            Shape::Tensor(tensor) => tensor.slot_bytes() * tensor.batch as usize,
+            Shape::Picture(_) => self.info.as_ref().map_or(0, VideoInfo::size),
+        }
     }
 
     /// Where the planes of `buffer` lie; each is within the buffer.
@@ -75,7 +76,7 @@ impl FrameSpec {
     }
 }
 
-fn cuda_memory(buffer: &gst::BufferRef) -> Option<CudaMemory<'_>> {
+pub fn cuda_memory(buffer: &gst::BufferRef) -> Option<CudaMemory<'_>> {
     // Asks the allocator's name first, so that the CPU backend need not load the library.
     let is_cuda = buffer.n_memory() == 1 && buffer.peek_memory(0).is_type("gst.cuda.memory");
     is_cuda.then(GstCuda::get)?.ok()?.memory_of(buffer)

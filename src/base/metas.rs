@@ -45,7 +45,8 @@ pub fn carry_over(input: &gst::BufferRef, output: &mut gst::BufferRef, change: &
         }
     }
     if let Some(mapping) = &change.mapping {
-        origin::attach(input, change.picture.size, mapping, output, change.output.shape.size());
+        let slots = origin::slots_after(input, change.picture.size, mapping);
+        origin::attach(output, change.output.shape.size(), slots);
     }
 }
 

@@ -1,30 +1,51 @@
 //! What the elements share: the base class, negotiation, pools, metas and libgstcuda.
 
-mod backend;
+pub mod backend;
 pub mod caps;
-mod error;
-mod frame;
-mod gstcuda;
+pub mod error;
+pub mod frame;
+pub mod frames;
+pub mod gstcuda;
+pub mod intake;
 mod keeper;
-mod metas;
-mod origin;
-mod pool;
+pub mod metas;
+pub mod origin;
+pub mod pool;
+pub mod regions;
 mod session;
 mod settings;
+pub mod silence;
 mod transform;
 
 use std::sync::LazyLock;
 
 pub use caps::VideoInput;
-pub use origin::register as register_metas;
 pub use settings::{Revised, Watched};
 pub(crate) use transform::transform_element;
 pub use transform::{Operator, Transform, TransformImpl};
 
-static CAT: LazyLock<gst::DebugCategory> = LazyLock::new(|| {
+pub static CAT: LazyLock<gst::DebugCategory> = LazyLock::new(|| {
     gst::DebugCategory::new(
         "cudavision",
         gst::DebugColorFlags::empty(),
         Some("cudavision elements"),
     )
 });
+
+pub fn register_metas() {
+    origin::register();
+    frames::register();
+}
+
+/// What `gst-inspect` says of an element, built once.
+macro_rules! metadata {
+    ($title:expr, $class:expr, $description:expr $(,)?) => {{
+        static METADATA: std::sync::OnceLock<gst::subclass::ElementMetadata> =
+            std::sync::OnceLock::new();
+        let author = "The cudavision developers";
+        Some(METADATA.get_or_init(|| {
+            gst::subclass::ElementMetadata::new($title, $class, $description, author)
+        }))
+    }};
+}
+pub(crate) use metadata;

@@ -10,6 +10,22 @@ use crate::image::{Affine, Rect, Size};
 use crate::ops::Mapping;
 
 pub const NAME: &str = "CudaVisionOriginMeta";
+pub const TAGS: &[&str] = &["video", "size", "orientation"];
+
+/// Whether a meta's transform leaves every pixel where it is.
+///
+/// # Safety
+/// `data` is what `kind` names.
+#[allow(unsafe_code, reason = "the safe registration hides a transform's data")]
+pub unsafe fn keeps_geometry(kind: GQuark, data: gpointer) -> bool {
+    let geometry = |info: &gst_video::VideoInfo| (info.width(), info.height(), info.par());
+    if kind == VideoMetaTransformScale::quark().into_glib() {
+        // SAFETY: as the caller promises.
+        let scale = unsafe { &*data.cast::<VideoMetaTransformScale>() };
+        return geometry(scale.in_info()) == geometry(scale.out_info());
+    }
+    kind == MetaTransformCopy::quark().into_glib()
+}
 
 #[allow(unsafe_code, reason = "the safe registration hides a transform's data")]
 pub fn register() {
@@ -23,14 +39,13 @@ pub fn register() {
         _user_data: gpointer,
     ) -> gboolean {
         // SAFETY: GStreamer passes a writable buffer, our meta, and the data that `kind` names.
-        let (target, meta, scale) = unsafe {
-            let is_scale = kind == VideoMetaTransformScale::quark().into_glib();
-            let scale = is_scale.then(|| &*data.cast::<VideoMetaTransformScale>());
-            (gst::BufferRef::from_mut_ptr(target), &*meta.cast::<CustomMeta>(), scale)
+        let (target, meta, still_holds) = unsafe {
+            (
+                gst::BufferRef::from_mut_ptr(target),
+                &*meta.cast::<CustomMeta>(),
+                keeps_geometry(kind, data),
+            )
         };
-        let geometry = |info: &gst_video::VideoInfo| (info.width(), info.height(), info.par());
-        let still_holds = kind == MetaTransformCopy::quark().into_glib()
-            || scale.is_some_and(|scale| geometry(scale.in_info()) == geometry(scale.out_info()));
         if still_holds && let Ok(mut copy) = CustomMeta::add(target, NAME) {
             for (name, value) in meta.structure().iter() {
                 copy.mut_structure().set_value(name, value.clone());
@@ -42,10 +57,9 @@ pub fn register() {
     if CustomMeta::is_registered(NAME) {
         return;
     }
-    let tags: &[&str] = &["video", "size", "orientation"];
     // SAFETY: the name and tags are copied, and `transform` has the right type.
     unsafe {
-        let (name, tags) = (NAME.to_glib_none(), tags.to_glib_none());
+        let (name, tags) = (NAME.to_glib_none(), TAGS.to_glib_none());
         gst::ffi::gst_meta_register_custom(
             name.0,
             tags.0,
@@ -56,18 +70,30 @@ pub fn register() {
     }
 }
 
-/// Gives `output` the meta of a picture made from `input` by `mapping`. If `input` is itself
-/// derived, the new meta leads back to the first source.
-pub fn attach(
-    input: &gst::BufferRef,
-    input_size: Size,
-    mapping: &Mapping,
-    output: &mut gst::BufferRef,
-    output_size: Size,
-) {
-    let earlier =
-        slots_of(input, input_size).unwrap_or_else(|| vec![unchanged_slot(input, input_size)]);
-    let slots = earlier.into_iter().filter_map(|slot| composed(slot, mapping));
+/// The slots of a picture made from `input` by `mapping`. If `input` is itself derived, they lead
+/// back to the first source.
+pub fn slots_after(input: &gst::BufferRef, size: Size, mapping: &Mapping) -> Vec<gst::Structure> {
+    let earlier = slots_of(input, Some(size)).unwrap_or_else(|| vec![unchanged_slot(input, size)]);
+    earlier.into_iter().filter_map(|slot| composed(slot, mapping)).collect()
+}
+
+/// The same for a slot of a batch, which is there even if `input` has a meta that makes no sense.
+pub fn one_slot_after(input: &gst::BufferRef, size: Size, mapping: &Mapping) -> gst::Structure {
+    let first = slots_after(input, size, mapping).into_iter().next();
+    first.or_else(|| composed(unchanged_slot(input, size), mapping)).expect("a new slot is whole")
+}
+
+pub fn regions_of(slots: &[gst::Structure], source: u32) -> Vec<gst::Structure> {
+    let slot = slots.iter().find(|slot| slot.get("source") == Ok(source as i32));
+    let regions = slot.and_then(|slot| slot.get::<gst::ArrayRef>("regions").ok());
+    regions
+        .iter()
+        .flat_map(|regions| regions.iter())
+        .filter_map(|region| region.get().ok())
+        .collect()
+}
+
+pub fn attach(output: &mut gst::BufferRef, output_size: Size, slots: Vec<gst::Structure>) {
     if let Ok(mut meta) = CustomMeta::add(output, NAME) {
         let fields = meta.mut_structure();
         fields.set("width", output_size.width as i32);
@@ -76,11 +102,12 @@ pub fn attach(
     }
 }
 
-fn slots_of(buffer: &gst::BufferRef, size: Size) -> Option<Vec<gst::Structure>> {
+/// With a `size`, only if the meta describes a picture of that size.
+pub fn slots_of(buffer: &gst::BufferRef, size: Option<Size>) -> Option<Vec<gst::Structure>> {
     let meta = CustomMeta::from_buffer(buffer, NAME).ok()?;
     // Of another size, it describes a picture that something cropped in place.
-    let fields =
-        Some(meta.structure()).filter(|fields| super::caps::size_of(fields) == Some(size))?;
+    let fields = Some(meta.structure())
+        .filter(|fields| size.is_none() || super::caps::size_of(fields) == size)?;
     fields.get::<gst::ArrayRef>("slots").ok()?.iter().map(|slot| slot.get().ok()).collect()
 }
 

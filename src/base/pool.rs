@@ -22,6 +22,15 @@ pub struct Offer {
     pub max_buffers: u32,
 }
 
+impl Offer {
+    pub fn of(query: &gst::query::Allocation) -> Self {
+        let first = query.allocation_pools().next();
+        first
+            .map(|(pool, _, min_buffers, max_buffers)| Self { pool, min_buffers, max_buffers })
+            .unwrap_or_default()
+    }
+}
+
 /// A pool that is deactivated when dropped.
 pub struct ActivePool {
     pool: gst::BufferPool,

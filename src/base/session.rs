@@ -10,75 +10,13 @@ use std::sync::Arc;
 
 use super::backend::{Device, Stream};
 use super::error::Error;
-use super::frame::{device_planes, unmappable, with_host_planes};
+use super::frame::{device_planes, unmappable};
 use super::gstcuda::{CudaMemory, CudaStream, DeviceMap};
+use super::intake::{Frame, Intake, get_or_try, map};
 use super::keeper::Keeper;
-use crate::gpu::{DeviceFrame, DevicePlane, DeviceSpan, Downloader, Event, Queue, Uploader};
-use crate::image::{Extent, PerPlane, PlaneLayout, PlaneMut, Shape};
+use crate::gpu::{Downloader, Event, Queue};
+use crate::image::{PlaneMut, Shape};
 use crate::ops::{LoadedPlan, Plan};
-
-/// A buffer, and where its planes lie.
-pub struct Frame<'a, B> {
-    pub buffer: B,
-    pub layouts: &'a [PlaneLayout],
-}
-
-impl<B> Frame<'_, B> {
-    fn extents(&self) -> PerPlane<Extent> {
-        self.layouts.iter().map(|layout| layout.extent).collect()
-    }
-
-    fn suits_kernels(&self, span: DeviceSpan) -> bool {
-        self.layouts.iter().all(|&layout| span.suits_kernels(layout))
-    }
-}
-
-/// `Option::get_or_insert_with`, for a constructor that can fail.
-fn get_or_try<T, E>(
-    slot: &mut Option<T>,
-    make: impl FnOnce() -> Result<T, E>,
-) -> Result<&mut T, E> {
-    match slot {
-        Some(value) => Ok(value),
-        None => Ok(slot.insert(make()?)),
-    }
-}
-
-/// Brings input into a form that kernels can read. Each part is allocated when first needed.
-#[derive(Default)]
-struct Intake {
-    uploader: Option<Uploader>,
-    realigned: Option<DeviceFrame>,
-}
-
-impl Intake {
-    /// `span` is the input's memory, if that is in our context.
-    fn planes(
-        &mut self,
-        queue: &Queue<'_>,
-        input: &Frame<'_, &gst::Buffer>,
-        span: Option<DeviceSpan>,
-    ) -> Result<PerPlane<DevicePlane>, Error> {
-        let Some(span) = span else {
-            let uploader =
-                get_or_try(&mut self.uploader, || Uploader::new(queue, &input.extents()))?;
-            return with_host_planes(input.buffer, input.layouts, |planes| {
-                Ok(uploader.upload(queue, planes)?.iter().copied().collect())
-            });
-        };
-        let planes = device_planes(span, input.layouts)?;
-        if input.suits_kernels(span) {
-            return Ok(planes);
-        }
-        let frame =
-            get_or_try(&mut self.realigned, || DeviceFrame::allocate(queue, &input.extents()))?;
-        for (aligned, plane) in frame.planes().iter().zip(planes) {
-            // SAFETY: the session keeps the input from being reused until its work has run.
-            unsafe { aligned.copy_from(queue, plane)? };
-        }
-        Ok(frame.planes().iter().copied().collect())
-    }
-}
 
 pub struct Session {
     plan: Option<Box<dyn LoadedPlan>>,
@@ -170,10 +108,6 @@ impl Session {
         }
         Ok(())
     }
-}
-
-fn map(memory: CudaMemory<'_>, access: gst::ffi::GstMapFlags) -> Result<DeviceMap<'_>, Error> {
-    memory.map(access).ok_or_else(unmappable)
 }
 
 impl Drop for Session {

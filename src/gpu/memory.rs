@@ -123,12 +123,18 @@ impl DeviceMemory {
 
     /// A table for the kernels that are queued after this call.
     pub fn with_table(queue: &Queue<'_>, table: &[impl Pod]) -> Result<Self> {
-        let bytes: &[u8] = bytemuck::cast_slice(table);
-        let memory = Self::allocate(queue, bytes.len())?;
-        let (host, stream) = (bytes.as_ptr().cast(), queue.stream().raw());
-        // SAFETY: the sizes agree, and the driver has read pageable memory by the time it returns.
-        check(unsafe { sys::cuMemcpyHtoDAsync_v2(memory.address(), host, bytes.len(), stream) })?;
+        let memory = Self::allocate(queue, size_of_val(table))?;
+        memory.write(queue, table)?;
         Ok(memory)
+    }
+
+    /// Work that is already queued still sees the old contents.
+    pub fn write(&self, queue: &Queue<'_>, table: &[impl Pod]) -> Result<()> {
+        let bytes: &[u8] = bytemuck::cast_slice(table);
+        assert!(bytes.len() <= self.0.len());
+        let (host, stream) = (bytes.as_ptr().cast(), queue.stream().raw());
+        // SAFETY: the table fits, and the driver has read pageable memory by the time it returns.
+        check(unsafe { sys::cuMemcpyHtoDAsync_v2(self.address(), host, bytes.len(), stream) })
     }
 
     pub fn address(&self) -> u64 {

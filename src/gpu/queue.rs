@@ -152,6 +152,11 @@ impl Event {
     /// Holds the later work of `then` until what is now queued on `first` has run.
     pub fn order(&self, first: StreamHandle, then: StreamHandle) -> Result<()> {
         self.record(first)?;
+        self.hold(then)
+    }
+
+    /// Holds the later work of `then` until the recorded point is reached.
+    pub fn hold(&self, then: StreamHandle) -> Result<()> {
         // SAFETY: both handles are live.
         check(unsafe { sys::cuStreamWaitEvent(then.raw(), self.0.0, 0) })
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Extent, PerPlane, Size};
+use super::{Extent, PerPlane, PlaneLayout, Size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -252,15 +252,27 @@ impl TensorLayout {
     }
 }
 
-/// One three-channel picture as a dense tensor.
+/// Three-channel pictures, one after the other, as a dense tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tensor {
     pub element: ElementType,
     pub layout: TensorLayout,
     pub size: Size,
+    pub batch: u32,
 }
 
 impl Tensor {
+    pub const fn slot_bytes(self) -> usize {
+        3 * self.size.width as usize * self.size.height as usize * self.element.bytes()
+    }
+
+    /// The planes of one of the pictures.
+    pub fn slot_layouts(self, slot: usize) -> PerPlane<PlaneLayout> {
+        let (mut layouts, bytes) = PlaneLayout::stacked(&Shape::Tensor(self).extents(), 1);
+        layouts.iter_mut().for_each(|layout| layout.offset += slot * bytes);
+        layouts
+    }
+
     /// The picture that has a byte wherever the tensor has an element.
     pub const fn as_picture(self) -> Picture {
         let format = match self.layout {
@@ -286,6 +298,7 @@ impl Shape {
         }
     }
 
+    /// Of a tensor, those of one picture.
     pub fn extents(self) -> PerPlane<Extent> {
         match self {
             Self::Picture(picture) => picture.extents(),
@@ -304,6 +317,9 @@ impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Picture(picture) => picture.fmt(f),
+            Self::Tensor(tensor @ Tensor { batch: 2.., .. }) => {
+                write!(f, "{} x {} {} tensor", tensor.batch, tensor.size, tensor.element.name())
+            }
             Self::Tensor(tensor) => write!(f, "{} {} tensor", tensor.size, tensor.element.name()),
         }
     }

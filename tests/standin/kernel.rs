@@ -104,7 +104,8 @@ fn in_order(count: usize, random: &mut fastrand::Rng) -> Vec<usize> {
 #[derive(Clone)]
 pub struct Kernel {
     name: String,
-    entry: extern "C" fn(Argument),
+    /// A struct of up to 16 bytes is expected in registers, and a larger one on the stack.
+    entry: extern "C" fn(u64, u64, Argument),
     machine: extern "C" fn() -> *mut Machine,
     pub argument_bytes: usize,
     pub max_threads: usize,
@@ -262,7 +263,8 @@ impl Thread {
         // SAFETY: the launch holds the machine's lock and the argument until its threads are done.
         let coroutine = Coroutine::with_stack(stack, move |fiber, _| unsafe {
             (*machine).fiber = fiber;
-            entry(*argument);
+            let [first, second] = *argument.cast::<[u64; 2]>();
+            entry(first, second, *argument);
         });
         let position = position.map(|at| at as i32);
         Self { coroutine, machine, position, fiber: std::ptr::null(), waiting: None, answer: 0 }

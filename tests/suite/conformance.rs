@@ -42,20 +42,24 @@ fn formats_in(caps: &gst::Caps) -> Vec<String> {
     formats.into_iter().collect()
 }
 
-pub fn subjects() -> Vec<Subject> {
+fn elements() -> Vec<gst::Element> {
     let features = gst::Registry::get().features_by_plugin("cudavision");
     assert!(!features.is_empty());
-    let subject = |feature: &gst::PluginFeature| {
-        let element = gst::ElementFactory::make(&feature.name()).build().unwrap();
-        let formats = |pad| {
-            let pad = element
-                .static_pad(pad)
-                .expect("these tests know only elements with one input and one output");
-            formats_in(&pad.pad_template_caps())
-        };
-        Subject { name: feature.name().into(), inputs: formats("sink"), outputs: formats("src") }
+    features
+        .iter()
+        .map(|feature| gst::ElementFactory::make(&feature.name()).build().unwrap())
+        .collect()
+}
+
+/// The elements with one input and one output. The others have modules of their own.
+pub fn subjects() -> Vec<Subject> {
+    let subject = |element: &gst::Element| {
+        let formats = |pad| Some(formats_in(&element.static_pad(pad)?.pad_template_caps()));
+        let has_both = element.num_sink_pads() == 1 && element.num_src_pads() == 1;
+        let name = element.factory().filter(|_| has_both)?.name().into();
+        Some(Subject { name, inputs: formats("sink")?, outputs: formats("src")? })
     };
-    features.iter().map(subject).collect()
+    elements().iter().filter_map(subject).collect()
 }
 
 impl Subject {
@@ -105,9 +109,8 @@ pub fn in_each_memory(
 }
 
 fn defaults_are_what_gst_inspect_shows(_: Backend) {
-    for subject in subjects() {
-        let element = gst::ElementFactory::make(&subject.name).build().unwrap();
-        for property in own_properties(&element) {
+    for element in elements() {
+        for property in own_properties(&element).into_iter().filter(|it| it.name() != "stats") {
             // Only an unset string has no text.
             let (actual, shown) =
                 (element.property_value(property.name()), property.default_value());

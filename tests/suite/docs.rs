@@ -34,7 +34,7 @@ fn every_pipeline_parses_and_runs(backend: Backend) {
     for description in pipelines {
         let without_hardware = description.replace("nvh264dec", "decodebin");
         let pipeline = Pipeline::new(backend, &without_hardware);
-        if without_hardware == description {
+        if without_hardware == description && !description.contains("uri=") {
             pipeline.play().and_then(|()| pipeline.finish()).expect(&description);
         }
     }

@@ -24,7 +24,7 @@ trials! {
 const CHAIN: &str = "cudayuv2rgb ! cudamorph operation=open ! cudaletterbox";
 const TENSORS: &str = "other/tensors,types=float32";
 
-fn clip(folder: &Path) -> PathBuf {
+pub fn clip(folder: &Path) -> PathBuf {
     std::env::var_os("CUDAVISION_CLIP").map(PathBuf::from).unwrap_or_else(|| {
         let path = folder.join("clip.mp4");
         let pipeline = Pipeline::new(

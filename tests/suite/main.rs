@@ -4,6 +4,8 @@
 //! is loaded, `standin`. What the machine cannot run is listed as ignored.
 
 mod bad_input;
+mod batch;
+mod batch_live;
 mod build;
 mod conformance;
 mod docs;
@@ -15,10 +17,13 @@ mod metas;
 mod morph;
 mod morph_elements;
 mod morph_steps;
+mod multicam;
 mod negotiation;
+mod restore;
 mod standin;
 mod streams;
 mod support;
+mod urisrc;
 mod yuv2rgb;
 
 fn main() -> std::process::ExitCode {
@@ -26,6 +31,8 @@ fn main() -> std::process::ExitCode {
     let _plugin = support::start();
     let trials = [
         bad_input::trials(),
+        batch::trials(),
+        batch_live::trials(),
         build::trials(),
         conformance::trials(),
         docs::trials(),
@@ -37,9 +44,12 @@ fn main() -> std::process::ExitCode {
         morph::trials(),
         morph_elements::trials(),
         morph_steps::trials(),
+        multicam::trials(),
         negotiation::trials(),
+        restore::trials(),
         standin::trials(),
         streams::trials(),
+        urisrc::trials(),
         yuv2rgb::trials(),
     ];
     libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit_code()

@@ -1,5 +1,4 @@
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use gst::prelude::*;
@@ -9,23 +8,14 @@ use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use super::state::{PlanKey, State};
-use crate::base::backend::{ActiveBackend, Backend, Device, Request};
+use crate::base::backend::{ActiveBackend, Backend, Opened, Request};
 use crate::base::caps::{self, Memory};
 use crate::base::error::Error;
 use crate::base::frame::FrameSpec;
-use crate::base::gstcuda::CONTEXT_TYPE;
 use crate::base::pool::{self, Offer};
 use crate::base::{CAT, Operator, VideoInput, Watched};
 
 const NOT_NEGOTIATED: Error = Error::Flow(gst::FlowError::NotNegotiated);
-
-/// The backend in use.
-#[derive(Clone)]
-struct Opened {
-    request: Request,
-    /// `None` for the CPU.
-    device: Option<Arc<Device>>,
-}
 
 #[derive(Default, glib::Properties)]
 #[properties(wrapper_type = super::Transform)]
@@ -38,8 +28,7 @@ pub struct Transform {
     #[property(get = Self::active_backend, default,
         nick = "Active backend", blurb = "The backend in use, from the READY state on")]
     active_backend: PhantomData<ActiveBackend>,
-    /// Never held across a call out of the element.
-    opened: Mutex<Option<Opened>>,
+    opened: Opened,
     /// What the properties allowed when the output's caps were chosen.
     chosen_from: Mutex<Option<gst::Caps>>,
     /// Set once something downstream is known not to read video metas. Caps do not show that
@@ -70,19 +59,13 @@ impl ElementImpl for Transform {
         &self,
         transition: gst::StateChange,
     ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
-        // At READY already, so that elements upstream find our context when they open. Again
-        // at PAUSED, in case the properties changed in between.
-        if matches!(transition, gst::StateChange::NullToReady | gst::StateChange::ReadyToPaused) {
-            self.open().map_err(|error| {
-                self.post_error_message(error.to_message());
-                gst::StateChangeError
-            })?;
-        }
-        let result = self.parent_change_state(transition);
-        if transition == gst::StateChange::ReadyToNull {
-            self.set_opened(None);
-        }
-        result
+        let parent = || self.parent_change_state(transition);
+        self.opened.change_state(
+            self.obj().upcast_ref(),
+            self.request.snapshot(),
+            transition,
+            parent,
+        )
     }
 }
 
@@ -119,19 +102,11 @@ impl BaseTransformImpl for Transform {
     }
 
     fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
-        match query.view_mut() {
-            gst::QueryViewMut::Caps(query) => {
-                query.set_result(&self.allowed_caps(direction, query.filter_owned()))
-            }
-            gst::QueryViewMut::Context(asked) if asked.context_type() == CONTEXT_TYPE => {
-                let Some(device) = self.device() else {
-                    return BaseTransformImplExt::parent_query(self, direction, query);
-                };
-                asked.set_context(&device.context.to_gst_context());
-            }
-            _ => return BaseTransformImplExt::parent_query(self, direction, query),
+        if let gst::QueryViewMut::Caps(query) = query.view_mut() {
+            query.set_result(&self.allowed_caps(direction, query.filter_owned()));
+            return true;
         }
-        true
+        self.opened.answers(query) || BaseTransformImplExt::parent_query(self, direction, query)
     }
 
     fn transform_caps(
@@ -178,18 +153,13 @@ impl BaseTransformImpl for Transform {
         &self,
         query: &mut gst::query::Allocation,
     ) -> Result<(), gst::LoggableError> {
-        let first = query.allocation_pools().next();
-        let offer = first.map(|(pool, _, min_buffers, max_buffers)| Offer {
-            pool,
-            min_buffers,
-            max_buffers,
-        });
+        let offer = Offer::of(query);
         // The parent class would activate and deactivate what is left in the query.
         while query.allocation_pools().next().is_some() {
             query.remove_nth_allocation_pool(0);
         }
         if let Some(state) = &mut *self.state.lock() {
-            state.set_offer(offer.unwrap_or_default());
+            state.set_offer(offer);
             if state.is_pitched() && query.find_allocation_meta::<gst_video::VideoMeta>().is_none()
             {
                 self.needs_default_strides.store(true, Ordering::Relaxed);
@@ -204,12 +174,7 @@ impl BaseTransformImpl for Transform {
         _decided: Option<&gst::query::Allocation>,
         query: &mut gst::query::Allocation,
     ) -> Result<(), gst::LoggableError> {
-        query.add_allocation_meta::<gst_video::VideoMeta>(None);
-        // Formats that pack pixels in pairs cannot start at an odd column.
-        let input = query.get().0.and_then(|caps| VideoInput::from_structure(caps.structure(0)?));
-        if input.is_some_and(|input| input.picture.format.subsampling(0) == (1, 1)) {
-            query.add_allocation_meta::<gst_video::VideoCropMeta>(None);
-        }
+        VideoInput::offer_metas(query);
         if let (Some(caps), true) = query.get_owned()
             && let Some(pool) = self.pool_for_upstream(&caps)
         {
@@ -245,30 +210,7 @@ impl BaseTransformImpl for Transform {
 
 impl Transform {
     fn active_backend(&self) -> ActiveBackend {
-        match &*self.opened.lock() {
-            None => ActiveBackend::None,
-            Some(Opened { device: None, .. }) => ActiveBackend::Cpu,
-            Some(_) => ActiveBackend::Cuda,
-        }
-    }
-
-    fn device(&self) -> Option<Arc<Device>> {
-        self.opened.lock().as_ref()?.device.clone()
-    }
-
-    fn set_opened(&self, opened: Option<Opened>) {
-        let _old = std::mem::replace(&mut *self.opened.lock(), opened);
-        self.obj().notify_active_backend();
-    }
-
-    fn open(&self) -> Result<(), Error> {
-        let request = self.request.snapshot();
-        if self.opened.lock().as_ref().is_none_or(|opened| opened.request != request) {
-            let device = request.open(self.obj().upcast_ref())?;
-            self.set_opened(Some(Opened { request, device }));
-            gst::info!(CAT, imp = self, "Backend: {:?}", self.active_backend());
-        }
-        Ok(())
+        self.opened.active_backend()
     }
 
     fn operator(&self) -> Box<dyn Operator> {
@@ -319,35 +261,19 @@ impl Transform {
 
     /// A pool that carries our stream, so that the producer works on it too.
     fn pool_for_upstream(&self, caps: &gst::Caps) -> Option<gst::BufferPool> {
-        let device =
-            self.device().filter(|_| caps.features(0).map(Memory::of) == Some(Memory::Cuda))?;
+        let device = self
+            .opened
+            .device()
+            .filter(|_| caps.features(0).map(Memory::of) == Some(Memory::Cuda))?;
         let stream = self.state.lock().as_ref()?.preferred_stream(&device, None);
         pool::new_cuda_pool(&device.context, stream.shared(), caps, &FrameSpec::from_caps(caps)?)
     }
 
     fn process(&self, input: &gst::Buffer) -> Result<gst::Buffer, Error> {
-        let device = self.device_for(input)?;
+        let device = self.opened.device_for(input)?;
         self.update_plan(input)?;
-        self.state.lock().as_mut().ok_or(NOT_NEGOTIATED)?.process(device.as_ref(), input)
-    }
-
-    /// Moves to the context of `input`, unless that is on a GPU that the properties rule out.
-    /// Then we stay, and the frame comes through the host.
-    fn device_for(&self, input: &gst::BufferRef) -> Result<Option<Arc<Device>>, Error> {
-        let Some(Opened { request, device: Some(device) }) = self.opened.lock().clone() else {
-            return Ok(None);
-        };
-        let foreign =
-            device.context.library.memory_of(input).filter(|memory| !memory.is_in(&device.context));
-        let Some(context) =
-            foreign.map(|memory| memory.context()).filter(|context| request.allows(context))
-        else {
-            return Ok(Some(device));
-        };
-        gst::info!(CAT, imp = self, "Adopting the input's context {:?}", context.object);
-        let device = Some(Device::new(context)?);
-        let _old = self.opened.lock().replace(Opened { request, device: device.clone() });
-        Ok(device)
+        let segment = self.obj().segment();
+        self.state.lock().as_mut().ok_or(NOT_NEGOTIATED)?.process(device.as_ref(), input, &segment)
     }
 
     /// Plans again if a property has changed, renegotiating first if it bears on the caps.
@@ -364,7 +290,7 @@ impl Transform {
             let options = self.counterparts(&*operator, gst::PadDirection::Sink, &state.input_caps);
             if self.chosen_from.lock().as_ref().is_some_and(|old| old.is_strictly_equal(&options)) {
                 let plan = operator.plan(&key.input, state.output_shape())?;
-                return state.set_plan(PlanKey { revision, ..key }, plan);
+                return state.set_plan(PlanKey { revision, ..key }, plan, operator.keeps_frames());
             }
             drop(guard);
 

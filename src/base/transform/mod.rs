@@ -23,6 +23,11 @@ pub trait Operator {
     /// Settles the fields of the output for which the first allowed value is not the best.
     fn fixate(&self, _output: &mut gst::StructureRef) {}
 
+    /// Whether an output that is derived from a frame takes that frame along.
+    fn keeps_frames(&self) -> bool {
+        false
+    }
+
     fn plan(&self, input: &VideoInput, output: Shape) -> Result<Box<dyn Plan>, PlanError>;
 }
 
@@ -103,12 +108,7 @@ macro_rules! transform_element {
 
         impl ElementImpl for $imp {
             fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
-                static METADATA: std::sync::OnceLock<gst::subclass::ElementMetadata> =
-                    std::sync::OnceLock::new();
-                let author = "The cudavision developers";
-                Some(METADATA.get_or_init(|| {
-                    gst::subclass::ElementMetadata::new($title, $class, $description, author)
-                }))
+                $crate::base::metadata!($title, $class, $description)
             }
 
             fn pad_templates() -> &'static [gst::PadTemplate] {

@@ -6,9 +6,11 @@ use crate::base::backend::{Device, Stream};
 use crate::base::caps::{Memory, VideoInput};
 use crate::base::error::Error;
 use crate::base::frame::{FrameSpec, unmappable, visible_part, with_host_planes};
+use crate::base::frames::{self, FramesMeta};
+use crate::base::intake::Frame;
 use crate::base::metas::{self, Change};
 use crate::base::pool::{ActivePool, Offer};
-use crate::base::session::{Frame, Session};
+use crate::base::session::Session;
 use crate::image::{PlaneMut, Shape};
 use crate::ops::Plan;
 
@@ -25,6 +27,7 @@ pub struct State {
     pool: Option<ActivePool>,
     offer: Offer,
     plan: Option<(PlanKey, Box<dyn Plan>)>,
+    keeps_frames: bool,
     video: VideoInput,
     input: FrameSpec,
     output: FrameSpec,
@@ -39,6 +42,7 @@ impl State {
             pool: None,
             offer: Offer::default(),
             plan: None,
+            keeps_frames: false,
             video: VideoInput::from_structure(input_caps.structure(0)?)?,
             input: FrameSpec::from_caps(input_caps)?,
             output: FrameSpec::from_caps(output_caps)?,
@@ -74,9 +78,14 @@ impl State {
         Some(key).filter(|key| self.plan.as_ref().is_none_or(|(planned, _)| planned != key))
     }
 
-    pub fn set_plan(&mut self, key: PlanKey, plan: Box<dyn Plan>) -> Result<(), Error> {
+    pub fn set_plan(
+        &mut self,
+        key: PlanKey,
+        plan: Box<dyn Plan>,
+        keeps_frames: bool,
+    ) -> Result<(), Error> {
         self.session.as_mut().map(Session::unload).transpose()?;
-        self.plan = Some((key, plan));
+        (self.plan, self.keeps_frames) = (Some((key, plan)), keeps_frames);
         Ok(())
     }
 
@@ -95,6 +104,7 @@ impl State {
         &mut self,
         device: Option<&Arc<Device>>,
         input: &gst::Buffer,
+        segment: &gst::Segment,
     ) -> Result<gst::Buffer, Error> {
         let input_layouts = self.input.layouts(input)?;
         self.prepare(device, input)?;
@@ -127,6 +137,11 @@ impl State {
             mapping: plan.mapping(),
         };
         metas::carry_over(input, output, &change);
+        if self.keeps_frames {
+            let sample =
+                gst::Sample::builder().buffer(input).caps(&self.input_caps).segment(segment);
+            FramesMeta::add(output, frames::behind(sample.build(), self.video.picture.size));
+        }
         Ok(buffer)
     }
 

@@ -2,7 +2,7 @@
 
 use crate::base::VideoInput;
 use crate::elements::color::{MatrixChoice, RangeChoice, overridden};
-use crate::image::{Interpolation, Rect, Size, TensorLayout};
+use crate::image::{Interpolation, Rect, Size, Tensor, TensorLayout};
 use crate::ops::PlanError;
 use crate::ops::letterbox::{Align, Fit, Geometry, Normalization, Params, Rounding};
 
@@ -108,6 +108,7 @@ pub struct Settings {
     pub std: Numbers,
     pub matrix: MatrixChoice,
     pub range: RangeChoice,
+    pub keep_frames: bool,
 }
 
 impl Default for Settings {
@@ -132,6 +133,7 @@ impl Default for Settings {
             std: Numbers::default(),
             matrix: MatrixChoice::Auto,
             range: RangeChoice::Auto,
+            keep_frames: true,
         }
     }
 }
@@ -171,11 +173,21 @@ impl Settings {
             colorimetry: overridden(input.colorimetry, self.matrix, self.range),
             pad: self.pad_value as u8,
             blue_first: self.channel_order == ChannelOrder::Bgr,
-            normalization: Normalization {
-                divisor: self.divisor as f32,
-                mean: self.mean.per_channel("mean", 0.0)?,
-                std: self.std.per_channel("std", 1.0)?,
-            },
+            normalization: self.normalization()?,
         })
+    }
+
+    fn normalization(&self) -> Result<Normalization, PlanError> {
+        Ok(Normalization {
+            divisor: self.divisor as f32,
+            mean: self.mean.per_channel("mean", 0.0)?,
+            std: self.std.per_channel("std", 1.0)?,
+        })
+    }
+
+    /// Finds what would be wrong with any input.
+    pub fn check(&self, tensor: Tensor) -> Result<(), PlanError> {
+        self.crop.rect("crop")?;
+        self.normalization()?.table(tensor.element).map(drop)
     }
 }

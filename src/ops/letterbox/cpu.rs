@@ -36,6 +36,12 @@ pub fn run(plan: &Letterbox, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
     }
 }
 
+pub fn pad(plan: &Letterbox, output: &mut [PlaneMut<'_>]) {
+    let extent = output[0].extent();
+    let levels = channels(plan.pad, extent.row_bytes / (plan.pixel_elements * plan.element_bytes));
+    (0..extent.rows).for_each(|y| write_row(plan, &levels, output, y));
+}
+
 /// A source row that was resized across, kept for the output rows that follow.
 #[derive(Clone)]
 struct ResizedRow<T> {

@@ -51,14 +51,30 @@ impl DeviceSource {
     }
 }
 
-/// The end of the name of a kernel that reads `source`.
-fn reading(source: &Source) -> &'static str {
-    match source.format {
-        _ if source.conversion.is_none() => "rgb",
-        _ if source.chroma_lag.is_some() => "smooth",
-        format if format.deep_shift().is_some() => "deep",
-        Format::Nv12 | Format::Nv21 | Format::Nv16 => "semi_planar",
-        _ => "yuv",
+/// Mirrors `cuda/source.cuh`.
+#[derive(Clone, Copy)]
+pub(super) enum Reading {
+    SemiPlanar,
+    Yuv,
+    Deep,
+    Smooth,
+    Rgb,
+}
+
+impl Reading {
+    fn of(source: &Source) -> Self {
+        match source.format {
+            _ if source.conversion.is_none() => Self::Rgb,
+            _ if source.chroma_lag.is_some() => Self::Smooth,
+            format if format.deep_shift().is_some() => Self::Deep,
+            Format::Nv12 | Format::Nv21 | Format::Nv16 => Self::SemiPlanar,
+            _ => Self::Yuv,
+        }
+    }
+
+    /// The end of a kernel's name.
+    fn name(self) -> &'static str {
+        ["semi_planar", "yuv", "deep", "smooth", "rgb"][self as usize]
     }
 }
 
@@ -76,12 +92,13 @@ struct Canvas {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct LinearArgs {
+pub(super) struct LinearArgs {
     canvas: Canvas,
     source: DeviceSource,
     taps: [u64; 2],
     blending: u32,
-    unused: u32,
+    /// Only a batch needs it at run time.
+    pub(super) reading: u32,
 }
 
 #[repr(C)]
@@ -132,6 +149,37 @@ impl Loaded {
         };
         Ok(Self { kernel, method, source: plan.source, canvas, _tables: tables })
     }
+
+    fn canvas(&self, output: &[DevicePlane]) -> Canvas {
+        Canvas { output: DevicePlane::triple(output), ..self.canvas }
+    }
+
+    pub(super) fn grid(&self, output: &[DevicePlane]) -> Grid {
+        let pixel_bytes = self.canvas.pixel_elements * self.canvas.element_bytes;
+        grid(output[0], WARP * PIXELS * pixel_bytes as usize)
+    }
+
+    /// The arguments of the one launch, unless the plan needs two.
+    pub(super) fn linear_args(
+        &self,
+        input: &[DevicePlane],
+        output: &[DevicePlane],
+    ) -> Option<LinearArgs> {
+        let Method::Linear(args) = self.method else { return None };
+        Some(LinearArgs {
+            canvas: self.canvas(output),
+            source: DeviceSource::new(&self.source, input),
+            ..args
+        })
+    }
+
+    /// Arguments that give padding alone.
+    pub(super) fn blank_args(&self, output: &[DevicePlane]) -> LinearArgs {
+        LinearArgs {
+            canvas: Canvas { content: [0; 4], ..self.canvas(output) },
+            ..LinearArgs::zeroed()
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -168,14 +216,17 @@ fn linear(
     taps: &[Vec<LinearTap>; 2],
     tables: &mut Vec<DeviceMemory>,
 ) -> Result<(Kernel, Method)> {
-    let mut args =
-        LinearArgs { blending: Blending::of(source, taps) as u32, ..LinearArgs::zeroed() };
+    let mut args = LinearArgs {
+        blending: Blending::of(source, taps) as u32,
+        reading: Reading::of(source) as u32,
+        ..LinearArgs::zeroed()
+    };
     for (address, taps) in args.taps.iter_mut().zip(taps) {
         let table = DeviceMemory::with_table(queue, taps)?;
         *address = table.address();
         tables.push(table);
     }
-    let name = format!("letterbox_{}", reading(source));
+    let name = format!("letterbox_{}", Reading::of(source).name());
     Ok((Kernel::load(queue, &Ptx::LETTERBOX_LINEAR, &name)?, Method::Linear(args)))
 }
 
@@ -204,7 +255,7 @@ fn filtered(
         tables.push(table);
     }
     let load = |name: &str| Kernel::load(queue, &Ptx::LETTERBOX_FILTER, name);
-    let across = load(&format!("across_{}", reading(source)))?;
+    let across = load(&format!("across_{}", Reading::of(source).name()))?;
     Ok((load("letterbox_filtered")?, Method::Filtered { args, across, _sums: Box::new(sums) }))
 }
 
@@ -225,11 +276,7 @@ impl LoadedPlan for Loaded {
         output: &[DevicePlane],
     ) -> Result<()> {
         let source = DeviceSource::new(&self.source, input);
-        let canvas = Canvas { output: DevicePlane::triple(output), ..self.canvas };
-        let whole = grid(
-            output[0],
-            WARP * PIXELS * (canvas.pixel_elements * canvas.element_bytes) as usize,
-        );
+        let (canvas, whole) = (self.canvas(output), self.grid(output));
         // SAFETY: the taps lie within the planned input, and the kernels stay within the output.
         unsafe {
             match &self.method {

@@ -1,10 +1,13 @@
 //! Any picture to a model's input: convert to RGB, resize, pad, normalise. Each step rounds to
 //! eight bits, as it would if OpenCV did them one after the other.
 
+mod batch;
 mod cpu;
 mod gpu;
 mod placement;
 
+pub use batch::{LoadedBatch, Slot};
+pub use gpu::Loaded;
 pub use placement::{Align, Fit, Geometry, Placement, Rounding};
 
 use super::{LoadedPlan, Mapping, Plan, PlanError};
@@ -24,7 +27,7 @@ pub struct Normalization {
 
 impl Normalization {
     /// The bits of each channel's 256 values.
-    fn table(&self, element: ElementType) -> Result<Vec<u32>, PlanError> {
+    pub fn table(&self, element: ElementType) -> Result<Vec<u32>, PlanError> {
         let entry = |index: usize| {
             let (channel, level) = (index / 256, (index % 256) as f32);
             let value = (level / self.divisor - self.mean[channel]) / self.std[channel];
@@ -117,6 +120,11 @@ impl Letterbox {
             element_bytes: element.bytes(),
             values: params.normalization.table(element)?,
         })
+    }
+
+    /// Fills an output with padding alone.
+    pub fn pad(&self, output: &mut [PlaneMut<'_>]) {
+        cpu::pad(self, output);
     }
 }
 

@@ -1,9 +1,11 @@
 //! What the tests share.
 
+pub mod cameras;
 pub mod cuda;
 mod frame;
 mod oracle;
 mod pipeline;
+pub mod servers;
 pub mod trial;
 
 use std::path::{Path, PathBuf};
@@ -12,7 +14,7 @@ pub use frame::{Frame, OTHER_FORMATS, RGB_FORMATS, YUV_FORMATS};
 use gst::prelude::*;
 pub use oracle::expected;
 pub use pipeline::{
-    CUDA_VIDEO, Pipeline, TIMEOUT, convert, convert_sample, output_caps, run, watch,
+    CUDA_VIDEO, Pipeline, TIMEOUT, convert, convert_sample, eventually, output_caps, run, watch,
 };
 pub(crate) use trial::trials;
 
@@ -49,6 +51,12 @@ pub fn source_tree() -> &'static Path {
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
     entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+/// An example, which Cargo puts in a folder of its own and the GPU bundle beside the tests.
+pub fn example(name: &str) -> PathBuf {
+    let beside = plugin_path().with_file_name(name);
+    if beside.exists() { beside } else { plugin_path().with_file_name("../examples").join(name) }
 }
 
 pub fn has_element(name: &str) -> bool {

@@ -50,8 +50,14 @@ impl Pipeline {
         let pipeline =
             parsed.unwrap_or_else(|error| panic!("{description}: {error}")).downcast().unwrap();
         let pipeline = Self { pipeline, backend };
-        for element in pipeline.ours() {
-            element.set_property_from_str("backend", backend.nick());
+        for element in pipeline.ours().iter().filter(|element| element.has_property("backend")) {
+            // The stand-in has no decoder.
+            let may_fall_back =
+                element.is::<gst::Bin>() && backend == Backend::Cuda && super::cuda::is_stand_in();
+            element.set_property_from_str(
+                "backend",
+                if may_fall_back { "auto" } else { backend.nick() },
+            );
         }
         pipeline
     }
@@ -77,7 +83,7 @@ impl Pipeline {
 
     pub fn play(&self) -> Result<(), Failure> {
         self.set_state(gst::State::Playing).map_err(|_| self.failure(None))?;
-        for element in self.ours() {
+        for element in self.ours().iter().filter(|element| element.has_property("active-backend")) {
             assert_eq!(
                 element.property_value("active-backend").serialize().unwrap(),
                 self.backend.nick()
@@ -135,6 +141,19 @@ impl Pipeline {
         Err(self.failure(Some(message)))
     }
 
+    /// Takes what is on the bus, and gives our warnings. Panics on an error.
+    #[track_caller]
+    pub fn warnings(&self) -> Vec<String> {
+        let text = |message: gst::Message| match message.view() {
+            gst::MessageView::Warning(warning) if message.src().is_some_and(is_ours) => {
+                Some(warning.error().to_string())
+            }
+            gst::MessageView::Error(error) => panic!("{error:?}"),
+            _ => None,
+        };
+        self.bus().unwrap().iter().filter_map(text).collect()
+    }
+
     fn failure(&self, first: Option<gst::Message>) -> Failure {
         let mut failure = Failure { ours: Vec::new(), others: Vec::new() };
         for message in first.into_iter().chain(self.bus().unwrap().iter()) {
@@ -168,6 +187,16 @@ pub fn run(
     samples: &[gst::Sample],
 ) -> Result<Vec<gst::Sample>, Failure> {
     Pipeline::around(backend, middle).run(samples)
+}
+
+/// Polls until `holds`.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !holds() {
+        assert!(start.elapsed().as_secs() < 30, "{what} never came true");
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
 }
 
 /// Calls `visit` with each buffer that passes the pad.

@@ -20,6 +20,8 @@ pub enum Needs {
     /// That, and a process of its own, in which GStreamer's leaks tracer runs.
     GpuAlone,
     EachBackendAlone,
+    /// A machine on which no other test runs, since it goes by the clock.
+    EachBackendInPeace,
 }
 
 pub fn is_alone() -> bool {
@@ -38,9 +40,12 @@ pub fn alone(name: &str) -> Command {
 
 pub fn trials_of(name: &str, needs: Needs, can_run: bool, test: fn(Backend)) -> Vec<Trial> {
     static GPU: RwLock<()> = RwLock::new(());
+    static MACHINE: RwLock<()> = RwLock::new(());
     let backends: &[Backend] = match needs {
         Needs::Nothing => &[Backend::Cpu],
-        Needs::EachBackend | Needs::EachBackendAlone => &[Backend::Cpu, Backend::Cuda],
+        Needs::EachBackend | Needs::EachBackendAlone | Needs::EachBackendInPeace => {
+            &[Backend::Cpu, Backend::Cuda]
+        }
         Needs::Gpu | Needs::WholeGpu | Needs::GpuAlone => &[Backend::Cuda],
     };
     let own_process = matches!(needs, Needs::GpuAlone | Needs::EachBackendAlone);
@@ -49,6 +54,8 @@ pub fn trials_of(name: &str, needs: Needs, can_run: bool, test: fn(Backend)) -> 
         let leg = if on_gpu && cuda::is_stand_in() { "standin" } else { backend.nick() };
         let name = format!("{leg}::{}", name.trim_start_matches("suite::"));
         let trial = Trial::test(name.clone(), move || {
+            let peace = (needs == Needs::EachBackendInPeace).then(|| MACHINE.write());
+            let _bustle = peace.is_none().then(|| MACHINE.read());
             let whole = (on_gpu && (own_process || needs == Needs::WholeGpu)).then(|| GPU.write());
             let _share = (on_gpu && whole.is_none()).then(|| GPU.read());
             if own_process && !is_alone() {

@@ -1,0 +1,284 @@
+//! Times whole pipelines of many cameras, and prints Markdown tables.
+//!
+//!     bench_cameras CLIP.mp4 CAMERAS SECONDS
+//!
+//! docs/performance.md has the method.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use gst::prelude::*;
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
+
+const FLAT_OUT_CAMERAS: usize = 32;
+const ROUNDS: usize = 3;
+const ROUND: Duration = Duration::from_secs(3);
+/// So that no camera reaches the end of its file within a round.
+const REPEATS: usize = 15;
+const SINK: &str = "fakesink sync=false enable-last-sample=false";
+
+struct Running(gst::Pipeline);
+
+impl Running {
+    /// Each element named `fileN` reads `clip`.
+    fn new(description: &str, clip: &Path) -> Self {
+        let pipeline: gst::Pipeline = gst::parse::launch(description).unwrap().downcast().unwrap();
+        for source in (0..).map_while(|index| pipeline.by_name(&format!("file{index}"))) {
+            if source.has_property("uri") {
+                source.set_property("uri", glib::filename_to_uri(clip, None).unwrap());
+            } else {
+                source.set_property("location", clip);
+            }
+        }
+        Self(pipeline)
+    }
+
+    fn play(&self) {
+        self.0.set_state(gst::State::Playing).unwrap();
+    }
+
+    fn watch(
+        &self,
+        element: &str,
+        pad: &str,
+        visit: impl Fn(&gst::Buffer) + Send + Sync + 'static,
+    ) {
+        let pad = self.0.by_name(element).unwrap().static_pad(pad).unwrap();
+        pad.add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
+            visit(probe.buffer().unwrap());
+            gst::PadProbeReturn::Ok
+        });
+    }
+
+    /// Lets it run, and panics if it complains or ends.
+    fn wait(&self, time: Duration) {
+        use gst::MessageType::{Eos, Error, Warning};
+        let message = self
+            .0
+            .bus()
+            .unwrap()
+            .timed_pop_filtered(gst::ClockTime::try_from(time).unwrap(), &[Eos, Error, Warning]);
+        assert!(message.is_none(), "{message:?}");
+    }
+
+    /// The sum of one of the batcher's counts.
+    fn total(&self, field: &str) -> u64 {
+        let stats = self.0.by_name("batch").unwrap().property::<gst::Structure>("stats");
+        let cameras = stats.get::<gst::Array>("cameras").unwrap();
+        cameras
+            .iter()
+            .map(|camera| camera.get::<gst::Structure>().unwrap().get::<u64>(field).unwrap())
+            .sum()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.set_state(gst::State::Null);
+    }
+}
+
+fn for_each(count: usize, branch: impl Fn(usize) -> String) -> String {
+    (0..count).map(branch).collect::<Vec<_>>().join(" ")
+}
+
+fn cpu_seconds() -> f64 {
+    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap().as_secs_f64()
+}
+
+/// Of the host and of the device, in MiB.
+fn memory() -> [f64; 2] {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let resident = status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap();
+    let query = ["--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"];
+    let used =
+        String::from_utf8(Command::new("nvidia-smi").args(query).output().unwrap().stdout).unwrap();
+    [resident.parse::<f64>().unwrap() / 1024.0, used.trim().parse().unwrap()]
+}
+
+fn lengthen(clip: &Path, longer: &Path) {
+    let parts = for_each(REPEATS, |index| {
+        format!("filesrc name=file{index} ! qtdemux ! h264parse ! joined.")
+    });
+    let job =
+        Running::new(&format!("concat name=joined ! mp4mux ! filesink name=out {parts}"), clip);
+    job.0.by_name("out").unwrap().set_property("location", longer);
+    job.play();
+    let end = job
+        .0
+        .bus()
+        .unwrap()
+        .timed_pop_filtered(None, &[gst::MessageType::Eos, gst::MessageType::Error]);
+    assert_eq!(end.unwrap().type_(), gst::MessageType::Eos);
+}
+
+/// Frames a second, and µs of CPU a frame.
+fn flat_out(clip: &Path, source: &str, is_batched: bool) -> [f64; 2] {
+    let branches = for_each(FLAT_OUT_CAMERAS, |index| {
+        let end = if is_batched { format!("batch.sink_{index}") } else { SINK.into() };
+        format!(
+            "{} ! capsfilter name=decoded{index} caps=video/x-raw(memory:CUDAMemory) ! {end}",
+            source.replace('#', &index.to_string())
+        )
+    });
+    let batch = if is_batched {
+        format!("cudabatch name=batch backend=cuda ! {SINK}")
+    } else {
+        String::new()
+    };
+    let (job, frames) =
+        (Running::new(&format!("{batch} {branches}"), clip), Arc::<AtomicU64>::default());
+    for index in 0..FLAT_OUT_CAMERAS {
+        let frames = frames.clone();
+        job.watch(&format!("decoded{index}"), "src", move |_| {
+            _ = frames.fetch_add(1, Ordering::Relaxed)
+        });
+    }
+    job.play();
+    job.0.state(None).0.unwrap();
+    job.wait(Duration::from_secs(1));
+    let (first, cpu, start) = (frames.load(Ordering::Relaxed), cpu_seconds(), Instant::now());
+    job.wait(ROUND);
+    let count = (frames.load(Ordering::Relaxed) - first) as f64;
+    [count / start.elapsed().as_secs_f64(), (cpu_seconds() - cpu) * 1e6 / count]
+}
+
+fn flat_out_table(clip: &Path) {
+    let bare = "filesrc name=file# ! qtdemux ! h264parse ! nvh264dec";
+    let jobs = [
+        ("`nvh264dec` alone", bare, false),
+        ("`nvh264dec` and `cudabatch`", bare, true),
+        ("`cudaurisrc` and `cudabatch`", "cudaurisrc name=file# backend=cuda", true),
+    ];
+    let rounds = [(); ROUNDS]
+        .map(|()| jobs.map(|(_, source, is_batched)| flat_out(clip, source, is_batched)));
+    let median = |job: usize, figure: usize| {
+        let mut values = rounds.map(|round| round[job][figure]);
+        values.sort_by(f64::total_cmp);
+        values[ROUNDS / 2]
+    };
+    println!(
+        "| {FLAT_OUT_CAMERAS} streams, flat out | Frames/s | Ratio | CPU µs a frame | Ratio |\n| --- | --: | --: | --: | --: |"
+    );
+    for (job, (name, ..)) in jobs.iter().enumerate() {
+        let [rate, cpu] = [0, 1].map(|figure| median(job, figure));
+        println!(
+            "| {name} | {rate:.0} | {:.3} | {cpu:.0} | {:.2} |",
+            rate / median(0, 0),
+            cpu / median(0, 1)
+        );
+    }
+}
+
+/// Counts of the delays from a decoded frame to the push of its tensor, by tenths of a millisecond.
+fn watch_delays(job: &Running, cameras: usize) -> Arc<Mutex<Vec<u64>>> {
+    let arrivals = Arc::<Mutex<HashMap<(i32, Option<gst::ClockTime>), Instant>>>::default();
+    for index in 0..cameras {
+        let arrivals = arrivals.clone();
+        job.watch(&format!("file{index}"), "src", move |frame| {
+            _ = arrivals.lock().insert((index as i32, frame.pts()), Instant::now())
+        });
+    }
+    let counts = Arc::new(Mutex::new(vec![0; 10_000]));
+    let counted = counts.clone();
+    job.watch("batch", "src", move |tensor| {
+        let meta = gst::meta::CustomMeta::from_buffer(tensor, "CudaVisionOriginMeta").unwrap();
+        for slot in meta.structure().get::<gst::ArrayRef>("slots").unwrap().iter() {
+            let slot = slot.get::<&gst::StructureRef>().unwrap();
+            let arrival =
+                arrivals.lock().remove(&(slot.get("source").unwrap(), slot.get("pts").unwrap()));
+            counted.lock()[(arrival.unwrap().elapsed().as_micros() as usize / 100).min(9_999)] += 1;
+        }
+    });
+    counts
+}
+
+/// Prints a row, and gives the host's and the device's memory and the cores in use.
+fn paced(clip: &Path, cameras: usize, time: Duration) -> [f64; 3] {
+    let branches = for_each(cameras, |index| {
+        format!("cudaurisrc name=file{index} backend=cuda live=true loop=true ! batch.sink_{index}")
+    });
+    let job = Running::new(&format!("cudabatch name=batch backend=cuda ! {SINK} {branches}"), clip);
+    let delays = watch_delays(&job, cameras);
+    job.play();
+    let is_up = |index| {
+        let connection =
+            job.0.by_name(&format!("file{index}")).unwrap().property_value("connection");
+        connection.serialize().unwrap() == "playing"
+    };
+    while !(0..cameras).all(is_up) {
+        job.wait(Duration::from_millis(100));
+    }
+    job.wait(Duration::from_secs(5));
+
+    let before = memory();
+    delays.lock().fill(0);
+    let (early_drops, first, cpu) = (job.total("drops"), job.total("frames"), cpu_seconds());
+    for _ in 0..10 {
+        job.wait(time / 10);
+        eprintln!(
+            "{cameras} cameras: {} frames, {} drops, {:?} MiB",
+            job.total("frames"),
+            job.total("drops"),
+            memory()
+        );
+    }
+    let (drops, frames) = (job.total("drops") - early_drops, job.total("frames") - first);
+    let (cores, after, delays) =
+        ((cpu_seconds() - cpu) / time.as_secs_f64(), memory(), delays.lock().clone());
+    let percentile = |share: f64| {
+        let mut left = (delays.iter().sum::<u64>() as f64 * share) as i64;
+        let reaches = |&count: &u64| {
+            left -= count as i64;
+            left <= 0
+        };
+        (delays.iter().position(reaches).unwrap() + 1) as f64 / 10.0
+    };
+    println!(
+        "| {cameras} for {} s | {frames} | {drops} | {early_drops} | {:.0} to {:.0} | {:.0} to {:.0} | {cores:.2} | {:.1} | {:.1} |",
+        time.as_secs(),
+        before[0],
+        after[0],
+        before[1],
+        after[1],
+        percentile(0.5),
+        percentile(0.99),
+    );
+    [after[0], after[1], cores]
+}
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [clip, cameras, seconds] = &arguments[..] else {
+        panic!("usage: bench_cameras CLIP.mp4 CAMERAS SECONDS")
+    };
+    let (cameras, time) =
+        (cameras.parse::<usize>().unwrap(), Duration::from_secs(seconds.parse().unwrap()));
+    gst::init().unwrap();
+    gstcudavision::plugin_register_static().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let longer = folder.path().join("longer.mp4");
+    lengthen(Path::new(clip), &longer);
+    // Keeps the context, and the kernels in it, from one pipeline to the next.
+    let keeper = Running::new(&format!("cudamorph backend=cuda ! {SINK}"), &longer);
+    keeper.0.set_state(gst::State::Ready).unwrap();
+
+    println!(
+        "| Cameras paced at 1080p30 | Frames | Drops | Drops while starting | Host MiB | Device MiB | Cores | Median delay, ms | 99th percentile |"
+    );
+    println!("| --- |{}", " --: |".repeat(8));
+    let few = cameras / 5;
+    let [small, large] = [(few, Duration::from_secs(10)), (cameras, time)]
+        .map(|(cameras, time)| paced(&longer, cameras, time));
+    let [host, device, cores] =
+        [0, 1, 2].map(|figure| (large[figure] - small[figure]) / (cameras - few) as f64);
+    println!("| one more | | | | {host:.1} | {device:.0} | {cores:.3} | | |\n");
+    sleep(Duration::from_secs(1));
+    flat_out_table(&longer);
+}

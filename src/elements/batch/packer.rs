@@ -1,0 +1,225 @@
+//! Turns the frames of one batch into a tensor, on either backend.
+//!
+//! Streams are ordered as for one frame (see `base/session.rs`). But cameras keep their own, since
+//! decoders that share one would wait for each other, and input with none is simply waited for.
+#![allow(unsafe_code, reason = "launches the plans")]
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::pad::{Arrived, Overrides};
+use super::schedule::Taken;
+use crate::base::VideoInput;
+use crate::base::backend::{Device, Stream};
+use crate::base::error::Error;
+use crate::base::frame::{FrameSpec, unmappable, with_host_planes};
+use crate::base::frames::{self, FramesMeta, Original};
+use crate::base::gstcuda::{CudaMemory, DeviceMap};
+use crate::base::intake::{Frame, Intake, get_or_try, map};
+use crate::base::origin;
+use crate::base::pool::{ActivePool, Offer};
+use crate::elements::letterbox::properties::prelude::Settings;
+use crate::gpu::{Event, Queue};
+use crate::image::{Picture, PlaneMut, Shape, Tensor};
+use crate::ops::Plan;
+use crate::ops::letterbox::{Letterbox, Loaded, LoadedBatch, Slot};
+
+/// What is kept for one camera from frame to frame.
+struct Lane {
+    key: (VideoInput, Overrides),
+    plan: Letterbox,
+    loaded: Option<Loaded>,
+    intake: Intake,
+}
+
+struct OnDevice {
+    batch: LoadedBatch,
+    handover: Event,
+    finished: Event,
+    stream: Stream,
+    device: Arc<Device>,
+}
+
+impl OnDevice {
+    fn new(device: Arc<Device>, offer: &Offer, tensor: Tensor) -> Result<Self, Error> {
+        let offered = offer.pool.as_ref().and_then(|pool| device.context.stream_of_pool(pool));
+        let stream = offered.map_or_else(|| device.own_stream.clone(), Stream::Shared);
+        let queue = Queue::enter(&device.gpu, stream.handle())?;
+        let (handover, finished) = (Event::for_streams(&queue)?, Event::for_threads(&queue)?);
+        let batch = LoadedBatch::new(&queue, tensor)?;
+        drop(queue);
+        Ok(Self { batch, handover, finished, stream, device })
+    }
+
+    fn drain(&self) -> Result<(), Error> {
+        Ok(self.finished.drain(&Queue::enter(&self.device.gpu, self.stream.handle())?)?)
+    }
+}
+
+pub struct Packer {
+    settings: Settings,
+    tensor: Tensor,
+    lanes: HashMap<u32, Lane>,
+    on_device: Option<OnDevice>,
+    pool: ActivePool,
+}
+
+impl Packer {
+    pub fn new(
+        device: Option<Arc<Device>>,
+        caps: &gst::Caps,
+        tensor: Tensor,
+        offer: &Offer,
+        settings: Settings,
+    ) -> Result<Self, Error> {
+        settings.check(tensor)?;
+        let spec = FrameSpec { shape: Shape::Tensor(tensor), info: None };
+        let on_device = device.map(|device| OnDevice::new(device, offer, tensor)).transpose()?;
+        let pool = match &on_device {
+            Some(OnDevice { device, stream, .. }) => {
+                ActivePool::cuda(&device.context, stream.shared(), caps, &spec, offer)?
+            }
+            None => ActivePool::system(caps, &spec)?,
+        };
+        Ok(Self { settings, tensor, lanes: HashMap::new(), on_device, pool })
+    }
+
+    /// Pending work may use a lane's memory.
+    fn drain(&self) -> Result<(), Error> {
+        self.on_device.as_ref().map_or(Ok(()), OnDevice::drain)
+    }
+
+    pub fn set_settings(&mut self, settings: &Settings) -> Result<(), Error> {
+        if self.settings != *settings {
+            settings.check(self.tensor)?;
+            self.keep_lanes(|_| false)?;
+            self.settings = settings.clone();
+        }
+        Ok(())
+    }
+
+    pub fn keep_lanes(&mut self, is_kept: impl Fn(u32) -> bool) -> Result<(), Error> {
+        if !self.lanes.keys().all(|&source| is_kept(source)) {
+            self.drain()?;
+            self.lanes.retain(|&source, _| is_kept(source));
+        }
+        Ok(())
+    }
+
+    /// Plans for the frame if need be. An error of its properties concerns this camera alone.
+    pub fn admit(&mut self, source: u32, frame: &Arrived) -> Result<(), Error> {
+        let key = (frame.video, frame.pad.overrides());
+        if self.lanes.get(&source).is_some_and(|lane| lane.key == key) {
+            return Ok(());
+        }
+        let params = key.1.applied_to(&self.settings).params(&frame.video, self.tensor.size)?;
+        let plan = Letterbox::plan(&params, frame.video.picture, Shape::Tensor(self.tensor))?;
+        self.keep_lanes(|other| other != source)?;
+        self.lanes.insert(source, Lane { key, plan, loaded: None, intake: Intake::default() });
+        Ok(())
+    }
+
+    /// There is at least one frame, and all were admitted.
+    pub fn pack(&mut self, frames: &[Taken<Arrived>]) -> Result<gst::Buffer, Error> {
+        let mut buffer = self.pool.acquire()?;
+        let output = buffer.make_mut();
+        let result = if self.on_device.is_some() {
+            self.launch(frames, output)
+        } else {
+            self.run(frames, output)
+        };
+        // Work on the buffers may be pending.
+        result.inspect_err(|_| drop(self.drain()))?;
+        self.describe(frames, output);
+        Ok(buffer)
+    }
+
+    fn run(&mut self, frames: &[Taken<Arrived>], output: &mut gst::BufferRef) -> Result<(), Error> {
+        let mut map = output.map_writable().map_err(|_| unmappable())?;
+        for slot in 0..self.tensor.batch as usize {
+            let mut target = PlaneMut::split(&mut map, &self.tensor.slot_layouts(slot))?;
+            let Some(Taken { source, frame, .. }) = frames.get(slot) else {
+                self.lanes[&frames[0].source].plan.pad(&mut target);
+                continue;
+            };
+            let plan = &mut self.lanes.get_mut(source).expect("it was admitted").plan;
+            with_host_planes(&frame.buffer(), &frame.layouts, |planes| {
+                plan.run(planes, &mut target);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, frames: &[Taken<Arrived>], output: &gst::BufferRef) -> Result<(), Error> {
+        let OnDevice { batch, handover, finished, stream, device } =
+            self.on_device.as_mut().expect("the caller looked");
+        let (context, ours) = (&device.context, stream.handle());
+        let queue = Queue::enter(&device.gpu, ours)?;
+        let buffers: Vec<_> = frames.iter().map(|taken| taken.frame.buffer()).collect();
+        let (mut inputs, mut maps, mut foreign_streams) = (Vec::new(), Vec::new(), Vec::new());
+        let mut must_wait = stream.shared().is_none();
+
+        for (Taken { source, frame, .. }, buffer) in frames.iter().zip(&buffers) {
+            let lane = self.lanes.get_mut(source).expect("it was admitted");
+            get_or_try(&mut lane.loaded, || Loaded::new(&queue, &lane.plan))?;
+            // The map may queue an upload, so it comes before the ordering.
+            let memory = context.library.memory_of(buffer).filter(|memory| memory.is_in(context));
+            let mapped = memory.map(|memory| map(memory, gst::ffi::GST_MAP_READ)).transpose()?;
+            match memory.map(CudaMemory::stream) {
+                Some(Some(theirs)) if theirs.handle() != ours => {
+                    handover.order(theirs.handle(), ours)?;
+                    foreign_streams.push(theirs);
+                }
+                Some(None) => must_wait = true,
+                _ => {}
+            }
+            let input = Frame { buffer, layouts: &frame.layouts };
+            inputs.push(lane.intake.planes(
+                &queue,
+                &input,
+                mapped.as_ref().map(DeviceMap::span),
+            )?);
+            maps.push(mapped);
+        }
+
+        let slots = frames.iter().zip(inputs).map(|(taken, input)| Slot {
+            plan: self.lanes[&taken.source].loaded.as_ref().expect("it was loaded above"),
+            input,
+        });
+        let memory = context.library.memory_of(output).ok_or_else(unmappable)?;
+        let target = map(memory, gst::ffi::GST_MAP_WRITE)?;
+        // SAFETY: the planes were checked, the pool is for this tensor, and what follows keeps the
+        // inputs from being reused before the work has run.
+        unsafe { batch.launch(&queue, &slots.collect::<Vec<_>>(), target.span())? };
+
+        if must_wait {
+            return Ok(finished.drain(&queue)?);
+        }
+        handover.record(ours)?;
+        Ok(foreign_streams.iter().try_for_each(|theirs| handover.hold(theirs.handle()))?)
+    }
+
+    fn describe(&self, frames: &[Taken<Arrived>], output: &mut gst::BufferRef) {
+        let (mut slots, mut originals) = (Vec::new(), Vec::new());
+        for &Taken { source, ref frame, .. } in frames {
+            let mapping = self.lanes[&source].plan.mapping().expect("a letterbox moves pixels");
+            let Picture { size, .. } = frame.video.picture;
+            let mut slot = origin::one_slot_after(&frame.buffer(), size, &mapping);
+            slot.set("source", source as i32);
+            slots.push(slot);
+            if self.settings.keep_frames {
+                let first = frames::behind(frame.sample.clone(), size).into_iter().next();
+                originals.extend(first.map(|original| Original { source, ..original }));
+            }
+        }
+        origin::attach(output, self.tensor.size, slots);
+        FramesMeta::add(output, originals);
+    }
+}
+
+impl Drop for Packer {
+    fn drop(&mut self) {
+        let _ = self.drain();
+    }
+}

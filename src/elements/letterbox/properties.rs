@@ -1,0 +1,73 @@
+//! The properties that `cudaletterbox` and `cudabatch` share.
+
+/// What the macro's expansion names.
+pub mod prelude {
+    pub use glib::property::PropertySetNested;
+
+    pub(crate) use super::with_letterbox_properties;
+    pub use crate::base::Watched;
+    pub use crate::elements::color::{MatrixChoice, RangeChoice};
+    pub use crate::elements::letterbox::settings::*;
+    pub use crate::image::{Interpolation, MAX_SIDE};
+    pub use crate::ops::letterbox::{Align, Fit, Rounding};
+}
+
+/// Declares `Imp`, with the given fields. The first, `settings`, also gets these properties.
+macro_rules! with_letterbox_properties {
+    ($wrapper:ident, $($(#[doc = $doc:literal])* $(#[property($($option:tt)*)])* $field:ident: $type:ty,)*) => {
+        #[derive(Default, glib::Properties)]
+        #[properties(wrapper_type = $wrapper)]
+        pub struct Imp {
+            #[property(name = "width", get, set, member = width, type = u32, maximum = MAX_SIDE, mutable_playing,
+                nick = "Width", blurb = "The output's width (0: what downstream asks for, else 640)")]
+            #[property(name = "height", get, set, member = height, type = u32, maximum = MAX_SIDE, mutable_playing,
+                nick = "Height", blurb = "The output's height (0: what downstream asks for, else 640)")]
+            #[property(name = "fit", get, set, member = fit, type = Fit, default, mutable_playing,
+                nick = "Fit", blurb = "How the picture is fitted to the output")]
+            #[property(name = "cover-size", get, set, member = cover_size, type = u32, maximum = MAX_SIDE,
+                mutable_playing, controllable, nick = "Cover size",
+                blurb = "With fit=cover, the short side before the output is cut out (0: just cover it)")]
+            #[property(name = "align", get, set, member = align, type = Align, default,
+                mutable_playing, controllable, nick = "Align", blurb = "Where the picture lies in the output")]
+            #[property(name = "scale-up", get, set, member = scale_up, type = bool, default = true, mutable_playing,
+                nick = "Scale up", blurb = "Whether a small picture is enlarged")]
+            #[property(name = "rounding", get, set, member = rounding, type = Rounding, default,
+                mutable_playing, nick = "Rounding", blurb = "How the resized picture's size is rounded")]
+            #[property(name = "pad-value", get, set, member = pad_value, type = u32, maximum = 255, default = DEFAULT_PAD,
+                mutable_playing, controllable, nick = "Pad value", blurb = "The grey level of the padding")]
+            #[property(name = "interpolation", get, set, member = interpolation, type = Interpolation,
+                default, mutable_playing, nick = "Interpolation", blurb = "How to resize")]
+            #[property(name = "crop", type = gst::Array, mutable_playing,
+                get = |imp: &Self| imp.settings.snapshot().crop.0,
+                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.crop = Numbers(list)),
+                nick = "Crop", blurb = "The part of the input to use, as <x,y,width,height> (empty: all)")]
+            #[property(name = "square-pixels", get, set, member = square_pixels, type = bool, mutable_playing,
+                nick = "Square pixels", blurb = "Whether to correct for the input's pixel aspect ratio")]
+            #[property(name = "layout", get, set, member = layout, type = LayoutChoice, default,
+                mutable_playing, nick = "Layout", blurb = "The order of a tensor's axes")]
+            #[property(name = "channel-order", get, set, member = channel_order, type = ChannelOrder,
+                default, mutable_playing,
+                nick = "Channel order", blurb = "The order of a tensor's channels, and the preferred one of a picture")]
+            #[property(name = "divisor", get, set, member = divisor, type = f64, default = DEFAULT_DIVISOR,
+                mutable_playing, controllable,
+                nick = "Divisor", blurb = "A float tensor holds (level / divisor - mean) / std")]
+            #[property(name = "mean", type = gst::Array, mutable_playing,
+                get = |imp: &Self| imp.settings.snapshot().mean.0,
+                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.mean = Numbers(list)),
+                nick = "Mean", blurb = "One number, or three in the tensor's channel order (empty: 0)")]
+            #[property(name = "std", type = gst::Array, mutable_playing,
+                get = |imp: &Self| imp.settings.snapshot().std.0,
+                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.std = Numbers(list)),
+                nick = "Standard deviation", blurb = "One number, or three in the tensor's channel order (empty: 1)")]
+            #[property(name = "matrix", get, set, member = matrix, type = MatrixChoice, default,
+                mutable_playing, controllable, nick = "Matrix", blurb = "The colour matrix of YUV input")]
+            #[property(name = "range", get, set, member = range, type = RangeChoice, default,
+                mutable_playing, controllable, nick = "Range", blurb = "The range of YUV input's levels")]
+            #[property(name = "keep-frames", get, set, member = keep_frames, type = bool, default = true, mutable_playing,
+                nick = "Keep frames", blurb = "Whether the original frames travel along, for cudarestore")]
+            // Spelt out again here, or macro hygiene would hide the derived setters' arguments.
+            $($(#[doc = $doc])* $(#[property($($option)*)])* $field: $type,)*
+        }
+    };
+}
+pub(crate) use with_letterbox_properties;

@@ -1,0 +1,184 @@
+//! One camera's queue, and the thread that empties it. So a branch that is blocked, or a sink that
+//! waits for the others to preroll, holds up no other.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use gst::prelude::*;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::outlet::Outlet;
+use crate::base::CAT;
+use crate::base::silence::{GAP_PERIOD, clock_time};
+
+const MAX_BLOCKING_FRAMES: usize = 4;
+/// Enough for a sink that waits out the latency, or a muxer that waits for another camera's gap.
+const MAX_LIVE_FRAMES: usize = 30;
+/// How long a camera may lag behind the first before it counts as silent.
+const FIRST_FRAME_PATIENCE: Duration = Duration::from_millis(200);
+
+pub enum Item {
+    Frame(gst::Sample, Vec<gst::Structure>),
+    /// In running time.
+    Gap(gst::ClockTime, gst::ClockTime),
+    End,
+    /// A flush has passed.
+    Restart,
+}
+
+#[derive(Default)]
+struct State {
+    items: VecDeque<Item>,
+    /// Counts starts and stops. A thread ends when this is no longer its own.
+    generation: u64,
+    is_flushing: bool,
+    is_pushing: bool,
+    /// The running time up to which downstream has had frames or gaps.
+    covered: Option<gst::ClockTime>,
+    /// While nothing is covered: the first running time, and when to send a gap for it.
+    first_gap: Option<(gst::ClockTime, Instant)>,
+}
+
+impl State {
+    fn takes_items(&self) -> bool {
+        self.generation % 2 == 1 && !self.is_flushing
+    }
+}
+
+#[derive(Default)]
+pub struct Branch {
+    state: Mutex<State>,
+    changed: Condvar,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Branch {
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+        self.changed.notify_all();
+    }
+
+    pub fn start(
+        self: &Arc<Self>,
+        pad: &gst::Pad,
+        group: gst::GroupId,
+    ) -> Result<(), gst::LoggableError> {
+        let mut state = self.state.lock();
+        *state = State { generation: (state.generation + 1) | 1, ..State::default() };
+        let (branch, generation, outlet) =
+            (self.clone(), state.generation, Outlet::new(pad.clone(), group));
+        let thread = std::thread::Builder::new()
+            .name(format!("restore:{}", pad.name()))
+            .spawn(move || branch.serve(generation, outlet));
+        let thread =
+            thread.map_err(|error| gst::loggable_error!(CAT, "Cannot start a thread: {error}"))?;
+        *self.thread.lock() = Some(thread);
+        Ok(())
+    }
+
+    pub fn stop(&self) {
+        self.change(|state| {
+            *state = State { generation: (state.generation | 1) + 1, ..State::default() }
+        });
+    }
+
+    pub fn join(&self) {
+        let thread = self.thread.lock().take();
+        let _ = thread.map(JoinHandle::join);
+    }
+
+    pub fn begin_flush(&self) {
+        self.change(|state| {
+            state.is_flushing = true;
+            state.items.clear();
+        });
+    }
+
+    pub fn wait_until_idle(&self) {
+        self.changed
+            .wait_while(&mut self.state.lock(), |state| state.is_flushing && state.is_pushing);
+    }
+
+    pub fn end_flush(&self) {
+        self.change(|state| {
+            (state.is_flushing, state.covered, state.first_gap) = (false, None, None);
+            state.items = [Item::Restart].into();
+        });
+    }
+
+    pub fn expect_frame(&self, time: gst::ClockTime) {
+        let mut state = self.state.lock();
+        (state.covered, state.first_gap) = (Some(time), None);
+    }
+
+    /// The input has reached `time`. Gaps stay a period behind, so that no frame falls into one.
+    pub fn advance(&self, time: gst::ClockTime) {
+        let (mut state, period) = (self.state.lock(), clock_time(GAP_PERIOD));
+        let known = state.covered.or(state.first_gap.map(|(first, _)| first));
+        match known {
+            None => state.first_gap = Some((time, Instant::now() + FIRST_FRAME_PATIENCE)),
+            Some(start) if state.takes_items() && time.saturating_sub(start) >= 2 * period => {
+                (state.covered, state.first_gap) = (Some(time - period), None);
+                match state.items.back_mut() {
+                    Some(Item::Gap(_, end)) => *end = time - period,
+                    _ => state.items.push_back(Item::Gap(start, time - period)),
+                }
+            }
+            Some(_) => return,
+        }
+        self.changed.notify_all();
+    }
+
+    /// When the queue is full, either waits or drops the oldest frame.
+    pub fn offer(&self, item: Item, is_live: bool) {
+        let mut state = self.state.lock();
+        let is_frame = |item: &Item| matches!(item, Item::Frame(..));
+        if !is_live {
+            self.changed.wait_while(&mut state, |state| {
+                state.takes_items() && state.items.len() >= MAX_BLOCKING_FRAMES
+            });
+        } else if is_frame(&item) && state.items.len() >= MAX_LIVE_FRAMES {
+            let oldest = state.items.iter().position(|item| !matches!(item, Item::Restart));
+            state.items.remove(oldest.unwrap_or(0));
+        }
+        if state.takes_items()
+            && (is_frame(&item) || !matches!(state.items.back(), Some(Item::End)))
+        {
+            if let Some((first, _)) = state.first_gap.take() {
+                state.covered = Some(first);
+                state.items.push_back(Item::Gap(first, first));
+            }
+            state.items.push_back(item);
+            self.changed.notify_all();
+        }
+    }
+
+    fn serve(&self, generation: u64, mut outlet: Outlet) {
+        let mut state = self.state.lock();
+        while state.generation == generation {
+            let first_gap = state.first_gap.filter(|_| !state.is_flushing);
+            let item = match (state.items.pop_front(), first_gap) {
+                (Some(item), _) => item,
+                (None, Some((first, due))) if due <= Instant::now() => {
+                    (state.covered, state.first_gap) = (Some(first), None);
+                    Item::Gap(first, first)
+                }
+                (None, Some((_, due))) => {
+                    self.changed.wait_until(&mut state, due);
+                    continue;
+                }
+                (None, None) => {
+                    self.changed.wait(&mut state);
+                    continue;
+                }
+            };
+            state.is_pushing = true;
+            self.changed.notify_all();
+            MutexGuard::unlocked(&mut state, || outlet.send(item));
+            state.is_pushing = false;
+            self.changed.notify_all();
+        }
+    }
+}

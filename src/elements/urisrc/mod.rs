@@ -1,0 +1,300 @@
+//! `cudaurisrc` gives the video of a camera or a file, decoded on the GPU, and reconnects.
+//!
+//! ```text
+//! gst-launch-1.0 cudaurisrc uri=rtsp://gate/live ! cudaletterbox ! other/tensors ! fakesink
+//! ```
+
+mod address;
+mod attempt;
+mod decoders;
+mod feed;
+mod settings;
+mod supervisor;
+mod timeline;
+
+use std::sync::{Arc, LazyLock};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use glib::property::PropertySetNested;
+use gst::prelude::*;
+use gst::subclass::prelude::*;
+use parking_lot::Mutex;
+
+use self::feed::{Feed, Outcome};
+use self::settings::*;
+use self::supervisor::Supervisor;
+use self::timeline::Anchor;
+use crate::base::backend::{Backend, Request};
+use crate::base::error::Error;
+use crate::base::gstcuda::{CONTEXT_TYPE, CudaContext};
+use crate::base::{Watched, caps, metadata};
+use crate::image::Format;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
+#[enum_type(name = "GstCudaVisionConnection")]
+pub enum Connection {
+    #[default]
+    Stopped,
+    Connecting,
+    Playing,
+    Retrying,
+    Ended,
+}
+
+impl Connection {
+    fn nick(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+glib::wrapper! {
+    pub struct UriSrc(ObjectSubclass<Imp>) @extends gst::Bin, gst::Element, gst::Object;
+}
+
+#[derive(glib::Properties)]
+#[properties(wrapper_type = UriSrc)]
+pub struct Imp {
+    #[property(name = "uri", get, set, member = uri, type = Option<String>, mutable_ready,
+        nick = "URI", blurb = "An rtsp://, http:// or file:// address")]
+    #[property(name = "latency", get, set, member = latency, type = u32, default = DEFAULT_LATENCY, mutable_ready,
+        nick = "Latency", blurb = "How many milliseconds a network source's frames may be late")]
+    #[property(name = "protocols", get, set, member = protocols, type = Protocols, default = Protocols::TCP, mutable_ready,
+        nick = "Protocols", blurb = "How RTSP may carry the video")]
+    #[property(name = "retry-interval", get, set, member = retry_interval, type = u32, minimum = 1,
+        default = DEFAULT_RETRY_INTERVAL, mutable_ready, nick = "Retry interval",
+        blurb = "Milliseconds until the next try. It doubles with each failure, up to 16 times")]
+    #[property(name = "timeout", get, set, member = timeout, type = u32, default = DEFAULT_TIMEOUT, mutable_ready,
+        nick = "Timeout", blurb = "Milliseconds with no frame after which a network source is dropped (0: never)")]
+    #[property(name = "r#loop", get, set, member = looping, type = bool, mutable_ready,
+        nick = "Loop", blurb = "Whether a file starts over at its end")]
+    #[property(name = "live", get, set, member = live, type = bool, mutable_ready,
+        nick = "Live", blurb = "Whether a file is paced like a camera")]
+    settings: Watched<Settings>,
+    #[property(name = "backend", get, set, member = backend, type = Backend, default,
+        mutable_ready, nick = "Backend", blurb = "Where the video is decoded")]
+    #[property(name = "cuda-device-id", get, set, member = device_id, type = i32, minimum = -1, default = -1,
+        mutable_ready, nick = "CUDA device", blurb = "The GPU to use (-1: any)")]
+    request: Watched<Request>,
+    #[property(get, type = Connection, default, nick = "Connection", blurb = "What the source is doing")]
+    connection: Watched<Connection>,
+    pad: gst::Pad,
+    running: Mutex<Option<(Arc<Feed>, JoinHandle<()>)>>,
+    context: Mutex<Option<CudaContext>>,
+}
+
+#[glib::object_subclass]
+impl ObjectSubclass for Imp {
+    const NAME: &'static str = "GstCudaVisionUriSrc";
+    type Type = UriSrc;
+    type ParentType = gst::Bin;
+
+    fn with_class(class: &Self::Class) -> Self {
+        let pad =
+            gst::Pad::builder_from_template(&class.pad_template("src").expect("it is listed"))
+                .query_function(|_, parent, query| {
+                    Self::catch_panic_pad_function(parent, || false, |imp| imp.src_query(query))
+                })
+                .event_function(|_, parent, event| {
+                    Self::catch_panic_pad_function(parent, || false, |imp| imp.src_event(event))
+                })
+                .build();
+        Self {
+            settings: Watched::default(),
+            request: Watched::default(),
+            connection: Watched::default(),
+            pad,
+            running: Mutex::default(),
+            context: Mutex::default(),
+        }
+    }
+}
+
+#[glib::derived_properties]
+impl ObjectImpl for Imp {
+    fn constructed(&self) {
+        use gst::ElementFlags as Flags;
+        self.parent_constructed();
+        let element = self.obj();
+        // An attempt's clock would be lost with it.
+        element.set_suppressed_flags(
+            Flags::SOURCE | Flags::SINK | Flags::PROVIDE_CLOCK | Flags::REQUIRE_CLOCK,
+        );
+        element.set_element_flags(Flags::SOURCE | Flags::REQUIRE_CLOCK);
+        element.add_pad(&self.pad).expect("it is the first");
+    }
+}
+
+impl GstObjectImpl for Imp {}
+
+impl ElementImpl for Imp {
+    fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
+        metadata!(
+            "CUDA URI source",
+            "Source/Video/Hardware",
+            "Decodes a camera or a file on the GPU, and reconnects"
+        )
+    }
+
+    fn pad_templates() -> &'static [gst::PadTemplate] {
+        static TEMPLATES: LazyLock<[gst::PadTemplate; 1]> = LazyLock::new(|| {
+            let caps = caps::in_any_memory(&[caps::video(Format::all())]);
+            [gst::PadTemplate::new("src", gst::PadDirection::Src, gst::PadPresence::Always, &caps)
+                .expect("the name is valid")]
+        });
+        &*TEMPLATES
+    }
+
+    fn change_state(
+        &self,
+        transition: gst::StateChange,
+    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
+        use gst::StateChange::*;
+        match transition {
+            // The parent class would take on the attempt's last result, which may be a failure.
+            PausedToPlaying | PlayingToPaused | PausedToPaused | PlayingToPlaying => {
+                self.set_playing(transition.next() == gst::State::Playing)
+            }
+            ReadyToPaused => {
+                let config = self.config().map_err(|error| self.fail(error))?;
+                self.parent_change_state(transition)?;
+                self.start(config).map_err(|error| self.fail(error))?;
+            }
+            _ => {
+                self.stop();
+                return self.parent_change_state(transition);
+            }
+        }
+        let is_live = self.feed().is_some_and(|feed| feed.config.is_live());
+        Ok(if is_live && transition.next() == gst::State::Paused {
+            gst::StateChangeSuccess::NoPreroll
+        } else {
+            gst::StateChangeSuccess::Success
+        })
+    }
+
+    fn send_event(&self, event: gst::Event) -> bool {
+        match (event.type_(), self.feed()) {
+            (gst::EventType::Eos, Some(feed)) => {
+                feed.change(|state| state.wants_eos = true);
+                true
+            }
+            _ => event.is_upstream() && self.src_event(event),
+        }
+    }
+}
+
+impl BinImpl for Imp {
+    /// An attempt's messages stay here: its errors are not the pipeline's, and many name the URI.
+    fn handle_message(&self, message: gst::Message) {
+        match message.view() {
+            gst::MessageView::Error(error) => {
+                let may_be_the_decoder = error.error().kind::<gst::ResourceError>().is_none();
+                let debug = error.debug();
+                // The first line says where in GStreamer's source.
+                let detail = debug.as_ref().and_then(|debug| debug.lines().nth(1));
+                let reason = detail.map_or_else(
+                    || error.error().to_string(),
+                    |detail| format!("{} ({detail})", error.error()),
+                );
+                self.feed()
+                    .inspect(|feed| feed.report(Outcome::Failed { reason, may_be_the_decoder }));
+            }
+            gst::MessageView::NeedContext(asked) if asked.context_type() == CONTEXT_TYPE => {
+                self.parent_handle_message(message)
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Imp {
+    fn feed(&self) -> Option<Arc<Feed>> {
+        self.running.lock().as_ref().map(|(feed, _)| feed.clone())
+    }
+
+    fn fail(&self, error: Error) -> gst::StateChangeError {
+        self.post_error_message(error.to_message());
+        gst::StateChangeError
+    }
+
+    fn config(&self) -> Result<Config, Error> {
+        let request = self.request.snapshot();
+        let config = Config::new(self.settings.snapshot(), request.backend)?;
+        let context = request.context(self.obj().upcast_ref())?;
+        self.context.lock().clone_from(&context);
+        Ok(config.on(context.as_ref()))
+    }
+
+    fn start(&self, config: Config) -> Result<(), Error> {
+        let (element, feed) = (self.obj().clone(), Feed::new(config, self.pad.clone()));
+        // Held so that the thread finds the feed here, for its attempt's first message.
+        let mut running = self.running.lock();
+        let supervised = feed.clone();
+        let thread = std::thread::Builder::new()
+            .name("cudaurisrc".into())
+            .spawn(move || Supervisor::run(element, supervised));
+        *running = Some((feed, thread.map_err(Error::Thread)?));
+        Ok(())
+    }
+
+    fn set_playing(&self, is_playing: bool) {
+        let Some(feed) = self.feed() else { return };
+        feed.change(|state| {
+            let resumes = !std::mem::replace(&mut state.is_playing, is_playing) && is_playing;
+            state.waiting_since = state.waiting_since.map(|_| Instant::now());
+            // A camera's clock went on while the pipeline's stood still.
+            if resumes && feed.config.address.kind == address::Kind::Rtsp {
+                state.timeline.anchor = Anchor::Now;
+            }
+        });
+    }
+
+    fn stop(&self) {
+        let Some((feed, thread)) = self.running.lock().take() else { return };
+        feed.change(|state| state.is_stopping = true);
+        let _ = self.pad.set_active(false);
+        let _ = thread.join();
+        *self.context.lock() = None;
+        self.set_connection(Connection::Stopped);
+    }
+
+    fn set_connection(&self, connection: Connection) {
+        self.connection.set_nested(|old| *old = connection);
+        self.obj().notify_connection();
+    }
+
+    fn src_query(&self, query: &mut gst::QueryRef) -> bool {
+        let feed = self.feed();
+        match query.view_mut() {
+            gst::QueryViewMut::Latency(query) => {
+                let known = feed.map(|feed| (feed.config.is_live(), feed.state.lock().latency));
+                known.map(|(is_live, latency)| query.set(is_live, latency, None)).is_some()
+            }
+            gst::QueryViewMut::Context(asked) if asked.context_type() == CONTEXT_TYPE => self
+                .context
+                .lock()
+                .as_ref()
+                .map(|context| asked.set_context(&context.to_gst_context()))
+                .is_some(),
+            gst::QueryViewMut::Caps(_) | gst::QueryViewMut::AcceptCaps(_) => {
+                gst::Pad::query_default(&self.pad, Some(&*self.obj()), query)
+            }
+            gst::QueryViewMut::Uri(_) => false,
+            _ => feed
+                .filter(|feed| feed.config.is_plain_file())
+                .and_then(|feed| feed.intake())
+                .is_some_and(|intake| intake.peer_query(query)),
+        }
+    }
+
+    fn src_event(&self, event: gst::Event) -> bool {
+        let Some(feed) = self.feed() else { return false };
+        match event.type_() {
+            // Only a plain file keeps its own timestamps, to which these refer.
+            gst::EventType::Seek | gst::EventType::Qos if !feed.config.is_plain_file() => false,
+            gst::EventType::Latency => true,
+            _ => feed.intake().is_some_and(|intake| intake.push_event(event)),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The values of `cudaurisrc`'s properties, and what they come to for one run.
+
+use super::address::{Address, Kind};
+use super::attempt;
+use super::decoders::Decoders;
+use crate::base::backend::Backend;
+use crate::base::error::Error;
+use crate::base::gstcuda::CudaContext;
+use crate::ops::PlanError;
+
+pub const DEFAULT_LATENCY: u32 = 200;
+pub const DEFAULT_RETRY_INTERVAL: u32 = 500;
+pub const DEFAULT_TIMEOUT: u32 = 5000;
+
+/// With the values of `GstRTSPLowerTrans`.
+#[glib::flags(name = "GstCudaVisionProtocols")]
+pub enum Protocols {
+    #[flags_value(name = "UDP", nick = "udp")]
+    UDP = 1,
+    #[flags_value(name = "UDP multicast", nick = "udp-mcast")]
+    UDP_MULTICAST = 2,
+    #[flags_value(name = "TCP", nick = "tcp")]
+    TCP = 4,
+    #[flags_value(name = "Tunnelled through HTTP", nick = "http")]
+    HTTP = 16,
+    #[flags_value(name = "TLS", nick = "tls")]
+    TLS = 32,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Settings {
+    pub uri: Option<String>,
+    pub latency: u32,
+    pub protocols: Protocols,
+    pub retry_interval: u32,
+    pub timeout: u32,
+    pub looping: bool,
+    pub live: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            uri: None,
+            latency: DEFAULT_LATENCY,
+            // UDP loses packets in the burst of a key frame, and each loss smears the picture.
+            protocols: Protocols::TCP,
+            retry_interval: DEFAULT_RETRY_INTERVAL,
+            timeout: DEFAULT_TIMEOUT,
+            looping: false,
+            live: false,
+        }
+    }
+}
+
+pub struct Config {
+    pub settings: Settings,
+    pub address: Address,
+    pub decoders: Decoders,
+    pub context: Option<gst::Context>,
+}
+
+impl Config {
+    /// For decoding in software.
+    pub fn new(settings: Settings, backend: Backend) -> Result<Self, Error> {
+        let uri = settings.uri.as_deref().ok_or_else(|| PlanError("uri is not set".into()))?;
+        let address = Address::parse(uri)
+            .map_err(|reason| PlanError(format!("uri is malformed: {reason}")))?;
+        attempt::check_installed(&address.kind).map_err(Error::Source)?;
+        if let Kind::File(path) = &address.kind {
+            std::fs::metadata(path).map_err(|error| Error::Source(format!("{path:?}: {error}")))?;
+        }
+        let decoders = Decoders { gpu: None, allows_software: backend != Backend::Cuda };
+        Ok(Self { settings, address, decoders, context: None })
+    }
+
+    pub fn on(mut self, context: Option<&CudaContext>) -> Self {
+        self.decoders.gpu = context.map(CudaContext::ordinal);
+        self.context = context.map(CudaContext::to_gst_context);
+        self
+    }
+
+    fn is_file(&self) -> bool {
+        matches!(self.address.kind, Kind::File(_))
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.settings.live || !self.is_file()
+    }
+
+    /// Such a file keeps its own segments and timestamps, and can seek.
+    pub fn is_plain_file(&self) -> bool {
+        !self.is_live() && !self.settings.looping
+    }
+
+    pub fn least_latency(&self) -> gst::ClockTime {
+        gst::ClockTime::from_mseconds(if self.is_file() { 0 } else { self.settings.latency.into() })
+    }
+}

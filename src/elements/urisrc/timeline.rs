@@ -1,0 +1,110 @@
+//! Gives the frames of one connection after another timestamps that go on.
+
+use gst::ClockTime;
+
+/// A frame may come this much later than its latency allows before its time is doubted.
+const MAX_LATENESS: ClockTime = ClockTime::from_seconds(2);
+/// And this much early: a file may hold a picture for seconds, where a camera is never early.
+const MAX_PACED_LEAD: ClockTime = ClockTime::from_seconds(10);
+const MAX_CAMERA_LEAD: ClockTime = ClockTime::from_seconds(1);
+
+/// Where the next frame belongs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Anchor {
+    /// At its own running time, plus this many nanoseconds.
+    Offset(i128),
+    /// Where the last frame ended.
+    End,
+    #[default]
+    Now,
+}
+
+/// The clock, for live output.
+#[derive(Clone, Copy)]
+pub struct Live {
+    pub now: ClockTime,
+    pub latency: ClockTime,
+    pub is_paced: bool,
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    pub anchor: Anchor,
+    last: Option<ClockTime>,
+    end: ClockTime,
+}
+
+impl Timeline {
+    pub fn place(
+        &mut self,
+        given: Option<ClockTime>,
+        duration: Option<ClockTime>,
+        live: Option<Live>,
+    ) -> ClockTime {
+        let earliest = self.last.map_or(ClockTime::ZERO, |last| last + ClockTime::NSECOND);
+        let wanted = match (self.anchor, given) {
+            (Anchor::Offset(offset), Some(given)) => {
+                u64::try_from(i128::from(given.nseconds()) + offset)
+                    .ok()
+                    .filter(|&time| time < u64::MAX / 2)
+                    .map(ClockTime::from_nseconds)
+            }
+            (Anchor::End, _) => Some(self.end),
+            _ => None,
+        };
+        let is_plausible = |time: &ClockTime| {
+            *time >= earliest
+                && live.is_none_or(|Live { now, latency, is_paced }| {
+                    let lead = if is_paced { MAX_PACED_LEAD } else { MAX_CAMERA_LEAD };
+                    (now.saturating_sub(latency + MAX_LATENESS)..=now + lead).contains(time)
+                })
+        };
+        let time = wanted
+            .filter(is_plausible)
+            .unwrap_or_else(|| live.map_or(self.end, |live| live.now).max(earliest));
+
+        if let Some(given) = given {
+            self.anchor =
+                Anchor::Offset(i128::from(time.nseconds()) - i128::from(given.nseconds()));
+        }
+        let step = duration.or(self.last.map(|last| time - last)).unwrap_or_default();
+        (self.last, self.end) = (Some(time), time + step.min(MAX_PACED_LEAD));
+        time
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: fn(u64) -> ClockTime = ClockTime::from_mseconds;
+
+    #[test]
+    fn a_loop_goes_on_where_it_ended() {
+        let (mut timeline, mut times) = (Timeline::default(), Vec::new());
+        for _ in 0..2 {
+            times
+                .extend([80, 120].map(|given| timeline.place(Some(MS(given)), Some(MS(40)), None)));
+            timeline.anchor = Anchor::End;
+        }
+        assert_eq!(times, [0, 40, 80, 120].map(MS));
+    }
+
+    #[test]
+    fn a_camera_is_believed_until_it_jumps() {
+        let mut timeline = Timeline { anchor: Anchor::Offset(0), ..Timeline::default() };
+        for (given, now, wanted) in [
+            (Some(5000), 5200, 5000),
+            (Some(5040), 5210, 5040),
+            (Some(100_000), 5250, 5250),
+            (Some(100_040), 5300, 5290),
+            (Some(0), 5340, 5340),
+            (None, 5380, 5380),
+            (Some(80), 5425, 5420),
+            (Some(120), 60_000, 60_000),
+        ] {
+            let live = Live { now: MS(now), latency: MS(200), is_paced: false };
+            assert_eq!(timeline.place(given.map(MS), None, Some(live)), MS(wanted), "{given:?}");
+        }
+    }
+}

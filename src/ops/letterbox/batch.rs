@@ -1,0 +1,104 @@
+//! Many frames, each with a plan of its own, into the slots of one tensor.
+#![allow(unsafe_code, reason = "launches kernels")]
+
+use bytemuck::{Pod, Zeroable};
+
+use super::gpu::{LinearArgs, Loaded, Reading};
+use crate::gpu::{DeviceMemory, DevicePlane, DeviceSpan, Grid, Kernel, Ptx, Queue, Result};
+use crate::image::{PerPlane, Tensor};
+use crate::ops::LoadedPlan;
+
+const MAX_BLOCKS_DOWN: usize = 65535;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Args {
+    slots: u64,
+    blocks_per_slot: u32,
+    unused: u32,
+}
+
+/// A frame, and the plan for it.
+pub struct Slot<'a> {
+    pub plan: &'a Loaded,
+    pub input: PerPlane<DevicePlane>,
+}
+
+/// Drop it only once its launches have run.
+pub struct LoadedBatch {
+    tensor: Tensor,
+    table: DeviceMemory,
+    entries: Vec<LinearArgs>,
+    semi_planar: Kernel,
+    /// Loaded when another format first comes.
+    any: Option<Kernel>,
+}
+
+impl LoadedBatch {
+    pub fn new(queue: &Queue<'_>, tensor: Tensor) -> Result<Self> {
+        Ok(Self {
+            tensor,
+            table: DeviceMemory::allocate(queue, tensor.batch as usize * size_of::<LinearArgs>())?,
+            entries: Vec::new(),
+            semi_planar: Kernel::load(
+                queue,
+                &Ptx::LETTERBOX_LINEAR,
+                "letterbox_batch_semi_planar",
+            )?,
+            any: None,
+        })
+    }
+
+    /// Fills the first slots with `frames`, of which there is at least one, and the rest with the
+    /// first one's padding. Only a plan that filters takes launches of its own.
+    ///
+    /// # Safety
+    /// As for [`LoadedPlan::launch`], with each plan made for this tensor, which `output` holds.
+    pub unsafe fn launch(
+        &mut self,
+        queue: &Queue<'_>,
+        frames: &[Slot<'_>],
+        output: DeviceSpan,
+    ) -> Result<()> {
+        let planes_of = |slot| -> PerPlane<_> {
+            let layouts = self.tensor.slot_layouts(slot).into_iter();
+            layouts
+                .map(|layout| output.plane(layout).expect("the output holds the tensor"))
+                .collect()
+        };
+        self.entries.clear();
+        for slot in 0..self.tensor.batch as usize {
+            let planes = planes_of(slot);
+            let Some(Slot { plan, input }) = frames.get(slot) else {
+                self.entries.push(frames[0].plan.blank_args(&planes));
+                continue;
+            };
+            match plan.linear_args(input, &planes) {
+                Some(args) => self.entries.push(args),
+                // SAFETY: as the caller promises.
+                None => unsafe { plan.launch(queue, input, &planes)? },
+            }
+        }
+        if self.entries.is_empty() {
+            return Ok(());
+        }
+
+        self.table.write(queue, &self.entries)?;
+        let is_usual = self.entries.iter().all(|args| args.reading == Reading::SemiPlanar as u32);
+        let kernel = match &mut self.any {
+            _ if is_usual => &self.semi_planar,
+            Some(kernel) => kernel,
+            any => any.insert(Kernel::load(queue, &Ptx::LETTERBOX_LINEAR, "letterbox_batch_any")?),
+        };
+        let one = frames[0].plan.grid(&planes_of(0));
+        let most = MAX_BLOCKS_DOWN / one.blocks_down;
+        for first in (0..self.entries.len()).step_by(most) {
+            let slots = self.table.address() + (first * size_of::<LinearArgs>()) as u64;
+            let args = Args { slots, blocks_per_slot: one.blocks_down as u32, unused: 0 };
+            let blocks_down = one.blocks_down * most.min(self.entries.len() - first);
+            // SAFETY: each entry is one that its plan would launch with, or reads no input.
+            unsafe { queue.launch(kernel, Grid { blocks_down, ..one }, &args)? };
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! Cameras on loopback, which the tests start and break.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use super::has_element;
+
+/// The system's own, with the system's GStreamer, whichever the tests run on.
+fn python() -> Command {
+    let mut command = Command::new("/usr/bin/python3");
+    for name in ["LD_LIBRARY_PATH", "GST_PLUGIN_SYSTEM_PATH", "GST_REGISTRY", "GST_TRACERS"] {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub fn has_rtsp_server() -> bool {
+    static HAS: LazyLock<bool> = LazyLock::new(|| {
+        let probe =
+            python().args(["-c", "import gi; gi.require_version('GstRtspServer', '1.0')"]).output();
+        has_element("rtspsrc") && probe.is_ok_and(|probe| probe.status.success())
+    });
+    *HAS
+}
+
+/// A port on which nothing listens.
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Red video, 48 rows high, after a stream of sound. Dropping it is pulling the plug.
+pub struct RtspCamera(Child);
+
+impl RtspCamera {
+    pub fn start(port: u16, width: u32, login: &[&str]) -> Self {
+        let codec = if has_element("openh264dec") { "h264" } else { "jpeg" };
+        let mut command = python();
+        command.args([
+            "-c",
+            include_str!("../../camera.py"),
+            &port.to_string(),
+            &width.to_string(),
+            codec,
+        ]);
+        let mut camera = Self(command.args(login).stdout(Stdio::piped()).spawn().unwrap());
+        let mut line = String::new();
+        BufReader::new(camera.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        assert_eq!(line.trim(), port.to_string());
+        camera
+    }
+
+    /// `STOP` leaves its connections open, and dead.
+    pub fn signal(&self, name: &str) {
+        signal(&self.0, name);
+    }
+}
+
+impl Drop for RtspCamera {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub fn signal(process: &Child, name: &str) {
+    let script = format!("kill -s {name} {}", process.id());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &script])
+            .env_remove("LD_LIBRARY_PATH")
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+/// Sends `picture` as MJPEG, ten times to each of two clients in turn, and hangs up. Gives its port.
+pub fn mjpeg_camera(picture: Vec<u8>) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().take(2).flatten() {
+            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+            let _ = write!(
+                client,
+                "HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace; boundary=cut\r\n\r\n"
+            );
+            for _ in 0..10 {
+                let header = format!(
+                    "--cut\r\nContent-Type: image/jpeg\r\nContent-Length: {}\r\n\r\n",
+                    picture.len()
+                );
+                let _ = client.write_all(&[header.as_bytes(), &picture, b"\r\n"].concat());
+                std::thread::sleep(Duration::from_millis(40));
+            }
+        }
+    });
+    port
+}
+
+pub fn file_uri(path: &Path) -> String {
+    glib::filename_to_uri(path, None).unwrap().into()
+}
