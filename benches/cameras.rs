@@ -103,11 +103,11 @@ fn memory() -> [f64; 2] {
 }
 
 fn lengthen(clip: &Path, longer: &Path) {
-    let parts = for_each(REPEATS, |index| {
-        format!("filesrc name=file{index} ! qtdemux ! h264parse ! joined.")
-    });
-    let job =
-        Running::new(&format!("concat name=joined ! mp4mux ! filesink name=out {parts}"), clip);
+    let parts = for_each(REPEATS, |index| format!("filesrc name=file{index} ! qtdemux ! joined."));
+    let job = Running::new(
+        &format!("concat name=joined ! h264parse ! mp4mux ! filesink name=out {parts}"),
+        clip,
+    );
     job.0.by_name("out").unwrap().set_property("location", longer);
     job.play();
     let end = job

@@ -85,35 +85,54 @@ DEVICE void store_span(const Canvas &canvas, int y, const u32 *staged, const u32
   }
 }
 
+// Leaves a warp's part of row `y` in `staged`.
 template <class Resizer>
-DEVICE void letterbox(const Canvas &canvas, const Resizer &resizer, int block_row = block_y()) {
-  SHARED u32 staged[WARPS][SPAN];
-  SHARED u32 values[3 * 256];
-  const int lane = thread_x(), thread = thread_y() * WARP + lane;
-  const int y = block_row * WARPS + thread_y();
-
-  const bool fetches_values = canvas.element_bytes > 1 && thread < 3 * 256 / 4;
-  u32x4 fetched = {};
-  if (fetches_values) fetched = load<u32x4>(canvas.values + thread * 16);
-
+DEVICE void stage_span(const Canvas &canvas, const Resizer &resizer, int y, u32 *staged) {
   int levels[PIXELS][3];
   UNROLL for (int p = 0; p < PIXELS; p++) levels[p][0] = levels[p][1] = levels[p][2] = canvas.pad;
-  const int span_x = block_x() * SPAN - canvas.left;
+  const int lane = thread_x(), span_x = block_x() * SPAN - canvas.left;
   if ((u32)(y - canvas.top) < (u32)canvas.height && span_x > -SPAN && span_x < canvas.width) {
     paint(canvas, resizer, span_x + lane, y - canvas.top, levels);
   }
 
   const int channel_step = canvas.pixel_elements == 1 ? SPAN : 1;
   UNROLL for (int p = 0; p < PIXELS; p++) {
-    u8 *pixel = (u8 *)staged[thread_y()] + (p * WARP + lane) * canvas.pixel_elements;
+    u8 *pixel = (u8 *)staged + (p * WARP + lane) * canvas.pixel_elements;
     UNROLL for (int i = 0; i < 3; i++) pixel[i * channel_step] = levels[p][i];
     if (canvas.pixel_elements == 4) pixel[3] = 255;
   }
-  if (fetches_values) ((u32x4 *)values)[thread] = fetched;
-  sync_block();
+}
 
-  if (y >= canvas.output[0].rows) return;
-  if (canvas.element_bytes == 4) store_span<u32>(canvas, y, staged[thread_y()], values);
-  if (canvas.element_bytes == 2) store_span<u16>(canvas, y, staged[thread_y()], values);
-  if (canvas.element_bytes == 1) store_span<u8>(canvas, y, staged[thread_y()], values);
+// The block makes `rounds` times WARPS rows, from `top` on.
+template <class Resizer>
+DEVICE void letterbox(const Canvas &canvas, const Resizer &resizer, int top, int rounds) {
+  SHARED u32 all_staged[WARPS][SPAN];
+  SHARED u32 values[3 * 256];
+  u32 *staged = all_staged[thread_y()];
+  const int thread = thread_y() * WARP + thread_x();
+
+  const bool fetches_values = canvas.element_bytes > 1 && thread < 3 * 256 / 4;
+  u32x4 fetched = {};
+  if (fetches_values) fetched = load<u32x4>(canvas.values + thread * 16);
+
+  ROLLED for (int round = 0; round < rounds; round++) {
+    const int y = top + round * WARPS + thread_y();
+    stage_span(canvas, resizer, y, staged);
+    if (round == 0) {
+      if (fetches_values) ((u32x4 *)values)[thread] = fetched;
+      sync_block();
+    } else {
+      sync_warp();
+    }
+
+    if (y >= canvas.output[0].rows) return;
+    if (canvas.element_bytes == 4) store_span<u32>(canvas, y, staged, values);
+    if (canvas.element_bytes == 2) store_span<u16>(canvas, y, staged, values);
+    if (canvas.element_bytes == 1) store_span<u8>(canvas, y, staged, values);
+    if (round + 1 < rounds) sync_warp();
+  }
+}
+
+template <class Resizer> DEVICE void letterbox(const Canvas &canvas, const Resizer &resizer) {
+  letterbox(canvas, resizer, block_y() * WARPS, 1);
 }

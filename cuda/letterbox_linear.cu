@@ -117,7 +117,7 @@ struct BatchArgs {
   u64 slots;
   // The slots lie one below the other in the grid.
   int blocks_per_slot;
-  int unused;
+  int rounds;
 };
 
 struct AnyReading {
@@ -140,11 +140,12 @@ template <class Resizer> DEVICE void letterbox_batch(const BatchArgs &batch) {
     ((u64 *)&args)[thread] = load<u64>(batch.slots + slot * sizeof(Args) + thread * 8);
   }
   sync_block();
-  letterbox(args.canvas, Resizer{args}, block_y() - slot * batch.blocks_per_slot);
+  const int top = (block_y() - slot * batch.blocks_per_slot) * batch.rounds * WARPS;
+  letterbox(args.canvas, Resizer{args}, top, batch.rounds);
 }
 
 // What decoders give has a kernel of its own, which needs fewer registers.
-KERNEL(WARP * WARPS) letterbox_batch_semi_planar(BatchArgs batch) {
+KERNEL(WARP * WARPS, 3) letterbox_batch_semi_planar(BatchArgs batch) {
   letterbox_batch<Linear<Reading::SemiPlanar>>(batch);
 }
 KERNEL(WARP * WARPS) letterbox_batch_any(BatchArgs batch) { letterbox_batch<AnyReading>(batch); }

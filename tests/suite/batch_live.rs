@@ -174,7 +174,9 @@ fn pads_come_and_go_under_load(backend: Backend) {
                 let start = Instant::now();
                 let camera = Camera::new(&rig.batch, 2 + round % 3, round % 2 == 0);
                 (0..round % 4).for_each(|time| _ = camera.push(&frame(), time.into()).unwrap());
+                let pad = camera.pad.peer().unwrap().downgrade();
                 release(&camera);
+                eventually("the pad's end", || pad.upgrade().is_none());
                 assert!(start.elapsed() < Duration::from_secs(1), "round {round}");
             }
         });

@@ -301,14 +301,13 @@ fn a_broken_branch_loses_only_its_own_frames(backend: Backend) {
 /// Muxers that are built on `GstCollectPads`, such as matroskamux, do not heed gaps in video.
 fn a_muxer_goes_on_without_a_silent_camera(backend: Backend) {
     let caps = "video/x-raw,format=UYVY,width=16,height=16,framerate=25/1";
-    let cameras = format!(
-        "videotestsrc is-live=true ! {caps} ! b.sink_0  appsrc name=silent is-live=true format=time ! b.sink_1"
-    );
+    let cameras = format!("videotestsrc is-live=true ! {caps} ! b.sink_0");
     let branches = "r.src_0 ! queue ! mux.  r.src_1 ! queue ! mux.";
     let description = format!(
         "cudabatch name=b {BATCH} qtmux name=mux ! filesink name=file location=/dev/null {cameras} {branches}"
     );
     let pipeline = Pipeline::new(backend, &description);
+    let silent = Camera::new(&pipeline.named("b"), 1, true);
     let (sender, written) = std::sync::mpsc::channel();
     watch(&pipeline.named("file"), "sink", move |buffer| _ = sender.send(buffer.size()));
     pipeline.play().unwrap();
@@ -318,6 +317,7 @@ fn a_muxer_goes_on_without_a_silent_camera(backend: Backend) {
         assert_eq!(pipeline.warnings(), [""; 0]);
         frames >= 20
     });
+    silent.end();
     pipeline.send_event(gst::event::Eos::new());
     pipeline.finish().unwrap();
 }

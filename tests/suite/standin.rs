@@ -76,7 +76,7 @@ fn a_misaligned_vector(_: Backend) {
 fn a_deadlock(_: Backend) {
     assert_caught(
         "letterbox.cuh",
-        ("sync_block();", "lane ? sync_block() : sync_warp();"),
+        ("sync_block();", "thread_x() ? sync_block() : sync_warp();"),
         LETTERBOX,
         "deadlock",
     );

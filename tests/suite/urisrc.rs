@@ -360,6 +360,8 @@ fn nothing_leaks(backend: Backend) {
     let uri = mjpeg_file(folder.path());
     let work = || {
         let file = Watched::new(backend, &uri, &format!("loop=true ! {SINK} max-buffers=2"));
+        // JPEG is decoded in software.
+        file.pipeline.named::<gst::Element>("source").set_property_from_str("backend", "auto");
         file.pipeline.play().unwrap();
         file.times(25);
         if has_element("rtspsrc") {

@@ -223,11 +223,10 @@ impl AggregatorImpl for Imp {
             cameras.insert(source, Camera::default());
             Some(source)
         })?;
-        let pad = gst::PadBuilder::<BatchPad>::from_template(template)
-            .name(format!("sink_{source}"))
-            .build();
-        pad.move_into(&self.inbox, source);
-        Some(pad.upcast())
+        // The parent's pad is floating, as the caller needs it.
+        let pad = self.parent_create_new_pad(template, Some(&format!("sink_{source}")), None)?;
+        pad.downcast_ref::<BatchPad>()?.move_into(&self.inbox, source);
+        Some(pad)
     }
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {

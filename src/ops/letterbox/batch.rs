@@ -9,13 +9,17 @@ use crate::image::{PerPlane, Tensor};
 use crate::ops::LoadedPlan;
 
 const MAX_BLOCKS_DOWN: usize = 65535;
+/// A block starts with two trips to memory. So it takes several rounds of rows, as long as that
+/// leaves each multiprocessor enough blocks to even out.
+const MAX_ROUNDS: usize = 4;
+const MIN_BLOCKS_EACH: usize = 12;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
     slots: u64,
     blocks_per_slot: u32,
-    unused: u32,
+    rounds: u32,
 }
 
 /// A frame, and the plan for it.
@@ -91,10 +95,14 @@ impl LoadedBatch {
             any => any.insert(Kernel::load(queue, &Ptx::LETTERBOX_LINEAR, "letterbox_batch_any")?),
         };
         let one = frames[0].plan.grid(&planes_of(0));
+        let blocks = one.blocks_across * one.blocks_down * self.entries.len();
+        let rounds = (blocks / (MIN_BLOCKS_EACH * queue.multiprocessors())).clamp(1, MAX_ROUNDS);
+        let one = Grid { blocks_down: one.blocks_down.div_ceil(rounds), ..one };
         let most = MAX_BLOCKS_DOWN / one.blocks_down;
         for first in (0..self.entries.len()).step_by(most) {
             let slots = self.table.address() + (first * size_of::<LinearArgs>()) as u64;
-            let args = Args { slots, blocks_per_slot: one.blocks_down as u32, unused: 0 };
+            let args =
+                Args { slots, blocks_per_slot: one.blocks_down as u32, rounds: rounds as u32 };
             let blocks_down = one.blocks_down * most.min(self.entries.len() - first);
             // SAFETY: each entry is one that its plan would launch with, or reads no input.
             unsafe { queue.launch(kernel, Grid { blocks_down, ..one }, &args)? };
