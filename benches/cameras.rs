@@ -103,7 +103,8 @@ fn memory() -> [f64; 2] {
 }
 
 fn lengthen(clip: &Path, longer: &Path) {
-    let parts = for_each(REPEATS, |index| format!("filesrc name=file{index} ! qtdemux ! joined."));
+    let parts =
+        for_each(REPEATS, |index| format!("filesrc name=file{index} ! qtdemux ! queue ! joined."));
     let job = Running::new(
         &format!("concat name=joined ! h264parse ! mp4mux ! filesink name=out {parts}"),
         clip,
@@ -115,7 +116,7 @@ fn lengthen(clip: &Path, longer: &Path) {
         .bus()
         .unwrap()
         .timed_pop_filtered(None, &[gst::MessageType::Eos, gst::MessageType::Error]);
-    assert_eq!(end.unwrap().type_(), gst::MessageType::Eos);
+    assert_eq!(end.as_ref().unwrap().type_(), gst::MessageType::Eos, "{end:?}");
 }
 
 /// Frames a second, and µs of CPU a frame.

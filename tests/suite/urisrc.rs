@@ -27,6 +27,7 @@ trials! {
         a_batch_goes_on_while_a_camera_is_down,
     ],
     EachBackendInPeace => [a_live_file_is_paced_and_pauses],
+    Gpu if cuda::is_stand_in() => [backend_cuda_never_decodes_in_software],
     EachBackendAlone => [nothing_leaks],
     Gpu if has_element("nvh264dec") => [nvdec_decodes_into_cuda_memory],
 }
@@ -56,6 +57,9 @@ impl Watched {
         let pipeline =
             Pipeline::new(backend, &format!("cudaurisrc name=source retry-interval=50 {rest}"));
         pipeline.named::<gst::Element>("source").set_property("uri", uri);
+        if backend == Backend::Cuda && uri.ends_with(".mkv") {
+            pipeline.named::<gst::Element>("source").set_property_from_str("backend", "auto");
+        }
         pipeline.add_property_deep_notify_watch(None, true);
         let messages = Arc::<Mutex<Vec<String>>>::default();
         let log = messages.clone();
@@ -360,8 +364,6 @@ fn nothing_leaks(backend: Backend) {
     let uri = mjpeg_file(folder.path());
     let work = || {
         let file = Watched::new(backend, &uri, &format!("loop=true ! {SINK} max-buffers=2"));
-        // JPEG is decoded in software.
-        file.pipeline.named::<gst::Element>("source").set_property_from_str("backend", "auto");
         file.pipeline.play().unwrap();
         file.times(25);
         if has_element("rtspsrc") {
@@ -372,6 +374,14 @@ fn nothing_leaks(backend: Backend) {
     };
     work();
     assert_no_leak(|()| "cudaurisrc".into(), work);
+}
+
+fn backend_cuda_never_decodes_in_software(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let Watched { pipeline, .. } = Watched::new(backend, &mjpeg_file(folder.path()), "! fakesink");
+    pipeline.named::<gst::Element>("source").set_property_from_str("backend", "cuda");
+    let failure = pipeline.play().and_then(|()| pipeline.finish()).unwrap_err();
+    assert!(matches!(&failure.ours[..], [error] if error.contains("image/jpeg")), "{failure:?}");
 }
 
 fn nvdec_decodes_into_cuda_memory(backend: Backend) {

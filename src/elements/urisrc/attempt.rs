@@ -90,8 +90,20 @@ fn decoder(
     decoder.set_properties(&[("caps", &video), ("expose-all-streams", &false)]);
     decoder.connect("autoplug-sort", false, move |values| {
         let offered = values[3].get::<&glib::ValueArray>().ok()?;
-        let sorted = decoders.sorted(offered.iter().filter_map(|factory| factory.get().ok()));
+        let mut sorted: Vec<gst::ElementFactory> =
+            offered.iter().filter_map(|factory| factory.get().ok()).collect();
+        sorted.sort_by_key(|factory| decoders.place_of(factory));
         Some(glib::ValueArray::new(sorted).into())
+    });
+    let answers =
+        glib::Type::from_name("GstAutoplugSelectResult").ok_or("decodebin lacks its types")?;
+    decoder.connect("autoplug-select", false, move |values| {
+        let place = values[3].get().ok().and_then(|factory| decoders.place_of(factory));
+        glib::EnumClass::with_type(answers)?.to_value_by_nick(if place.is_some() {
+            "try"
+        } else {
+            "skip"
+        })
     });
     let target = next.clone();
     decoder.connect("autoplug-query", false, move |values| {

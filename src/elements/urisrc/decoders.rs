@@ -23,21 +23,15 @@ pub fn gpu_of(factory: &gst::ElementFactory) -> Option<u32> {
 }
 
 impl Decoders {
-    /// Parsers and the like keep their place ahead of the decoders.
-    pub fn sorted(
-        self,
-        factories: impl Iterator<Item = gst::ElementFactory>,
-    ) -> Vec<gst::ElementFactory> {
-        let place = |factory: &gst::ElementFactory| match gpu_of(factory) {
+    /// Lower places are tried first, and `None` is never tried.
+    pub fn place_of(self, factory: &gst::ElementFactory) -> Option<u8> {
+        match gpu_of(factory) {
+            // Parsers and the like keep their place ahead of the decoders.
             _ if !is_video_decoder(factory) => Some(0),
             // It keeps a core busy for each stream.
             gpu @ Some(_) if factory.name().contains("jpeg") => (gpu == self.gpu).then_some(3),
             gpu @ Some(_) => (gpu == self.gpu).then_some(1),
             None => (self.allows_software && !factory.klass().contains("Hardware")).then_some(2),
-        };
-        let mut placed: Vec<_> =
-            factories.filter_map(|factory| Some((place(&factory)?, factory))).collect();
-        placed.sort_by_key(|&(place, _)| place);
-        placed.into_iter().map(|(_, factory)| factory).collect()
+        }
     }
 }

@@ -190,13 +190,7 @@ impl BinImpl for Imp {
         match message.view() {
             gst::MessageView::Error(error) => {
                 let may_be_the_decoder = error.error().kind::<gst::ResourceError>().is_none();
-                let debug = error.debug();
-                // The first line says where in GStreamer's source.
-                let detail = debug.as_ref().and_then(|debug| debug.lines().nth(1));
-                let reason = detail.map_or_else(
-                    || error.error().to_string(),
-                    |detail| format!("{} ({detail})", error.error()),
-                );
+                let reason = reason_of(error);
                 self.feed()
                     .inspect(|feed| feed.report(Outcome::Failed { reason, may_be_the_decoder }));
             }
@@ -297,4 +291,11 @@ impl Imp {
             _ => feed.intake().is_some_and(|intake| intake.push_event(event)),
         }
     }
+}
+
+/// With the details that follow the first line of the debug text, which is a place in the source.
+fn reason_of(error: &gst::message::Error) -> String {
+    let debug = error.debug().unwrap_or_default();
+    let details: Vec<_> = debug.lines().skip(1).filter(|line| !line.is_empty()).take(2).collect();
+    format!("{} {}", error.error(), details.join(" ")).trim_end().into()
 }

@@ -1,6 +1,7 @@
 //! Runs pipelines, with a time limit on every wait.
 
 use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use gst::prelude::*;
 use gst_app::{AppSink, AppSrc};
@@ -23,6 +24,8 @@ pub struct Failure {
 pub struct Pipeline {
     pipeline: gst::Pipeline,
     backend: Backend,
+    /// Set when a look for errors has taken the end of the stream off the bus.
+    has_ended: AtomicBool,
 }
 
 impl Deref for Pipeline {
@@ -49,7 +52,7 @@ impl Pipeline {
         let parsed = gst::parse::launch_full(description, None, flags);
         let pipeline =
             parsed.unwrap_or_else(|error| panic!("{description}: {error}")).downcast().unwrap();
-        let pipeline = Self { pipeline, backend };
+        let pipeline = Self { pipeline, backend, has_ended: false.into() };
         for element in pipeline.ours().iter().filter(|element| element.has_property("backend")) {
             // The stand-in has no decoder.
             let may_fall_back =
@@ -130,6 +133,9 @@ impl Pipeline {
 
     /// Waits for the end of the stream.
     pub fn finish(&self) -> Result<(), Failure> {
+        if self.has_ended.swap(false, Ordering::Relaxed) {
+            return Ok(());
+        }
         let kinds = [gst::MessageType::Eos, gst::MessageType::Error];
         let message =
             self.bus().unwrap().timed_pop_filtered(TIMEOUT, &kinds).expect("the pipeline hangs");
@@ -155,6 +161,7 @@ impl Pipeline {
     }
 
     fn failure(&self, first: Option<gst::Message>) -> Failure {
+        let is_running = first.is_none();
         let mut failure = Failure { ours: Vec::new(), others: Vec::new() };
         for message in first.into_iter().chain(self.bus().unwrap().iter()) {
             match message.view() {
@@ -163,6 +170,9 @@ impl Pipeline {
                 }
                 gst::MessageView::Error(error) => {
                     failure.others.push(format!("{} {:?}", error.error(), error.debug()))
+                }
+                gst::MessageView::Eos(_) if is_running => {
+                    self.has_ended.store(true, Ordering::Relaxed)
                 }
                 _ => {}
             }
