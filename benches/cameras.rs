@@ -1,6 +1,7 @@
 //! Times whole pipelines of many cameras, and prints Markdown tables.
 //!
-//!     bench_cameras CLIP.mp4 CAMERAS SECONDS
+//!     bench_cameras CLIP.mp4 flat-out
+//!     bench_cameras CLIP.mp4 paced CAMERAS SECONDS
 //!
 //! docs/performance.md has the method.
 
@@ -9,7 +10,6 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
@@ -221,6 +221,7 @@ fn paced(clip: &Path, cameras: usize, time: Duration) -> [f64; 3] {
     let before = memory();
     delays.lock().fill(0);
     let (early_drops, first, cpu) = (job.total("drops"), job.total("frames"), cpu_seconds());
+    let start = Instant::now();
     for _ in 0..10 {
         job.wait(time / 10);
         eprintln!(
@@ -232,7 +233,7 @@ fn paced(clip: &Path, cameras: usize, time: Duration) -> [f64; 3] {
     }
     let (drops, frames) = (job.total("drops") - early_drops, job.total("frames") - first);
     let (cores, after, delays) =
-        ((cpu_seconds() - cpu) / time.as_secs_f64(), memory(), delays.lock().clone());
+        ((cpu_seconds() - cpu) / start.elapsed().as_secs_f64(), memory(), delays.lock().clone());
     let percentile = |share: f64| {
         let mut left = (delays.iter().sum::<u64>() as f64 * share) as i64;
         let reaches = |&count: &u64| {
@@ -254,32 +255,37 @@ fn paced(clip: &Path, cameras: usize, time: Duration) -> [f64; 3] {
     [after[0], after[1], cores]
 }
 
-fn main() {
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [clip, cameras, seconds] = &arguments[..] else {
-        panic!("usage: bench_cameras CLIP.mp4 CAMERAS SECONDS")
-    };
-    let (cameras, time) =
-        (cameras.parse::<usize>().unwrap(), Duration::from_secs(seconds.parse().unwrap()));
-    gst::init().unwrap();
-    gstcudavision::plugin_register_static().unwrap();
-    let folder = tempfile::tempdir().unwrap();
-    let longer = folder.path().join("longer.mp4");
-    lengthen(Path::new(clip), &longer);
-    // Keeps the context, and the kernels in it, from one pipeline to the next.
-    let keeper = Running::new(&format!("cudamorph backend=cuda ! {SINK}"), &longer);
-    keeper.0.set_state(gst::State::Ready).unwrap();
-
+fn paced_table(clip: &Path, cameras: usize, time: Duration) {
     println!(
         "| Cameras paced at 1080p30 | Frames | Drops | Drops while starting | Host MiB | Device MiB | Cores | Median delay, ms | 99th percentile |"
     );
     println!("| --- |{}", " --: |".repeat(8));
     let few = cameras / 5;
-    let [small, large] = [(few, Duration::from_secs(10)), (cameras, time)]
-        .map(|(cameras, time)| paced(&longer, cameras, time));
+    let [small, large] = [(few, time.min(Duration::from_secs(10))), (cameras, time)]
+        .map(|(cameras, time)| paced(clip, cameras, time));
     let [host, device, cores] =
         [0, 1, 2].map(|figure| (large[figure] - small[figure]) / (cameras - few) as f64);
-    println!("| one more | | | | {host:.1} | {device:.0} | {cores:.3} | | |\n");
-    sleep(Duration::from_secs(1));
-    flat_out_table(&longer);
+    println!("| one more | | | | {host:.0} | {device:.0} | {cores:.3} | | |");
+}
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    gst::init().unwrap();
+    gstcudavision::plugin_register_static().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let clip = folder.path().join("longer.mp4");
+    lengthen(Path::new(arguments[0]), &clip);
+    // Keeps the context, and the kernels in it, from one pipeline to the next.
+    let keeper = Running::new(&format!("cudamorph backend=cuda ! {SINK}"), &clip);
+    keeper.0.set_state(gst::State::Ready).unwrap();
+    match arguments[1..] {
+        ["flat-out"] => flat_out_table(&clip),
+        ["paced", cameras, seconds] => paced_table(
+            &clip,
+            cameras.parse().unwrap(),
+            Duration::from_secs(seconds.parse().unwrap()),
+        ),
+        _ => panic!("usage: bench_cameras CLIP.mp4 flat-out | paced CAMERAS SECONDS"),
+    }
 }

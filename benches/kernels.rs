@@ -40,8 +40,7 @@ struct Batch {
 }
 
 struct BatchOnDevice {
-    /// One for each camera, as in the element.
-    plans: Vec<Loaded>,
+    plan: Loaded,
     batch: Mutex<LoadedBatch>,
     tensor: Tensor,
     frame: Packed,
@@ -53,9 +52,9 @@ impl Plan for Batch {
     }
 
     fn load(&self, queue: &Queue<'_>) -> gstcudavision::gpu::Result<Box<dyn LoadedPlan>> {
-        let plans = (0..BATCH).map(|_| Loaded::new(queue, &self.plan).unwrap()).collect();
+        let plan = Loaded::new(queue, &self.plan)?;
         let batch = Mutex::new(LoadedBatch::new(queue, self.tensor)?);
-        Ok(Box::new(BatchOnDevice { plans, batch, tensor: self.tensor, frame: self.frame.clone() }))
+        Ok(Box::new(BatchOnDevice { plan, batch, tensor: self.tensor, frame: self.frame.clone() }))
     }
 }
 
@@ -67,11 +66,8 @@ impl LoadedPlan for BatchOnDevice {
         output: &[DevicePlane],
     ) -> gstcudavision::gpu::Result<()> {
         let addresses = (input[0].address()..).step_by(self.frame.1);
-        let slots = self
-            .plans
-            .iter()
-            .zip(addresses)
-            .map(|(plan, address)| Slot { plan, input: device_planes(address, &self.frame) });
+        let slot = |address| Slot { plan: &self.plan, input: device_planes(address, &self.frame) };
+        let slots = addresses.take(BATCH as usize).map(slot);
         let tensor =
             DeviceSpan::new(output[0].address(), self.tensor.slot_bytes() * BATCH as usize);
         // SAFETY: the caller of `job_launch` has that many frames and slots.

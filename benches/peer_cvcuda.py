@@ -40,9 +40,10 @@ def convert(job: Job, source: DeviceArray, target: DeviceArray) -> Call:
 
 
 def letterbox(job: Job, source: DeviceArray, target: DeviceArray) -> Call:
-    """The padding is written beforehand, and not timed."""
+    """It cannot write into a padded tensor. The padding is added once, and not timed."""
     target.fill(PAD / 255)
-    content = target.reshape(-1, 3, SIDE, SIDE)[:, :, job.content_rows]
+    unfilled = [target.reshape(-1, 3, SIDE, SIDE)[:, :, job.content_rows]]
+    content = cupy.empty(unfilled[0].shape, target.dtype)
     frames = cvcuda.as_tensor(source.reshape(len(content), -1, job.size[0], 1), "NHWC")
     rgb = rgb_scratch(len(content), *job.size)
     first = to_rgb(job, "RGB", frames, rgb)
@@ -56,7 +57,14 @@ def letterbox(job: Job, source: DeviceArray, target: DeviceArray) -> Call:
         scale=1 / 255,
         stream=stream(),
     )
-    return lambda: (first(), second())
+
+    def call() -> None:
+        first()
+        second()
+        if unfilled:
+            unfilled.pop()[:] = content
+
+    return call
 
 
 def morphology(job: Pass, by_axis: bool, source: DeviceArray, target: DeviceArray) -> Call:

@@ -4,7 +4,7 @@
 //! decoders that share one would wait for each other, and input with none is simply waited for.
 #![allow(unsafe_code, reason = "launches the plans")]
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::pad::{Arrived, Overrides};
@@ -24,11 +24,16 @@ use crate::image::{Picture, PlaneMut, Shape, Tensor};
 use crate::ops::Plan;
 use crate::ops::letterbox::{Letterbox, Loaded, LoadedBatch, Slot};
 
-/// What is kept for one camera from frame to frame.
-struct Lane {
+/// Cameras that are alike share one, which spares a stall for each as it comes up.
+struct Planned {
     key: (VideoInput, Overrides),
     plan: Letterbox,
     loaded: Option<Loaded>,
+}
+
+/// What is kept for one camera from frame to frame.
+struct Lane {
+    plan: u64,
     intake: Intake,
 }
 
@@ -60,6 +65,7 @@ pub struct Packer {
     settings: Settings,
     tensor: Tensor,
     lanes: HashMap<u32, Lane>,
+    plans: BTreeMap<u64, Planned>,
     on_device: Option<OnDevice>,
     pool: ActivePool,
 }
@@ -81,7 +87,14 @@ impl Packer {
             }
             None => ActivePool::system(caps, &spec)?,
         };
-        Ok(Self { settings, tensor, lanes: HashMap::new(), on_device, pool })
+        Ok(Self {
+            settings,
+            tensor,
+            lanes: HashMap::new(),
+            plans: BTreeMap::new(),
+            on_device,
+            pool,
+        })
     }
 
     /// Pending work may use a lane's memory.
@@ -102,6 +115,7 @@ impl Packer {
         if !self.lanes.keys().all(|&source| is_kept(source)) {
             self.drain()?;
             self.lanes.retain(|&source, _| is_kept(source));
+            self.plans.retain(|&id, _| self.lanes.values().any(|lane| lane.plan == id));
         }
         Ok(())
     }
@@ -109,14 +123,23 @@ impl Packer {
     /// Plans for the frame if need be. An error of its properties concerns this camera alone.
     pub fn admit(&mut self, source: u32, frame: &Arrived) -> Result<(), Error> {
         let key = (frame.video, frame.pad.overrides());
-        if self.lanes.get(&source).is_some_and(|lane| lane.key == key) {
+        if self.lanes.get(&source).is_some_and(|lane| self.plans[&lane.plan].key == key) {
             return Ok(());
         }
-        let params = key.1.applied_to(&self.settings).params(&frame.video, self.tensor.size)?;
-        let plan = Letterbox::plan(&params, frame.video.picture, Shape::Tensor(self.tensor))?;
         self.keep_lanes(|other| other != source)?;
-        self.lanes.insert(source, Lane { key, plan, loaded: None, intake: Intake::default() });
+        let known = self.plans.iter().find(|(_, planned)| planned.key == key).map(|(&id, _)| id);
+        let id = known.unwrap_or_else(|| self.plans.keys().next_back().map_or(0, |last| last + 1));
+        if known.is_none() {
+            let params = key.1.applied_to(&self.settings).params(&frame.video, self.tensor.size)?;
+            let plan = Letterbox::plan(&params, frame.video.picture, Shape::Tensor(self.tensor))?;
+            self.plans.insert(id, Planned { key, plan, loaded: None });
+        }
+        self.lanes.insert(source, Lane { plan: id, intake: Intake::default() });
         Ok(())
+    }
+
+    fn plan_of(&self, source: u32) -> &Letterbox {
+        &self.plans[&self.lanes[&source].plan].plan
     }
 
     /// There is at least one frame, and all were admitted.
@@ -139,10 +162,11 @@ impl Packer {
         for slot in 0..self.tensor.batch as usize {
             let mut target = PlaneMut::split(&mut map, &self.tensor.slot_layouts(slot))?;
             let Some(Taken { source, frame, .. }) = frames.get(slot) else {
-                self.lanes[&frames[0].source].plan.pad(&mut target);
+                self.plan_of(frames[0].source).pad(&mut target);
                 continue;
             };
-            let plan = &mut self.lanes.get_mut(source).expect("it was admitted").plan;
+            let plan =
+                &mut self.plans.get_mut(&self.lanes[source].plan).expect("it was admitted").plan;
             with_host_planes(&frame.buffer(), &frame.layouts, |planes| {
                 plan.run(planes, &mut target);
                 Ok(())
@@ -162,7 +186,9 @@ impl Packer {
 
         for (Taken { source, frame, .. }, buffer) in frames.iter().zip(&buffers) {
             let lane = self.lanes.get_mut(source).expect("it was admitted");
-            get_or_try(&mut lane.loaded, || Loaded::new(&queue, &lane.plan))?;
+            let Planned { plan, loaded, .. } =
+                self.plans.get_mut(&lane.plan).expect("a lane keeps its plan");
+            get_or_try(loaded, || Loaded::new(&queue, plan))?;
             // The map may queue an upload, so it comes before the ordering.
             let memory = context.library.memory_of(buffer).filter(|memory| memory.is_in(context));
             let mapped = memory.map(|memory| map(memory, gst::ffi::GST_MAP_READ)).transpose()?;
@@ -184,7 +210,10 @@ impl Packer {
         }
 
         let slots = frames.iter().zip(inputs).map(|(taken, input)| Slot {
-            plan: self.lanes[&taken.source].loaded.as_ref().expect("it was loaded above"),
+            plan: self.plans[&self.lanes[&taken.source].plan]
+                .loaded
+                .as_ref()
+                .expect("it was loaded above"),
             input,
         });
         let memory = context.library.memory_of(output).ok_or_else(unmappable)?;
@@ -203,7 +232,7 @@ impl Packer {
     fn describe(&self, frames: &[Taken<Arrived>], output: &mut gst::BufferRef) {
         let (mut slots, mut originals) = (Vec::new(), Vec::new());
         for &Taken { source, ref frame, .. } in frames {
-            let mapping = self.lanes[&source].plan.mapping().expect("a letterbox moves pixels");
+            let mapping = self.plan_of(source).mapping().expect("a letterbox moves pixels");
             let Picture { size, .. } = frame.video.picture;
             let mut slot = origin::one_slot_after(&frame.buffer(), size, &mapping);
             slot.set("source", source as i32);
