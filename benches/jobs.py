@@ -65,7 +65,10 @@ class Job:
         if self.operation == "morph":
             return f"{source}, {NICKNAMES.get(self.kind, self.kind)}"
         if self.operation == "batch":
-            return f"{BATCH} x {self.one_of_batch.title}" + ", floor of all rows" * self.counts_all_rows
+            return (
+                f"{BATCH} x {self.one_of_batch.title}"
+                + ", floor of all rows" * self.counts_all_rows
+            )
         if self.operation in CONVERSIONS:
             return f"{source} to {self.kind}{CONVERSIONS[self.operation]}"
         method = "" if self.operation == "letterbox" else f", {self.operation}"

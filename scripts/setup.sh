@@ -103,3 +103,12 @@ build_suite() {
   cargo build --manifest-path "$root/Cargo.toml" --locked --release --lib --examples --test suite \
     --message-format json-render-diagnostics | grep -oP '"executable":"\K[^"]+/suite-[^"]+'
 }
+
+# Builds the tests' RTSP camera against the system's GStreamer, and prints its path.
+build_camera() {
+  local flags
+  need_packages libgstrtspserver-1.0-dev >&2
+  read -ra flags < <(pkg-config --cflags --libs gstreamer-rtsp-server-1.0)
+  mkdir -p "$target"
+  cc -Wall -Wextra -Werror "$root/tests/camera.c" -o "$target/camera" "${flags[@]}" && echo "$target/camera"
+}

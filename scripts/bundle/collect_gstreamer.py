@@ -1,6 +1,8 @@
 """Copies the part of a GStreamer installation that the tests use into a folder of its own.
 
-Usage: collect_gstreamer.py PREFIX FOLDER
+Usage: collect_gstreamer.py PREFIX [CAMERA] FOLDER
+
+With the tests' RTSP camera, it also copies that and what it encodes with.
 """
 
 import re
@@ -14,8 +16,10 @@ LIBRARIES = ["controller"]
 PLUGINS = [
     *["app", "coreelements", "coretracers", "imagefreeze", "isomp4", "nvcodec", "playback"],
     *["jpeg", "matroska", "multifile", "png", "videocrop"],
+    *["rtp", "rtpmanager", "rtsp", "udp"],
     *["typefindfunctions", "videoconvertscale", "videoparsersbad", "videotestsrc"],
 ]
+CAMERA_PLUGINS = ["alaw", "audiotestsrc", "openh264"]
 # These must be the GPU machine's own, or its driver and its Python would not load.
 SYSTEM_LIBRARY = re.compile(r"lib(c|dl|gcc_s|m|pthread|resolv|rt|stdc\+\+|util)\.so")
 
@@ -35,10 +39,11 @@ def needed_by(binary: Path) -> list[Path]:
     return [path for path in paths if not SYSTEM_LIBRARY.match(path.name)]
 
 
-def collect(prefix: Path, folder: Path) -> None:
+def collect(prefix: Path, cameras: list[Path], folder: Path) -> None:
+    plugins = PLUGINS + (CAMERA_PLUGINS if cameras else [])
     wanted = {
-        "bin": [find(prefix, name) for name in PROGRAMS],
-        "plugins": [find(prefix, f"libgst{name}.so") for name in PLUGINS],
+        "bin": [find(prefix, name) for name in PROGRAMS] + cameras,
+        "plugins": [find(prefix, f"libgst{name}.so") for name in plugins],
         "lib": [find(prefix, f"libgst{name}-1.0.so.0") for name in LIBRARIES],
     }
     binaries = [binary for group in wanted.values() for binary in group]
@@ -51,4 +56,5 @@ def collect(prefix: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    collect(Path(sys.argv[1]), Path(sys.argv[2]))
+    prefix, *cameras, folder = map(Path, sys.argv[1:])
+    collect(prefix, cameras, folder)

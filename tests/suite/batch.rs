@@ -23,6 +23,7 @@ trials! {
         settings_change_while_playing,
         a_derived_picture_leads_back_to_its_source,
         a_seek_reaches_every_camera,
+        a_seek_that_one_camera_cannot_follow_changes_nothing,
     ],
     EachBackendAlone => [nothing_leaks],
     WholeGpu if cuda::is_stand_in() => [a_batch_is_one_launch],
@@ -317,6 +318,16 @@ fn a_seek_reaches_every_camera(backend: Backend) {
             pipeline.finish().unwrap();
         }
         pipeline.set_state(stopped).unwrap();
+    }
+}
+
+fn a_seek_that_one_camera_cannot_follow_changes_nothing(backend: Backend) {
+    let other = "videotestsrc ! video/x-raw,width=16,height=16,framerate=25/1 ! batch.sink_1";
+    let rig = Rig::new(backend, &[0], false, &format!("{SMALL} ! {SINK} {other}"));
+    for time in [0, 40] {
+        let batch = exchange(&rig, &[Frame::noise("NV12", (8, 8)).sample()]);
+        assert_eq!(members_of(batch.buffer().unwrap()), [(0, 0), (1, time)]);
+        assert!(rig.seek_simple(gst::SeekFlags::FLUSH, gst::ClockTime::SECOND).is_err());
     }
 }
 

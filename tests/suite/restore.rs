@@ -20,12 +20,16 @@ trials! {
         regions_are_attached,
         a_buffer_with_no_frames_is_an_error,
         files_of_different_lengths_reach_their_sinks_whole,
+        files_reach_a_muxer_that_reads_ahead,
+        a_branch_that_refuses_its_frames_lets_the_others_play,
         a_seek_flushes_every_branch,
     ],
     EachBackendInPeace => [
         a_silent_camera_sends_gaps_and_may_come_end_and_return,
         a_broken_branch_loses_only_its_own_frames,
         a_muxer_goes_on_without_a_silent_camera,
+        a_silent_camera_behind_an_encoder_lets_the_others_play,
+        a_long_latency_costs_no_frame,
     ],
     Gpu => [each_branch_chooses_its_memory],
 }
@@ -283,11 +287,16 @@ fn a_broken_branch_loses_only_its_own_frames(backend: Backend) {
     for time in 0..60 {
         rig.cameras.iter().for_each(|camera| _ = camera.push(&frame(), time).unwrap());
         assert_eq!(pull(&rig, 0).unwrap().buffer().unwrap().pts().unwrap().mseconds(), time);
+        sleep(Duration::from_millis(5));
     }
     assert_eq!(finished.lock().last().unwrap(), "eos");
     let warnings = rig.warnings();
-    assert!(
-        matches!(&warnings[..], [only] if only.contains("src_2") && only.contains("does not take")),
+    let count = |pad, cause| {
+        warnings.iter().filter(|text| text.contains(pad) && text.contains(cause)).count()
+    };
+    assert_eq!(
+        (count("src_2", "does not take"), count("src_3", "blocked"), warnings.len()),
+        (1, 1, 2),
         "{warnings:?}"
     );
     // The blocked one kept its newest frames, and can be released while it is blocked again.
@@ -320,4 +329,62 @@ fn a_muxer_goes_on_without_a_silent_camera(backend: Backend) {
     silent.end();
     pipeline.send_event(gst::event::Eos::new());
     pipeline.finish().unwrap();
+}
+
+fn two_files(backend: Backend, branches: &str) -> Pipeline {
+    let file = "videotestsrc num-buffers=40 ! video/x-raw,format=I420,width=16,height=16";
+    Pipeline::new(
+        backend,
+        &format!("cudabatch name=b {BATCH} {file} ! b.sink_0 {file} ! b.sink_1 {branches}"),
+    )
+}
+
+fn files_reach_a_muxer_that_reads_ahead(backend: Backend) {
+    let pipeline = two_files(
+        backend,
+        "qtmux name=mux ! fakesink r.src_0 ! jpegenc ! mux. r.src_1 ! jpegenc name=last ! mux.",
+    );
+    let (sender, encoded) = std::sync::mpsc::channel();
+    watch(&pipeline.named("last"), "src", move |_| sender.send(()).unwrap());
+    pipeline.play().and_then(|()| pipeline.finish()).unwrap();
+    assert_eq!(encoded.try_iter().count(), 40);
+}
+
+fn a_branch_that_refuses_its_frames_lets_the_others_play(backend: Backend) {
+    let pipeline = two_files(
+        backend,
+        &format!("r.src_0 ! video/x-raw,format=RGB ! jpegenc ! fakesink {}", sink(1)),
+    );
+    pipeline.play().and_then(|()| pipeline.finish()).unwrap();
+    assert_eq!(std::iter::from_fn(|| pull(&pipeline, 1)).count(), 40);
+}
+
+fn a_silent_camera_behind_an_encoder_lets_the_others_play(backend: Backend) {
+    let recorder = "r.src_1 ! jpegenc ! queue ! qtmux ! filesink name=file location=/dev/null";
+    let rig = Rig::new(backend, &[0, 1], true, &format!("{BATCH} {} {recorder}", sink(0)));
+    let (sender, written) = std::sync::mpsc::channel();
+    watch(&rig.named("file"), "sink", move |_| _ = sender.send(()));
+    for time in (0..400).step_by(40) {
+        rig.cameras
+            .iter()
+            .take(1 + usize::from(time > 200))
+            .for_each(|camera| _ = camera.push(&frame(), time).unwrap());
+        assert_eq!(pull(&rig, 0).unwrap().buffer().unwrap().pts().unwrap().mseconds(), time);
+    }
+    rig.cameras.iter().for_each(Camera::end);
+    rig.finish().unwrap();
+    assert!(written.try_iter().count() >= 4);
+}
+
+/// The sink holds each frame for a second, in which all the others come.
+fn a_long_latency_costs_no_frame(backend: Backend) {
+    let rig = Rig::new(backend, &[0], true, &format!("timeout=1000 {BATCH} {} sync=true", sink(0)));
+    rig.cameras[0].push(&frame(), 0).unwrap();
+    rig.state(TIMEOUT).0.unwrap();
+    for _ in 0..60 {
+        rig.cameras[0].push(&frame(), rig.current_running_time().unwrap().mseconds()).unwrap();
+        sleep(Duration::from_millis(15));
+    }
+    rig.cameras[0].end();
+    assert_eq!(std::iter::from_fn(|| pull(&rig, 0)).count(), 61);
 }

@@ -20,12 +20,18 @@ trials! {
         bad_uris_and_files_are_errors,
     ],
     Nothing if has_element("souphttpsrc") => [an_http_camera_is_live_and_reconnects],
-    Nothing if has_rtsp_server() => [
+    Nothing if has_rtsp_server() && (has_element("openh264dec") || !has_element("nvh264dec")) => [
         a_camera_may_be_absent_drop_and_stall,
         no_state_change_waits_for_a_camera,
         a_password_is_used_and_never_shown,
         a_batch_goes_on_while_a_camera_is_down,
     ],
+    Gpu if has_rtsp_server() && has_element("nvh264dec") => [
+        a_camera_may_be_absent_drop_and_stall,
+        no_state_change_waits_for_a_camera,
+        a_batch_goes_on_while_a_camera_is_down,
+    ],
+    WholeGpu if has_element("nvh264dec") && has_element("openh264dec") => [software_takes_over_when_nvdec_fails],
     EachBackendInPeace => [a_live_file_is_paced_and_pauses],
     Gpu if cuda::is_stand_in() => [backend_cuda_never_decodes_in_software],
     EachBackendAlone => [nothing_leaks],
@@ -118,6 +124,10 @@ fn a_file_gives_every_frame_and_can_seek(backend: Backend) {
         file.pipeline.play().unwrap();
         assert_eq!(file.times(10), (0..400).step_by(40).collect::<Vec<_>>());
         file.pipeline.finish().unwrap();
+        let source = file.pipeline.named::<gst::Element>("source");
+        eventually("the end", || {
+            source.property_value("connection").serialize().unwrap() == "ended"
+        });
         assert!(!file.is_live() && file.pipeline.query_duration::<gst::ClockTime>().is_some());
         file.pipeline
             .seek_simple(
@@ -198,10 +208,10 @@ fn an_http_camera_is_live_and_reconnects(backend: Backend) {
     let camera =
         Watched::new(backend, &format!("http://127.0.0.1:{port}/video"), &format!("! {SINK}"));
     camera.pipeline.play().unwrap();
-    let times = camera.times(16);
-    assert!(times.is_sorted() && (300..5000).contains(&(times[15] - times[0])), "{times:?}");
-    camera.wait_for("retry-in=(guint64)200");
-    assert!(camera.is_live() && camera.warnings().len() == 2);
+    let times = camera.times(30);
+    assert!(times.is_sorted() && (800..9000).contains(&(times[29] - times[0])), "{times:?}");
+    assert!(camera.messages.lock().concat().contains("the stream ended"));
+    assert!(camera.is_live() && camera.warnings().is_empty());
 }
 
 fn rtsp_uri(port: u16) -> String {
@@ -268,6 +278,9 @@ fn no_state_change_waits_for_a_camera(backend: Backend) {
         rtsp_uri(free_port()),
         rtsp_uri(port),
     ] {
+        if uri.starts_with("http") && !has_element("souphttpsrc") {
+            continue;
+        }
         let Watched { pipeline, .. } =
             Watched::new(backend, &uri, &format!("protocols=udp+tcp ! {SINK}"));
         if uri == rtsp_uri(port) {
@@ -381,7 +394,10 @@ fn backend_cuda_never_decodes_in_software(backend: Backend) {
     let Watched { pipeline, .. } = Watched::new(backend, &mjpeg_file(folder.path()), "! fakesink");
     pipeline.named::<gst::Element>("source").set_property_from_str("backend", "cuda");
     let failure = pipeline.play().and_then(|()| pipeline.finish()).unwrap_err();
-    assert!(matches!(&failure.ours[..], [error] if error.contains("image/jpeg")), "{failure:?}");
+    assert!(
+        matches!(&failure.ours[..], [error] if error.contains("backend=cuda allows no other")),
+        "{failure:?}"
+    );
 }
 
 fn nvdec_decodes_into_cuda_memory(backend: Backend) {
@@ -406,4 +422,14 @@ fn nvdec_decodes_into_cuda_memory(backend: Backend) {
     }
     assert!(batched.times(800).is_sorted_by(|a, b| a < b));
     assert!(on_device.try_iter().all(|is_on_device| is_on_device));
+}
+
+fn software_takes_over_when_nvdec_fails(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let uri = file_uri(&crate::footage::clip(folder.path()));
+    let file = Watched::new(backend, &uri, &format!("! {SINK} max-buffers=2"));
+    file.pipeline.named::<gst::Element>("source").set_property_from_str("backend", "auto");
+    let _hoard = cuda::Hoard::new();
+    file.pipeline.play().unwrap();
+    assert_eq!(Frame::from_sample(&file.pipeline.pull()).format, "I420");
 }

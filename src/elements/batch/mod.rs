@@ -119,6 +119,15 @@ impl ObjectImpl for Imp {
 impl GstObjectImpl for Imp {}
 
 impl Imp {
+    /// After a seek the parent class waits until every pad has been flushed.
+    fn can_seek(&self) -> bool {
+        let can_seek = |pad: BatchPad| {
+            let mut query = gst::query::Seeking::new(gst::Format::Time);
+            pad.peer_query(&mut query) && query.result().0
+        };
+        !self.inbox.read(|shared| shared.schedule.is_live()) && self.pads().all(can_seek)
+    }
+
     fn pads(&self) -> impl Iterator<Item = BatchPad> {
         self.obj().sink_pads().into_iter().filter_map(|pad| pad.downcast().ok())
     }
@@ -319,12 +328,18 @@ impl AggregatorImpl for Imp {
     }
 
     fn src_query(&self, query: &mut gst::QueryRef) -> bool {
+        if let gst::QueryViewMut::Seeking(query) = query.view_mut()
+            && query.format() == gst::Format::Time
+        {
+            query.set(self.can_seek(), Some(gst::ClockTime::ZERO), gst::ClockTime::NONE);
+            return true;
+        }
         self.opened.answers(query) || self.parent_src_query(query)
     }
 
     fn src_event(&self, event: gst::Event) -> bool {
         match event.type_() {
-            gst::EventType::Seek if self.inbox.read(|shared| shared.schedule.is_live()) => false,
+            gst::EventType::Seek if !self.can_seek() => false,
             gst::EventType::Seek => {
                 *self.last_seek.lock() = Some(event.seqnum());
                 self.inbox.interrupted(|| self.parent_src_event(event))

@@ -13,15 +13,24 @@ use super::outlet::Outlet;
 use crate::base::CAT;
 use crate::base::silence::{GAP_PERIOD, clock_time};
 
-const MAX_BLOCKING_FRAMES: usize = 4;
-/// Enough for a sink that waits out the latency, or a muxer that waits for another camera's gap.
-const MAX_LIVE_FRAMES: usize = 30;
+/// When not live, a queue has room for the first. That doubles, up to the second, each time that it
+/// has been stuck for `STUCK` while another branch starves: a muxer or an encoder wants more.
+const BLOCKING_FRAMES: [usize; 2] = [4, 256];
+const STUCK: Duration = Duration::from_millis(100);
+/// When live, it keeps the first, which is enough for a muxer that waits for another camera's gap.
+/// Up to the second, it also keeps those that a sink may be holding for the pipeline's latency.
+const LIVE_FRAMES: [usize; 2] = [30, 1024];
 /// How long a camera may lag behind the first before it counts as silent.
 const FIRST_FRAME_PATIENCE: Duration = Duration::from_millis(200);
 
 pub enum Item {
-    Frame(gst::Sample, Vec<gst::Structure>),
-    /// In running time.
+    Frame {
+        sample: gst::Sample,
+        regions: Vec<gst::Structure>,
+        time: gst::ClockTime,
+        queued: Instant,
+    },
+    /// In running time, as a frame's `time` is.
     Gap(gst::ClockTime, gst::ClockTime),
     End,
     /// A flush has passed.
@@ -35,6 +44,11 @@ struct State {
     generation: u64,
     is_flushing: bool,
     is_pushing: bool,
+    /// From a camera's first frame to its end.
+    is_flowing: bool,
+    is_overflowing: bool,
+    doublings: u32,
+    latency: Duration,
     /// The running time up to which downstream has had frames or gaps.
     covered: Option<gst::ClockTime>,
     /// While nothing is covered: the first running time, and when to send a gap for it.
@@ -131,20 +145,52 @@ impl Branch {
         self.changed.notify_all();
     }
 
-    /// When the queue is full, either waits or drops the oldest frame.
-    pub fn offer(&self, item: Item, is_live: bool) {
+    pub fn set_latency(&self, latency: Duration) {
+        self.state.lock().latency = latency;
+    }
+
+    pub fn is_starving(&self) -> bool {
+        let state = self.state.lock();
+        state.is_flowing && state.items.is_empty() && !state.is_pushing
+    }
+
+    pub fn wait_for_room(&self, another_starves: impl Fn() -> bool) {
+        let [least, most] = BLOCKING_FRAMES;
+        let is_full = |state: &mut State| {
+            state.takes_items() && state.items.len() >= least << state.doublings
+        };
         let mut state = self.state.lock();
-        let is_frame = |item: &Item| matches!(item, Item::Frame(..));
-        if !is_live {
-            self.changed.wait_while(&mut state, |state| {
-                state.takes_items() && state.items.len() >= MAX_BLOCKING_FRAMES
-            });
-        } else if is_frame(&item) && state.items.len() >= MAX_LIVE_FRAMES {
-            let oldest = state.items.iter().position(|item| !matches!(item, Item::Restart));
-            state.items.remove(oldest.unwrap_or(0));
+        while self.changed.wait_while_for(&mut state, is_full, STUCK).timed_out() {
+            if least << state.doublings < most && MutexGuard::unlocked(&mut state, &another_starves)
+            {
+                state.doublings += 1;
+            }
         }
+    }
+
+    /// Drops the oldest items if there are too many. Gives whether that has just begun.
+    pub fn make_room(&self) -> bool {
+        let ([least, most], mut state) = (LIVE_FRAMES, self.state.lock());
+        let was_overflowing = state.is_overflowing;
+        state.is_overflowing &= !state.items.is_empty();
+        while state.items.len() >= least {
+            let oldest = usize::from(matches!(state.items[0], Item::Restart));
+            let is_early =
+                |queued: Instant| queued.elapsed() < state.latency && state.items.len() < most;
+            if matches!(state.items[oldest], Item::Frame { queued, .. } if is_early(queued)) {
+                break;
+            }
+            state.items.remove(oldest);
+            state.is_overflowing = true;
+        }
+        state.is_overflowing && !was_overflowing
+    }
+
+    pub fn offer(&self, item: Item) {
+        let mut state = self.state.lock();
+        state.is_flowing = matches!(item, Item::Frame { .. });
         if state.takes_items()
-            && (is_frame(&item) || !matches!(state.items.back(), Some(Item::End)))
+            && (state.is_flowing || !matches!(state.items.back(), Some(Item::End)))
         {
             if let Some((first, _)) = state.first_gap.take() {
                 state.covered = Some(first);

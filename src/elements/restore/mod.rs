@@ -228,7 +228,24 @@ impl Imp {
         self.branches().iter().for_each(|branch| branch.advance(time));
         for (branch, original) in frames {
             let regions = origin::regions_of(&slots, original.source);
-            branch.offer(Item::Frame(original.sample, regions), is_live);
+            if !is_live {
+                branch.wait_for_room(|| self.branches().iter().any(|other| other.is_starving()));
+            } else if branch.make_room() {
+                gst::element_imp_warning!(
+                    self,
+                    gst::StreamError::Failed,
+                    (
+                        "Dropping frames of src_{}, whose branch is blocked or too slow",
+                        original.source
+                    )
+                );
+            }
+            branch.offer(Item::Frame {
+                sample: original.sample,
+                regions,
+                time,
+                queued: Instant::now(),
+            });
         }
         let is_flushing = self.sink.pad_flags().contains(gst::PadFlags::FLUSHING);
         if is_flushing { Err(gst::FlowError::Flushing) } else { Ok(gst::FlowSuccess::Ok) }
@@ -248,7 +265,7 @@ impl Imp {
                 self.branches().iter().for_each(|branch| branch.advance(time));
             }
             gst::EventView::Eos(_) => {
-                self.branches().iter().for_each(|branch| branch.offer(Item::End, true))
+                self.branches().iter().for_each(|branch| branch.offer(Item::End))
             }
             gst::EventView::FlushStart(_) => {
                 self.branches().iter().for_each(|branch| branch.begin_flush());
@@ -264,7 +281,7 @@ impl Imp {
                 if let Some(branch) =
                     frames::ended_source(&event).and_then(|source| self.branch(source))
                 {
-                    branch.offer(Item::End, true);
+                    branch.offer(Item::End);
                 }
             }
         }
@@ -272,6 +289,9 @@ impl Imp {
     }
 
     fn src_event(&self, event: gst::Event) -> bool {
+        if let gst::EventView::Latency(event) = event.view() {
+            self.branches().iter().for_each(|branch| branch.set_latency(event.latency().into()));
+        }
         match event.type_() {
             // These concern one branch, and must not cost the others anything.
             gst::EventType::Reconfigure | gst::EventType::Qos => true,

@@ -145,13 +145,18 @@ impl Outlet {
             (_, Phase::Refused) | (Item::Gap(..) | Item::End, Phase::Ended) => {}
             (Item::Gap(start, end), _) => self.send_gap(start, end),
             (Item::End, _) => self.end(Phase::Ended),
-            (Item::Frame(sample, regions), _) => match self.send_frame(sample, &regions) {
-                Ok(()) => self.has_complained = false,
-                Err(Error::Flow(gst::FlowError::Eos)) => self.end(Phase::Refused),
-                // Nobody is there, or downstream has posted its own error.
-                Err(Error::Flow(flow)) if flow != gst::FlowError::NotNegotiated => {}
-                Err(error) => self.complain(&error),
-            },
+            (Item::Frame { sample, regions, time, .. }, _) => {
+                match self.send_frame(sample, &regions) {
+                    Ok(()) => self.has_complained = false,
+                    Err(Error::Flow(gst::FlowError::Eos)) => self.end(Phase::Refused),
+                    // Nobody is there, or downstream has posted its own error.
+                    Err(Error::Flow(flow)) if flow != gst::FlowError::NotNegotiated => {}
+                    Err(error) => {
+                        self.complain(&error);
+                        self.send_gap(time, time);
+                    }
+                }
+            }
         }
     }
 
@@ -176,17 +181,12 @@ impl Outlet {
 
     fn send_gap(&mut self, start: gst::ClockTime, end: gst::ClockTime) {
         self.start();
-        if !self.pad.has_current_caps() {
-            let Some(caps) = silence::provisional_caps(&self.pad) else { return };
-            self.pad.push_event(gst::event::Caps::new(&caps));
-        }
         let known =
             self.segment.as_ref().and_then(|segment| segment.downcast_ref::<gst::ClockTime>());
         let segment = known.cloned().unwrap_or_default();
-        self.set_segment(segment.upcast_ref());
-        if let Some(position) = segment.position_from_running_time(start) {
-            self.pad.push_event(gst::event::Gap::builder(position).duration(end - start).build());
-        }
+        let gap = |position| gst::event::Gap::builder(position).duration(end - start).build();
+        let event = segment.position_from_running_time(start).map(gap);
+        silence::push_gap(&self.pad.clone(), || self.set_segment(segment.upcast_ref()), event);
     }
 
     fn send_frame(&mut self, sample: gst::Sample, regions: &[gst::Structure]) -> Result<(), Error> {

@@ -21,7 +21,8 @@ pub struct Address {
     /// With no user or password, so that no source can repeat them.
     pub location: String,
     pub login: Option<(String, String)>,
-    secrets: Vec<String>,
+    /// Each secret in its surroundings, and what is shown in its place.
+    secrets: Vec<(String, String)>,
 }
 
 impl Address {
@@ -72,10 +73,7 @@ impl Address {
 
     /// `text` with each secret masked.
     pub fn redacted(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.into(), |text, secret| {
-            let name = secret.split_once('=').map_or(0, |(name, _)| name.len() + 1);
-            text.replace(secret, &format!("{}{MASK}", &secret[..name]))
-        })
+        masked(text, &self.secrets)
     }
 
     /// The URI, fit for a message.
@@ -84,16 +82,26 @@ impl Address {
     }
 }
 
-/// Some cameras take their password as a parameter, in the query or even in the path.
-fn secrets_in(rest: &str) -> Vec<String> {
-    let is_secret = |part: &&str| {
-        let name = part.rsplit_once('=').map(|(name, _)| name.to_ascii_lowercase());
-        name.is_some_and(|name| SECRET_NAMES.iter().any(|secret| name.contains(secret)))
+fn masked(text: &str, secrets: &[(String, String)]) -> String {
+    secrets.iter().fold(text.into(), |text, (secret, shown)| text.replace(secret, shown))
+}
+
+/// Some cameras take their password as a parameter, in the query or even in the path. And what
+/// precedes an @ further on may be a password with a slash in it.
+fn secrets_in(rest: &str) -> Vec<(String, String)> {
+    let before_at =
+        |text: &str| text.rfind('@').map(|at| (text[..=at].to_owned(), format!("{MASK}@")));
+    let parameter = |part: &str| {
+        let names = part.rsplit_once('=')?.0.to_ascii_lowercase();
+        let is_secret = SECRET_NAMES.iter().any(|secret| names.contains(secret));
+        let (first_name, _) = part.split_once('=').filter(|_| is_secret)?;
+        Some((part.to_owned(), format!("{first_name}={MASK}")))
     };
-    // What precedes an @ further on may be a password with a slash in it.
-    let doubtful = rest.rsplit_once('@').map(|(before, _)| before);
-    let parameters = rest.split(['?', '&', ';']).filter(is_secret);
-    doubtful.into_iter().chain(parameters).map(String::from).collect()
+    // Each is looked for in what the others leave.
+    let mut secrets = Vec::from_iter(rest.split('?').next().and_then(before_at));
+    secrets.extend(masked(rest, &secrets).split(['?', '&', ';']).filter_map(parameter));
+    secrets.extend(before_at(&masked(rest, &secrets)));
+    secrets
 }
 
 #[cfg(test)]
@@ -113,6 +121,9 @@ mod tests {
                 None,
             ),
             ("rtsp://cam/user=admin_password=hunter2_channel=1", "rtsp://cam/user=***", None),
+            ("http://cam/v?user=a&pwd=x@hunter2", "http://cam/v?user=a&pwd=***", None),
+            ("rtsp://admin:12/pass=hunter2@cam/live", "rtsp://***@cam/live", None),
+            ("rtsp://admin:12/hunter?2@cam/live", "rtsp://***@cam/live", None),
             ("rtsp://admin:12/hunter2@cam/live", "rtsp://***@cam/live", None),
         ] {
             let address = Address::parse(text).unwrap();

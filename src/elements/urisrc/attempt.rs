@@ -98,23 +98,32 @@ fn decoder(
     let answers =
         glib::Type::from_name("GstAutoplugSelectResult").ok_or("decodebin lacks its types")?;
     decoder.connect("autoplug-select", false, move |values| {
-        let place = values[3].get().ok().and_then(|factory| decoders.place_of(factory));
+        let factory = values[3].get::<&gst::ElementFactory>().ok();
+        let place = factory.and_then(|factory| decoders.place_of(factory));
+        // The last decoder that is tried is the one in use.
+        if let Some(factory) =
+            factory.filter(|factory| place.is_some() && is_video_decoder(factory))
+        {
+            uses_gpu.store(gpu_of(factory).is_some(), Ordering::Relaxed);
+        }
         glib::EnumClass::with_type(answers)?.to_value_by_nick(if place.is_some() {
             "try"
         } else {
             "skip"
         })
     });
+    // Or MJPEG would be held back until the camera hangs up, in case another stream follows.
+    let bin = decoder.downcast_ref::<gst::Bin>().expect("decodebin is a bin");
+    bin.connect_element_added(|_, element| {
+        if element.factory().is_some_and(|factory| factory.name() == "multipartdemux") {
+            element.set_property("single-stream", true);
+        }
+    });
     let target = next.clone();
     decoder.connect("autoplug-query", false, move |values| {
         Some(ask_downstream(values, &target).into())
     });
-    decoder.connect_pad_added(move |decoder, pad| {
-        let bin = decoder.downcast_ref::<gst::Bin>().expect("decodebin is a bin");
-        let on_gpu = |element: &gst::Element| element.factory().as_ref().and_then(gpu_of).is_some();
-        uses_gpu.store(bin.children().iter().any(on_gpu), Ordering::Relaxed);
-        let _ = pad.link(&next);
-    });
+    decoder.connect_pad_added(move |_, pad| _ = pad.link(&next));
     Ok(decoder)
 }
 

@@ -33,6 +33,8 @@ pub struct State {
     pub is_playing: bool,
     pub is_stopping: bool,
     pub wants_eos: bool,
+    /// A plain file is kept at its end, since a seek may follow.
+    pub is_at_end: bool,
     /// Of the current attempt.
     pub intake: Option<gst::Pad>,
     pub outcome: Option<Outcome>,
@@ -103,7 +105,7 @@ impl Feed {
             match self.config.address.kind {
                 Kind::Rtsp => state.timeline.anchor = Anchor::Offset(0),
                 Kind::Http => state.timeline.anchor = Anchor::Now,
-                Kind::File(_) => {}
+                Kind::File(_) => state.timeline.is_of_file = true,
             }
         });
         intake
@@ -116,6 +118,9 @@ impl Feed {
     fn take_event(&self, event: gst::Event) -> bool {
         use gst::EventView::*;
         if self.config.is_plain_file() && !self.state.lock().wants_eos {
+            if matches!(event.view(), Eos(_) | FlushStop(_)) {
+                self.change(|state| state.is_at_end = event.type_() == gst::EventType::Eos);
+            }
             return self.pad.push_event(event);
         }
         match event.view() {
@@ -216,16 +221,12 @@ impl Feed {
     pub fn push_gap(&self) {
         let (Some(_turn), Some(now)) = (self.turn.try_lock(), self.now()) else { return };
         self.start_stream();
-        if !self.pad.has_current_caps() {
-            let Some(caps) = silence::provisional_caps(&self.pad) else { return };
-            self.pad.push_event(gst::event::Caps::new(&caps));
-        }
-        self.start_segment();
         // It ends where a frame that came now would begin.
         let period = silence::clock_time(silence::GAP_PERIOD);
         let end = now.saturating_sub(self.state.lock().latency);
         let start = end.saturating_sub(period);
-        self.pad.push_event(gst::event::Gap::builder(start).duration(end - start).build());
+        let gap = gst::event::Gap::builder(start).duration(end - start).build();
+        silence::push_gap(&self.pad, || self.start_segment(), Some(gap));
     }
 
     /// Call it with no attempt running.

@@ -190,9 +190,14 @@ impl BinImpl for Imp {
         match message.view() {
             gst::MessageView::Error(error) => {
                 let may_be_the_decoder = error.error().kind::<gst::ResourceError>().is_none();
-                let reason = reason_of(error);
-                self.feed()
-                    .inspect(|feed| feed.report(Outcome::Failed { reason, may_be_the_decoder }));
+                let Some(feed) = self.feed() else { return };
+                let mut reason = reason_of(error);
+                if error.error().matches(gst::CoreError::MissingPlugin)
+                    && !feed.config.decoders.allows_software
+                {
+                    reason = "it has no video that NVDEC takes, and backend=cuda allows no other decoder".into();
+                }
+                feed.report(Outcome::Failed { reason, may_be_the_decoder });
             }
             gst::MessageView::NeedContext(asked) if asked.context_type() == CONTEXT_TYPE => {
                 self.parent_handle_message(message)

@@ -26,6 +26,7 @@ pub struct Supervisor {
     feed: Arc<Feed>,
     /// Failures since the last frame.
     failures: u32,
+    has_warned: bool,
 }
 
 fn is_called_off(state: &State) -> bool {
@@ -34,7 +35,7 @@ fn is_called_off(state: &State) -> bool {
 
 impl Supervisor {
     pub fn run(element: UriSrc, feed: Arc<Feed>) {
-        let mut supervisor = Self { element, feed, failures: 0 };
+        let mut supervisor = Self { element, feed, failures: 0, has_warned: false };
         let reached_the_end = supervisor.keep_trying();
         let (is_stopping, wants_eos) = {
             let state = supervisor.feed.state.lock();
@@ -73,6 +74,9 @@ impl Supervisor {
                 && !had_frames
                 && matches!(outcome, Outcome::Failed { may_be_the_decoder: true, .. });
             avoids_gpu = blames_gpu && config.decoders.allows_software;
+            // A snapshot or a clip ends every time.
+            let is_routine = had_frames
+                && matches!((&outcome, &config.address.kind), (Outcome::Ended, Kind::Http));
             let reason = match outcome {
                 Outcome::Refused => return true,
                 Outcome::Failed { reason, .. } => config.address.redacted(&reason),
@@ -97,7 +101,7 @@ impl Supervisor {
                 );
                 return true;
             } else {
-                self.back_off(&reason);
+                self.back_off(&reason, is_routine);
             }
         }
     }
@@ -124,7 +128,7 @@ impl Supervisor {
         if !attempt.play() {
             feed.report(Outcome::failed("its source did not start"));
         }
-        let mut is_connected = false;
+        let (mut is_connected, mut was_at_end) = (false, false);
         loop {
             let mut state = feed.state.lock();
             if !is_called_off(&state)
@@ -137,6 +141,7 @@ impl Supervisor {
                 return None;
             }
             let (outcome, has_frames) = (state.outcome.take(), state.frames > 0);
+            let is_at_end = state.is_at_end;
             let silence =
                 state.waiting_since.filter(|_| state.is_playing).map(|since| since.elapsed());
             let starts_over = has_frames
@@ -149,9 +154,15 @@ impl Supervisor {
             drop(state);
 
             if has_frames && !std::mem::replace(&mut is_connected, true) {
-                self.failures = 0;
+                (self.failures, self.has_warned) = (0, false);
                 self.learn_latency(attempt);
                 self.announce(Connection::Playing, None);
+            }
+            if std::mem::replace(&mut was_at_end, is_at_end) != is_at_end {
+                self.announce(
+                    if is_at_end { Connection::Ended } else { Connection::Playing },
+                    None,
+                );
             }
             if starts_over && attempt.rewind() {
                 continue;
@@ -186,11 +197,11 @@ impl Supervisor {
         }
     }
 
-    fn back_off(&mut self, reason: &str) {
+    fn back_off(&mut self, reason: &str, is_routine: bool) {
         let feed = self.feed.clone();
         let factor = 2u32.saturating_pow(self.failures).min(MAX_BACKOFF);
         let delay = Duration::from_millis(feed.config.settings.retry_interval.into()) * factor;
-        if self.failures == 0 {
+        if !is_routine && !std::mem::replace(&mut self.has_warned, true) {
             let uri = feed.config.address.shown();
             gst::element_warning!(
                 self.element,

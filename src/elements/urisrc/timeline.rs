@@ -8,6 +8,9 @@ const MAX_LATENESS: ClockTime = ClockTime::from_seconds(2);
 const MAX_PACED_LEAD: ClockTime = ClockTime::from_seconds(10);
 const MAX_CAMERA_LEAD: ClockTime = ClockTime::from_seconds(1);
 
+/// For frames that say nothing of their rate.
+const USUAL_STEP: ClockTime = ClockTime::from_mseconds(40);
+
 /// Where the next frame belongs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Anchor {
@@ -30,6 +33,8 @@ pub struct Live {
 #[derive(Default)]
 pub struct Timeline {
     pub anchor: Anchor,
+    /// A file's frames come as fast as they are taken, so when they come says nothing.
+    pub is_of_file: bool,
     last: Option<ClockTime>,
     end: ClockTime,
 }
@@ -59,15 +64,16 @@ impl Timeline {
                     (now.saturating_sub(latency + MAX_LATENESS)..=now + lead).contains(time)
                 })
         };
-        let time = wanted
-            .filter(is_plausible)
-            .unwrap_or_else(|| live.map_or(self.end, |live| live.now).max(earliest));
+        let next = self.last.filter(|_| self.is_of_file).map(|_| self.end);
+        let time = wanted.into_iter().chain(next).find(is_plausible);
+        let time = time.unwrap_or_else(|| live.map_or(self.end, |live| live.now).max(earliest));
 
         if let Some(given) = given {
             self.anchor =
                 Anchor::Offset(i128::from(time.nseconds()) - i128::from(given.nseconds()));
         }
-        let step = duration.or(self.last.map(|last| time - last)).unwrap_or_default();
+        let step = duration.or(self.last.map(|last| time - last));
+        let step = step.filter(|&step| step > ClockTime::USECOND).unwrap_or(USUAL_STEP);
         (self.last, self.end) = (Some(time), time + step.min(MAX_PACED_LEAD));
         time
     }
@@ -88,6 +94,18 @@ mod tests {
             timeline.anchor = Anchor::End;
         }
         assert_eq!(times, [0, 40, 80, 120].map(MS));
+    }
+
+    #[test]
+    fn a_paced_file_with_no_times_gets_a_usual_rate() {
+        for given in [None, Some(MS(0))] {
+            let mut timeline = Timeline { is_of_file: true, ..Timeline::default() };
+            let live = Some(Live { now: MS(500), latency: MS(0), is_paced: true });
+            assert_eq!(
+                [(); 3].map(|()| timeline.place(given, None, live)),
+                [500, 540, 580].map(MS)
+            );
+        }
     }
 
     #[test]

@@ -4,27 +4,15 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::has_element;
 
-/// The system's own, with the system's GStreamer, whichever the tests run on.
-fn python() -> Command {
-    let mut command = Command::new("/usr/bin/python3");
-    for name in ["LD_LIBRARY_PATH", "GST_PLUGIN_SYSTEM_PATH", "GST_REGISTRY", "GST_TRACERS"] {
-        command.env_remove(name);
-    }
-    command
-}
+/// Names the program that `tests/camera.c` gives.
+const CAMERA: &str = "CUDAVISION_CAMERA";
 
 pub fn has_rtsp_server() -> bool {
-    static HAS: LazyLock<bool> = LazyLock::new(|| {
-        let probe =
-            python().args(["-c", "import gi; gi.require_version('GstRtspServer', '1.0')"]).output();
-        has_element("rtspsrc") && probe.is_ok_and(|probe| probe.status.success())
-    });
-    *HAS
+    std::env::var_os(CAMERA).is_some() && has_element("rtspsrc")
 }
 
 /// A port on which nothing listens.
@@ -37,15 +25,17 @@ pub struct RtspCamera(Child);
 
 impl RtspCamera {
     pub fn start(port: u16, width: u32, login: &[&str]) -> Self {
-        let codec = if has_element("openh264dec") { "h264" } else { "jpeg" };
-        let mut command = python();
-        command.args([
-            "-c",
-            include_str!("../../camera.py"),
-            &port.to_string(),
-            &width.to_string(),
-            codec,
-        ]);
+        let has_h264 = has_element("openh264dec") || has_element("nvh264dec");
+        let mut command = Command::new(std::env::var_os(CAMERA).unwrap());
+        // It runs on the GStreamer that it was built for, whichever the tests run on.
+        for name in ["LD_LIBRARY_PATH", "GST_PLUGIN_SYSTEM_PATH", "GST_REGISTRY", "GST_TRACERS"] {
+            command.env_remove(name);
+        }
+        command.args([port.to_string(), width.to_string()]).arg(if has_h264 {
+            "h264"
+        } else {
+            "jpeg"
+        });
         let mut camera = Self(command.args(login).stdout(Stdio::piped()).spawn().unwrap());
         let mut line = String::new();
         BufReader::new(camera.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
@@ -78,23 +68,25 @@ pub fn signal(process: &Child, name: &str) {
     );
 }
 
-/// Sends `picture` as MJPEG, ten times to each of two clients in turn, and hangs up. Gives its port.
+/// Sends `picture` as MJPEG, ten times to one client, and then for as long as a second listens. Gives its port.
 pub fn mjpeg_camera(picture: Vec<u8>) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
-        for mut client in listener.incoming().take(2).flatten() {
+        for (count, mut client) in [10, usize::MAX].into_iter().zip(listener.incoming().flatten()) {
             BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
             let _ = write!(
                 client,
                 "HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace; boundary=cut\r\n\r\n"
             );
-            for _ in 0..10 {
+            for _ in 0..count {
                 let header = format!(
                     "--cut\r\nContent-Type: image/jpeg\r\nContent-Length: {}\r\n\r\n",
                     picture.len()
                 );
-                let _ = client.write_all(&[header.as_bytes(), &picture, b"\r\n"].concat());
+                if client.write_all(&[header.as_bytes(), &picture, b"\r\n"].concat()).is_err() {
+                    break;
+                }
                 std::thread::sleep(Duration::from_millis(40));
             }
         }
