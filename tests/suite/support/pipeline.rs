@@ -1,6 +1,7 @@
 //! Runs pipelines, with a time limit on every wait.
 
 use std::ops::Deref;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use gst::prelude::*;
@@ -24,8 +25,9 @@ pub struct Failure {
 pub struct Pipeline {
     pipeline: gst::Pipeline,
     backend: Backend,
-    /// Set when a look for errors has taken the end of the stream off the bus.
+    /// What a look for errors has taken off the bus.
     has_ended: AtomicBool,
+    passed_over: Mutex<Vec<gst::Message>>,
 }
 
 impl Deref for Pipeline {
@@ -52,7 +54,8 @@ impl Pipeline {
         let parsed = gst::parse::launch_full(description, None, flags);
         let pipeline =
             parsed.unwrap_or_else(|error| panic!("{description}: {error}")).downcast().unwrap();
-        let pipeline = Self { pipeline, backend, has_ended: false.into() };
+        let pipeline =
+            Self { pipeline, backend, has_ended: false.into(), passed_over: Mutex::default() };
         for element in pipeline.ours().iter().filter(|element| element.has_property("backend")) {
             // The stand-in has no decoder.
             let may_fall_back =
@@ -157,7 +160,8 @@ impl Pipeline {
             gst::MessageView::Error(error) => panic!("{error:?}"),
             _ => None,
         };
-        self.bus().unwrap().iter().filter_map(text).collect()
+        let earlier = std::mem::take(&mut *self.passed_over.lock().unwrap());
+        earlier.into_iter().chain(self.bus().unwrap().iter()).filter_map(text).collect()
     }
 
     fn failure(&self, first: Option<gst::Message>) -> Failure {
@@ -170,6 +174,9 @@ impl Pipeline {
                 }
                 gst::MessageView::Error(error) => {
                     failure.others.push(format!("{} {:?}", error.error(), error.debug()))
+                }
+                gst::MessageView::Warning(_) => {
+                    self.passed_over.lock().unwrap().push(message.clone())
                 }
                 gst::MessageView::Eos(_) if is_running => {
                     self.has_ended.store(true, Ordering::Relaxed)
