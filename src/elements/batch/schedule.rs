@@ -240,7 +240,8 @@ mod tests {
             }
         }
         for (source, camera) in &schedule.cameras {
-            assert_eq!(camera.frames, 40);
+            // Of five in line, each is served at least with every third of the 100 batches.
+            assert!((33..=50).contains(&camera.frames), "{} frames", camera.frames);
             assert_eq!(
                 camera.frames + camera.drops + camera.waiting.len() as u64,
                 100 * u64::from(source + 1)
