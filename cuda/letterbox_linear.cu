@@ -145,7 +145,7 @@ template <class Resizer> DEVICE void letterbox_batch(const BatchArgs &batch) {
 }
 
 // What decoders give has a kernel of its own, which needs fewer registers.
-KERNEL(WARP * WARPS, 3) letterbox_batch_semi_planar(BatchArgs batch) {
+KERNEL(WARP * WARPS, blocks_to_fit(3)) letterbox_batch_semi_planar(BatchArgs batch) {
   letterbox_batch<Linear<Reading::SemiPlanar>>(batch);
 }
 KERNEL(WARP * WARPS) letterbox_batch_any(BatchArgs batch) { letterbox_batch<AnyReading>(batch); }

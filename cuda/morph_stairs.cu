@@ -12,8 +12,8 @@
 
 constexpr int ROWS = 8;
 constexpr int MAX_WARPS = 8;
-// Keeps a thread within 128 registers, at which the code for old cards would spill.
-constexpr int BLOCKS = HAS_MIN_F16X2 ? 2 : 1;
+// Keeps a thread within 128 registers.
+constexpr int BLOCKS = blocks_to_fit(2);
 
 struct Rung {
   // How far the rectangle reaches, and by how much it is wider than the next.

@@ -11,7 +11,9 @@ using u32x2 = u32 __attribute__((ext_vector_type(2)));
 using u32x4 = u32 __attribute__((ext_vector_type(4)));
 
 constexpr int WARP = 32;
-constexpr bool HAS_MIN_F16X2 = __CUDA_ARCH__ >= 800;
+
+// For `KERNEL`. The code for old cards is longer, and would spill to fit as many.
+constexpr int blocks_to_fit(int blocks) { return __CUDA_ARCH__ >= 800 ? blocks : 1; }
 
 // Takes the most threads in a block, and perhaps how many blocks must fit a multiprocessor.
 #define KERNEL(...) extern "C" __attribute__((global, launch_bounds(__VA_ARGS__))) void

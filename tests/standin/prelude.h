@@ -9,7 +9,8 @@ using u32x2 = u32 __attribute__((ext_vector_type(2)));
 using u32x4 = u32 __attribute__((ext_vector_type(4)));
 
 constexpr int WARP = 32;
-constexpr bool HAS_MIN_F16X2 = true;
+
+constexpr int blocks_to_fit(int blocks) { return blocks; }
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 #define KERNEL(...) EXPORT void
