@@ -14,6 +14,7 @@ use super::{Imp, tensors};
 use crate::base::backend::ActiveBackend;
 use crate::base::caps::{self, Memory};
 use crate::base::error::Error;
+use crate::base::intake::get_or_try;
 use crate::base::pool::Offer;
 use crate::base::silence::{GAP_PERIOD, clock_time};
 use crate::base::{CAT, Operator, frames};
@@ -175,13 +176,10 @@ impl Imp {
             )
         });
         let Some(first) = taken.first() else { return Ok(()) };
-        let packer = match packer {
-            Some(packer) => packer,
-            None => {
-                let device = self.opened.device_for(&first.frame.buffer())?;
-                packer.insert(Packer::new(device, caps, *tensor, offer, settings.clone())?)
-            }
-        };
+        let packer = get_or_try(packer, || {
+            let device = self.opened.device_for(&first.frame.buffer())?;
+            Packer::new(device, caps, *tensor, offer, settings.clone())
+        })?;
         packer.set_settings(settings)?;
         packer.keep_lanes(|source| present.binary_search(&source).is_ok())?;
         let frames = self.admitted(packer, taken)?;

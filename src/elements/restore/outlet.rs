@@ -7,6 +7,7 @@ use super::branch::Item;
 use crate::base::caps::{self, Memory};
 use crate::base::error::Error;
 use crate::base::frame::{FrameSpec, cuda_memory, unmappable, visible_part, with_host_planes};
+use crate::base::intake::get_or_try;
 use crate::base::metas::{self, Change};
 use crate::base::pool::ActivePool;
 use crate::base::{regions, silence};
@@ -75,10 +76,8 @@ impl Negotiated {
 
     /// In system memory with default strides.
     fn repacked(&mut self, frame: &gst::BufferRef) -> Result<gst::Buffer, Error> {
-        let pool = match &mut self.pool {
-            Some(pool) => pool,
-            none => none.insert(ActivePool::system(&self.output_caps, &self.spec)?),
-        };
+        let pool =
+            get_or_try(&mut self.pool, || ActivePool::system(&self.output_caps, &self.spec))?;
         let mut buffer = pool.acquire()?;
         let output = buffer.make_mut();
         let layouts = self.spec.layouts(output)?;

@@ -47,6 +47,12 @@ pub struct State {
     segment: gst::FormattedSegment<gst::ClockTime>,
 }
 
+impl State {
+    pub fn is_called_off(&self) -> bool {
+        self.is_stopping || self.wants_eos
+    }
+}
+
 pub struct Feed {
     pub config: Config,
     pad: gst::Pad,
@@ -160,7 +166,7 @@ impl Feed {
         }
         (state.frames, state.waiting_since) = (state.frames + 1, None);
         let is_wanted = self.config.is_plain_file() || self.retime(&mut state, &mut frame);
-        if state.is_stopping || state.wants_eos {
+        if state.is_called_off() {
             return Err(gst::FlowError::Flushing);
         }
         drop(state);
@@ -190,8 +196,7 @@ impl Feed {
     /// Gives the frame its timestamp, and if it is paced, waits for that. False drops it.
     fn retime(&self, state: &mut MutexGuard<'_, State>, frame: &mut gst::Buffer) -> bool {
         let (is_live, is_camera) = (self.config.is_live(), self.config.address.kind == Kind::Rtsp);
-        let is_held =
-            |state: &mut State| !state.is_playing && !state.is_stopping && !state.wants_eos;
+        let is_held = |state: &mut State| !state.is_playing && !state.is_called_off();
         if is_camera && !state.is_playing {
             return false;
         }
@@ -211,7 +216,7 @@ impl Feed {
         {
             self.orders.wait_for(state, Duration::from(early));
             self.orders.wait_while(state, is_held);
-            let goes_on = !state.is_stopping && !state.wants_eos && state.intake.is_some();
+            let goes_on = !state.is_called_off() && state.intake.is_some();
             now = MutexGuard::unlocked(state, || self.now()).filter(|_| goes_on);
         }
         true

@@ -10,7 +10,7 @@ use gst::subclass::prelude::*;
 use super::address::Kind;
 use super::attempt::Attempt;
 use super::decoders::Decoders;
-use super::feed::{Feed, Outcome, State};
+use super::feed::{Feed, Outcome};
 use super::timeline::Anchor;
 use super::{Connection, UriSrc};
 use crate::base::CAT;
@@ -27,10 +27,6 @@ pub struct Supervisor {
     /// Failures since the last frame.
     failures: u32,
     has_warned: bool,
-}
-
-fn is_called_off(state: &State) -> bool {
-    state.is_stopping || state.wants_eos
 }
 
 impl Supervisor {
@@ -57,9 +53,9 @@ impl Supervisor {
         loop {
             let mut state = feed.state.lock();
             feed.news.wait_while(&mut state, |state| {
-                config.is_live() && !state.is_playing && !is_called_off(state)
+                config.is_live() && !state.is_playing && !state.is_called_off()
             });
-            if is_called_off(&state) {
+            if state.is_called_off() {
                 return false;
             }
             drop(state);
@@ -131,13 +127,13 @@ impl Supervisor {
         let (mut is_connected, mut was_at_end) = (false, false);
         loop {
             let mut state = feed.state.lock();
-            if !is_called_off(&state)
+            if !state.is_called_off()
                 && state.outcome.is_none()
                 && (is_connected || state.frames == 0)
             {
                 feed.news.wait_for(&mut state, GAP_PERIOD);
             }
-            if is_called_off(&state) {
+            if state.is_called_off() {
                 return None;
             }
             let (outcome, has_frames) = (state.outcome.take(), state.frames > 0);
@@ -220,10 +216,10 @@ impl Supervisor {
             let mut state = feed.state.lock();
             feed.news.wait_while_until(
                 &mut state,
-                |state| !is_called_off(state),
+                |state| !state.is_called_off(),
                 end.min(Instant::now() + GAP_PERIOD),
             );
-            if is_called_off(&state) {
+            if state.is_called_off() {
                 return;
             }
         }
