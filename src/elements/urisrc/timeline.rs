@@ -4,7 +4,11 @@ use gst::ClockTime;
 
 /// A frame may come this much later than its latency allows before its time is doubted.
 const MAX_LATENESS: ClockTime = ClockTime::from_seconds(2);
-/// And this much early: a file may hold a picture for seconds, where a camera is never early.
+/// A camera's may be later still while it works off a backlog, as when its decoder was slow to
+/// start. Moving the first of those to the present would put the rest in the future.
+const MAX_BACKLOG: ClockTime = ClockTime::from_seconds(15);
+const TIME_TO_CATCH_UP: ClockTime = ClockTime::from_seconds(2);
+/// A frame may come this much early: a file may hold a picture for seconds, a camera may not.
 const MAX_PACED_LEAD: ClockTime = ClockTime::from_seconds(10);
 const MAX_CAMERA_LEAD: ClockTime = ClockTime::from_seconds(1);
 
@@ -37,6 +41,7 @@ pub struct Timeline {
     pub is_of_file: bool,
     last: Option<ClockTime>,
     end: ClockTime,
+    late_since: Option<ClockTime>,
 }
 
 impl Timeline {
@@ -57,17 +62,24 @@ impl Timeline {
             (Anchor::End, _) => Some(self.end),
             _ => None,
         };
+        let may_catch_up = |Live { now, is_paced, .. }| {
+            !is_paced && self.late_since.is_none_or(|since| now < since + TIME_TO_CATCH_UP)
+        };
+        let lateness = if live.is_some_and(may_catch_up) { MAX_BACKLOG } else { MAX_LATENESS };
         let is_plausible = |time: &ClockTime| {
             *time >= earliest
                 && live.is_none_or(|Live { now, latency, is_paced }| {
                     let lead = if is_paced { MAX_PACED_LEAD } else { MAX_CAMERA_LEAD };
-                    (now.saturating_sub(latency + MAX_LATENESS)..=now + lead).contains(time)
+                    (now.saturating_sub(latency + lateness)..=now + lead).contains(time)
                 })
         };
         let next = self.last.filter(|_| self.is_of_file).map(|_| self.end);
         let time = wanted.into_iter().chain(next).find(is_plausible);
         let time = time.unwrap_or_else(|| live.map_or(self.end, |live| live.now).max(earliest));
 
+        self.late_since = live
+            .filter(|live| time + live.latency + MAX_LATENESS < live.now)
+            .map(|live| self.late_since.unwrap_or(live.now));
         if let Some(given) = given {
             self.anchor =
                 Anchor::Offset(i128::from(time.nseconds()) - i128::from(given.nseconds()));
@@ -106,6 +118,28 @@ mod tests {
                 [500, 540, 580].map(MS)
             );
         }
+    }
+
+    /// Frames 40 ms apart from time 0 on, of which number `n` comes at `arrival(n)`.
+    fn camera_times(arrival: fn(u64) -> u64) -> Vec<u64> {
+        let mut timeline = Timeline { anchor: Anchor::Offset(0), ..Timeline::default() };
+        let place = |frame| {
+            let live = Live { now: MS(arrival(frame)), latency: MS(200), is_paced: false };
+            timeline.place(Some(MS(40 * frame)), None, Some(live)).mseconds()
+        };
+        (0..200).map(place).collect()
+    }
+
+    #[test]
+    fn a_backlog_keeps_its_times() {
+        let times = camera_times(|frame| (4000 + frame).max(40 * frame + 200));
+        assert_eq!(times, (0..200).map(|frame| 40 * frame).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_camera_that_stays_late_moves_to_the_present() {
+        let times = camera_times(|frame| 4000 + 40 * frame);
+        assert_eq!([times[49], times[50], times[199]], [1960, 6000, 11_960]);
     }
 
     #[test]
