@@ -12,6 +12,7 @@ use cust::sys::{self, CUevent, CUstream};
 use super::context::{Current, InContext};
 use super::driver::check;
 use super::{Context, Kernel, Result};
+use crate::image::Extent;
 
 pub const WARP: usize = 32;
 
@@ -52,6 +53,22 @@ pub struct Grid {
     pub blocks_across: usize,
     pub blocks_down: usize,
     pub warps_per_block: usize,
+}
+
+impl Grid {
+    /// Blocks of `block_bytes` by `block_rows` that cover `extent`.
+    pub fn covering(
+        extent: Extent,
+        block_bytes: usize,
+        block_rows: usize,
+        warps_per_block: usize,
+    ) -> Self {
+        Self {
+            blocks_across: extent.row_bytes.div_ceil(block_bytes),
+            blocks_down: extent.rows.div_ceil(block_rows),
+            warps_per_block,
+        }
+    }
 }
 
 /// A stream to put work on, with its context current.

@@ -260,12 +260,7 @@ fn filtered(
 }
 
 fn grid(plane: DevicePlane, warp_bytes: usize) -> Grid {
-    let Extent { row_bytes, rows } = plane.extent();
-    Grid {
-        blocks_across: row_bytes.div_ceil(warp_bytes),
-        blocks_down: rows.div_ceil(WARPS),
-        warps_per_block: WARPS,
-    }
+    Grid::covering(plane.extent(), warp_bytes, WARPS, WARPS)
 }
 
 impl LoadedPlan for Loaded {

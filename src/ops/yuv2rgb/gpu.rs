@@ -66,12 +66,8 @@ impl LoadedPlan for Loaded {
         input: &[DevicePlane],
         output: &[DevicePlane],
     ) -> Result<()> {
-        let extent = output[0].extent();
-        let grid = Grid {
-            blocks_across: extent.row_bytes.div_ceil(WARP * PIXELS * self.pixel_bytes),
-            blocks_down: extent.rows.div_ceil(2 * WARPS),
-            warps_per_block: WARPS,
-        };
+        let block_bytes = WARP * PIXELS * self.pixel_bytes;
+        let grid = Grid::covering(output[0].extent(), block_bytes, 2 * WARPS, WARPS);
         let args = Args {
             input: DevicePlane::triple(input),
             output: DevicePlane::triple(output),

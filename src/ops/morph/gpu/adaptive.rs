@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Context, Finish, Method, Operands, grid};
+use super::{Context, Finish, Method, Operands};
 use crate::gpu::{DevicePlane, Grid, Kernel, Ptx, Queue, ROW_ALIGNMENT, Result, WARP};
 use crate::ops::morph::adaptive::{DIRECTIONS, Guide, Rule, SIZES};
 
@@ -38,7 +38,7 @@ impl Guiding {
             Rule::Size(spreads) => GuideArgs { spreads, ..common },
         };
         let columns = WARP * WARPS - 2 * guide.radius;
-        let mut grid = grid(pixels.extent, columns * pixels.bytes, STRIP_ROWS, WARPS);
+        let mut grid = Grid::covering(pixels.extent, columns * pixels.bytes, STRIP_ROWS, WARPS);
         grid.blocks_across *= pixels.channels();
         Ok(Self { kernel: context.kernel(&Ptx::MORPH_ADAPTIVE, "morph_guide")?, grid, args })
     }
@@ -78,7 +78,11 @@ impl Method for Selecting {
         };
         // SAFETY: the kernel stays within the planes' padded rows, which the caller vouches for.
         unsafe {
-            queue.launch(&self.0, grid(output.extent(), WARP * ROW_ALIGNMENT, WARPS, WARPS), &args)
+            queue.launch(
+                &self.0,
+                Grid::covering(output.extent(), WARP * ROW_ALIGNMENT, WARPS, WARPS),
+                &args,
+            )
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Context, Finish, Method, Operands, Run, grid};
+use super::{Context, Finish, Method, Operands, Run};
 use crate::gpu::{
     DeviceMemory, DevicePlane, Grid, Kernel, Ptx, Queue, ROW_ALIGNMENT, Result, WARP,
 };
@@ -216,8 +216,9 @@ pub fn run(context: &Context<'_>, first: usize) -> Result<Run> {
 /// The grid that gives the busiest multiprocessor the fewest warps. The kernel is bound by its
 /// arithmetic, and there are only about as many blocks as multiprocessors.
 fn lightest_grid(context: &Context<'_>, block_bytes: usize, feeding_rows: usize) -> Grid {
-    let grids = (feeding_rows / ROWS + MIN_WARPS..=TILE_ROWS / ROWS)
-        .map(|warps| grid(context.pixels.extent, block_bytes, warps * ROWS - feeding_rows, warps));
+    let grids = (feeding_rows / ROWS + MIN_WARPS..=TILE_ROWS / ROWS).map(|warps| {
+        Grid::covering(context.pixels.extent, block_bytes, warps * ROWS - feeding_rows, warps)
+    });
     let load = |grid: &Grid| {
         (grid.blocks_across * grid.blocks_down).div_ceil(context.queue.multiprocessors())
             * grid.warps_per_block
@@ -236,8 +237,12 @@ impl Otsu {
         let (pixels, channels) = (context.pixels, context.pixels.channels());
         let bins = channels * (usize::from(pixels.white()) + 1);
         let counts = DeviceMemory::with_table(context.queue, &vec![0u32; bins])?;
-        let counting =
-            grid(pixels.extent, WARP * ROW_ALIGNMENT, COUNT_WARPS * COUNT_ROWS, COUNT_WARPS);
+        let counting = Grid::covering(
+            pixels.extent,
+            WARP * ROW_ALIGNMENT,
+            COUNT_WARPS * COUNT_ROWS,
+            COUNT_WARPS,
+        );
         let choosing =
             Grid { blocks_across: channels, blocks_down: 1, warps_per_block: CHOOSERS / WARP };
         Ok(Self {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Context, Finish, Method, Operands, grid};
-use crate::gpu::{DeviceMemory, DevicePlane, Kernel, Ptx, Queue, Result, WARP};
+use super::{Context, Finish, Method, Operands};
+use crate::gpu::{DeviceMemory, DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
 use crate::ops::morph::stage::Pass;
 
 const WARPS: usize = 8;
@@ -76,7 +76,7 @@ impl Method for ByCells {
         unsafe {
             queue.launch(
                 &self.kernel,
-                grid(output.extent(), WARP * LANE_BYTES, WARPS, WARPS),
+                Grid::covering(output.extent(), WARP * LANE_BYTES, WARPS, WARPS),
                 &args,
             )
         }

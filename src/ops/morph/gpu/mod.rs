@@ -16,8 +16,7 @@ use bytemuck::{Pod, Zeroable};
 use super::adaptive::SIZES;
 use super::stage::{Extremum, Merge, Outside, Pass, Pixels, Stages, Task, Value};
 use super::{Morph, Threshold, places};
-use crate::gpu::{DeviceFrame, DevicePlane, Grid, Kernel, Ptx, Queue, Result};
-use crate::image::Extent;
+use crate::gpu::{DeviceFrame, DevicePlane, Kernel, Ptx, Queue, Result};
 use crate::ops::LoadedPlan;
 
 #[repr(C)]
@@ -101,14 +100,6 @@ impl Context<'_> {
 /// See `cuda/morph.cuh`.
 fn tag(pass: &Pass) -> u32 {
     if pass.extremum == Extremum::Min { 0x6400_0000 } else { 0xe400_0000 }
-}
-
-fn grid(extent: Extent, block_bytes: usize, block_rows: usize, warps_per_block: usize) -> Grid {
-    Grid {
-        blocks_across: extent.row_bytes.div_ceil(block_bytes),
-        blocks_down: extent.rows.div_ceil(block_rows),
-        warps_per_block,
-    }
 }
 
 /// A method, and the stages that it stands for.

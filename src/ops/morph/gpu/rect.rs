@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Context, Finish, Method, Operands, Run, grid, tag};
+use super::{Context, Finish, Method, Operands, Run, tag};
 use crate::gpu::{DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
 use crate::ops::morph::stage::{Outside, Pass, Task};
 
@@ -70,7 +70,7 @@ pub fn run(context: &Context<'_>, index: usize) -> Result<Option<Run>> {
     let lanes = WARP - feeding(left) - feeding(right);
     let method = InRegisters {
         kernel: context.kernel_for_pixel(&Ptx::MORPH_RECT, kernel.name)?,
-        grid: grid(context.pixels.extent, lanes * LANE_BYTES, kernel.rows * WARPS, WARPS),
+        grid: Grid::covering(context.pixels.extent, lanes * LANE_BYTES, kernel.rows * WARPS, WARPS),
         args: Args {
             size: [bounds.width() as u32, bounds.height() as u32],
             anchor: [left as u32, top as u32],

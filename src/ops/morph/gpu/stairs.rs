@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Context, Finish, Method, Operands, Run, grid};
+use super::{Context, Finish, Method, Operands, Run};
 use crate::gpu::{DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
 use crate::ops::morph::element::Part;
 use crate::ops::morph::stage::{Outside, Pass, Task};
@@ -117,7 +117,7 @@ pub fn run(context: &Context<'_>, first: usize, count: usize) -> Result<Run> {
     args.stage_count = count as u32;
     let method = Stairs {
         kernel: context.kernel_for_pixel(&Ptx::MORPH_STAIRS, "morph_stairs")?,
-        grid: grid(context.pixels.extent, lanes * LANE_BYTES, rows, warps),
+        grid: Grid::covering(context.pixels.extent, lanes * LANE_BYTES, rows, warps),
         args,
     };
     Ok(Run { stages: count, ..Run::of_one(method) })

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Context, Finish, Method, Operands, grid, tag};
+use super::{Context, Finish, Method, Operands, tag};
 use crate::gpu::{
-    DeviceFrame, DeviceMemory, DevicePlane, Kernel, Ptx, Queue, ROW_ALIGNMENT, Result, WARP,
+    DeviceFrame, DeviceMemory, DevicePlane, Grid, Kernel, Ptx, Queue, ROW_ALIGNMENT, Result, WARP,
 };
 use crate::image::Extent;
 use crate::ops::morph::program::{Program, Tap};
@@ -62,7 +62,7 @@ impl Copier {
     }
 
     unsafe fn pad(&self, queue: &Queue<'_>, args: &PadArgs) -> Result<()> {
-        let grid = grid(args.output.extent(), WARP * ROW_ALIGNMENT, WARPS, WARPS);
+        let grid = Grid::covering(args.output.extent(), WARP * ROW_ALIGNMENT, WARPS, WARPS);
         // SAFETY: the kernel stays within the planes' padded rows, which the caller vouches for.
         unsafe { queue.launch(&self.0, grid, args) }
     }
@@ -188,7 +188,12 @@ impl Method for BySweeps {
             if index + 1 == self.sweeps.list.len() {
                 (args.output, args.finish) = (operands.output, operands.finish);
             }
-            let grid = grid(args.output.extent(), WARP * ROW_ALIGNMENT, SWEEP_ROWS * WARPS, WARPS);
+            let grid = Grid::covering(
+                args.output.extent(),
+                WARP * ROW_ALIGNMENT,
+                SWEEP_ROWS * WARPS,
+                WARPS,
+            );
             // SAFETY: a program's taps stay within its tables, and the caller vouches for the rest.
             unsafe { queue.launch(&self.kernel, grid, &args)? };
         }
