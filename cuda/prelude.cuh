@@ -11,6 +11,7 @@ using u32x2 = u32 __attribute__((ext_vector_type(2)));
 using u32x4 = u32 __attribute__((ext_vector_type(4)));
 
 constexpr int WARP = 32;
+constexpr float INFINITE = __builtin_inff();
 
 // For `KERNEL`. The code for old cards is longer, and would spill to fit as many.
 constexpr int blocks_to_fit(int blocks) { return __CUDA_ARCH__ >= 800 ? blocks : 1; }
@@ -43,6 +44,13 @@ DEVICE u32 from_earlier_lane(u32 value, int distance) {
 DEVICE u32 from_lane(u32 value, int lane) {
   return __nvvm_shfl_sync_idx_i32(~0u, value, lane, WARP - 1);
 }
+
+// A bit for each lane of the warp, all of which must call it.
+DEVICE u32 lanes_where(bool holds) { return __nvvm_vote_ballot_sync(~0u, holds); }
+
+DEVICE int count_bits(u32 word) { return __builtin_popcount(word); }
+// `word` is not 0.
+DEVICE int lowest_bit(u32 word) { return __builtin_ctz(word); }
 
 // Global memory. `address` is a multiple of sizeof(T).
 template <class T> DEVICE T load(u64 address) {
@@ -78,6 +86,13 @@ DEVICE void count_in_shared(u32 &counter) { __nvvm_atom_add_gen_i((int *)&counte
 
 DEVICE u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
 DEVICE float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
+DEVICE float float_of_half(u16 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+DEVICE float lesser(float a, float b) { return __builtin_fminf(a, b); }
+DEVICE float greater(float a, float b) { return __builtin_fmaxf(a, b); }
 DEVICE int round_to_even(float value) { return __nvvm_f2i_rn(value); }
 
 // Plain operators could be fused into a multiply-add, which rounds only once.
@@ -124,7 +139,7 @@ DEVICE u32 add_bytes(u32 bytes, u32 sum) {
   return sum;
 }
 
-DEVICE u32 min_f32(u32 a, u32 b) { return bits_of(__builtin_fminf(float_of(a), float_of(b))); }
+DEVICE u32 min_f32(u32 a, u32 b) { return bits_of(lesser(float_of(a), float_of(b))); }
 
 // The lesser of each of two half-precision floats, none of them NaN.
 DEVICE u32 min_f16x2(u32 a, u32 b) {

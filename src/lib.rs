@@ -23,6 +23,10 @@ fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         ("cudaurisrc", elements::UriSrc::static_type()),
         ("cudabatch", elements::Batch::static_type()),
         ("cudarestore", elements::Restore::static_type()),
+        ("cudainfer", elements::Infer::static_type()),
+        ("cudaboxes", elements::Boxes::static_type()),
+        ("cudaoverlay", elements::Overlay::static_type()),
+        ("cudaregions2json", elements::Regions2Json::static_type()),
     ] {
         gst::Element::register(Some(plugin), name, gst::Rank::NONE, element)?;
     }

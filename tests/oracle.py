@@ -232,6 +232,8 @@ def as_trained(rgb, framework):
 def answer(request, data):
     elements = {element.__name__: element for element in (cudayuv2rgb, cudamorph, cudaletterbox)}
     picture = unpack(data, request["format"], request["width"], request["height"])
+    if request["chain"] == "cudaoverlay":  # With no regions.
+        return {name: request[name] for name in ("width", "height", "bytes")}, data
     if not request["chain"].startswith("cuda"):
         return as_trained(picture.pixels, request["chain"])
     for link in request["chain"].split("!"):

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::CAT;
 use super::error::Error;
-use super::gstcuda::{CONTEXT_TYPE, CudaContext, CudaStream, GstCuda};
+use super::gstcuda::{CONTEXT_TYPE, CudaContext, CudaMemory, CudaStream, GstCuda};
 use crate::gpu::{self, OwnedStream, PrimaryContext, StreamHandle};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
@@ -168,8 +168,7 @@ impl Opened {
     /// Then we stay, and the frame comes through the host.
     pub fn device_for(&self, input: &gst::BufferRef) -> Result<Option<Arc<Device>>, Error> {
         let Some((request, Some(device))) = self.0.lock().clone() else { return Ok(None) };
-        let foreign =
-            device.context.library.memory_of(input).filter(|memory| !memory.is_in(&device.context));
+        let foreign = device.first_memory(input).filter(|memory| !memory.is_in(&device.context));
         let Some(context) =
             foreign.map(|memory| memory.context()).filter(|context| request.allows(context))
         else {
@@ -259,5 +258,23 @@ impl Device {
             None => Stream::Private(Arc::new(OwnedStream::new(&gpu)?)),
         };
         Ok(Arc::new(Self { context, gpu, own_stream }))
+    }
+
+    /// The same GPU, in its primary context.
+    pub fn in_primary_context(self: &Arc<Self>) -> Result<Arc<Self>, Error> {
+        let primary = primary_context(self.context.library, self.context.ordinal())?;
+        let is_in_it = primary.to_gpu_context()?.handle() == self.gpu.handle();
+        if is_in_it { Ok(self.clone()) } else { Self::new(primary) }
+    }
+
+    fn first_memory<'a>(&self, buffer: &'a gst::BufferRef) -> Option<CudaMemory<'a>> {
+        self.context.library.as_cuda(buffer.iter_memories().next()?)
+    }
+
+    /// The stream of `input` if that is in this context, else our own.
+    pub fn stream_for(&self, input: &gst::BufferRef) -> Stream {
+        let stream = self.first_memory(input).and_then(CudaMemory::stream);
+        let stream = stream.filter(|stream| stream.is_in(&self.context));
+        stream.map_or_else(|| self.own_stream.clone(), Stream::Shared)
     }
 }

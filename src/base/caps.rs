@@ -5,8 +5,8 @@ use gst_video::{VideoChromaSite, VideoColorMatrix, VideoColorRange, VideoColorim
 
 use super::gstcuda::CAPS_FEATURE;
 use crate::image::{
-    Colorimetry, ElementType, Format, MAX_SIDE, Matrix, Picture, Range, Rect, Shape, Siting, Size,
-    Tensor, TensorLayout,
+    Colorimetry, ElementType, Format, MAX_BATCH, MAX_SIDE, Matrix, Picture, Range, Rect, Shape,
+    Siting, Size, Tensor, TensorLayout,
 };
 
 pub const VIDEO: &str = "video/x-raw";
@@ -51,10 +51,29 @@ pub fn in_any_memory(structures: &[gst::Structure]) -> gst::Caps {
     in_memories(structures, &[Memory::Cuda, Memory::System])
 }
 
-pub fn templates(sink: &[gst::Structure], src: &[gst::Structure]) -> Vec<gst::PadTemplate> {
-    let template = |name, direction, structures| {
-        let caps = in_any_memory(structures);
-        gst::PadTemplate::new(name, direction, gst::PadPresence::Always, &caps)
+/// Video and tensors whose contents are never read. CUDA memory is named, since only then is it
+/// offered.
+pub fn unread() -> gst::Caps {
+    let mut caps = gst::Caps::builder_full();
+    for features in [Memory::Cuda.features(), gst::CapsFeatures::new_any()] {
+        for name in [TENSORS, VIDEO] {
+            caps = caps.structure_with_features(gst::Structure::new_empty(name), features.clone());
+        }
+    }
+    caps.build()
+}
+
+/// In the order of `filter`, if there is one.
+pub fn filtered(caps: gst::Caps, filter: Option<&gst::Caps>) -> gst::Caps {
+    match filter {
+        Some(filter) => filter.intersect_with_mode(&caps, gst::CapsIntersectMode::First),
+        None => caps,
+    }
+}
+
+pub fn templates(sink: &gst::Caps, src: &gst::Caps) -> Vec<gst::PadTemplate> {
+    let template = |name, direction, caps| {
+        gst::PadTemplate::new(name, direction, gst::PadPresence::Always, caps)
             .expect("the name is valid")
     };
     vec![
@@ -67,7 +86,7 @@ pub fn any_side() -> gst::IntRange<i32> {
     gst::IntRange::new(1, MAX_SIDE as i32)
 }
 
-fn any_framerate() -> gst::FractionRange {
+pub fn any_framerate() -> gst::FractionRange {
     gst::FractionRange::new(gst::Fraction::new(0, 1), gst::Fraction::new(i32::MAX, 1))
 }
 
@@ -97,6 +116,13 @@ pub fn tensors(layouts: &[TensorLayout]) -> gst::Structure {
         .field("layout", gst::List::new(layouts.iter().map(|layout| layout.name())))
         .field("framerate", any_framerate())
         .build()
+}
+
+/// The same with any number of pictures.
+pub fn batches(layouts: &[TensorLayout]) -> gst::Structure {
+    let mut fields = tensors(layouts);
+    fields.set("batch", gst::IntRange::new(1, MAX_BATCH as i32));
+    fields
 }
 
 /// The formats that `structure` allows.
@@ -196,7 +222,7 @@ pub fn choose(
 
 /// Narrows a tensor's size, batch and layout to its `dimensions`, which is all that NNStreamer's
 /// elements state. `None` if they contradict each other.
-fn sized_by_dimensions(structure: &gst::StructureRef) -> Option<gst::Structure> {
+pub fn sized_by_dimensions(structure: &gst::StructureRef) -> Option<gst::Structure> {
     let mut structure = structure.to_owned();
     if structure.name() != TENSORS || !structure.has_field("dimensions") {
         return Some(structure);
@@ -223,12 +249,7 @@ fn add_dimensions(structure: &mut gst::StructureRef) {
     if let Some(Shape::Tensor(tensor)) = shape_of(structure)
         && !structure.has_field("dimensions")
     {
-        let Tensor { size: Size { width, height }, batch, .. } = tensor;
-        let dimensions = match tensor.layout {
-            TensorLayout::Nchw => format!("{width}:{height}:3:{batch}"),
-            TensorLayout::Nhwc => format!("3:{width}:{height}:{batch}"),
-        };
-        structure.set("dimensions", dimensions);
+        structure.set("dimensions", tensor.as_array().dimensions());
     }
 }
 

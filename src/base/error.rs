@@ -1,7 +1,8 @@
 //! Why an element stops, and how that reads on the bus.
 
+use std::path::PathBuf;
+
 use crate::gpu;
-use crate::image::Shape;
 use crate::ops::PlanError;
 
 #[derive(Debug, thiserror::Error)]
@@ -14,14 +15,20 @@ pub enum Error {
     Caps(String),
     #[error("Cannot open the source: {0}")]
     Source(String),
+    #[error("Cannot load ONNX Runtime: {0}")]
+    NoRuntime(String),
+    #[error("Cannot read the {what} {path:?}: {reason}")]
+    File { what: &'static str, path: PathBuf, reason: String },
+    #[error("Cannot run the model: {0}")]
+    Inference(String),
     #[error("Cannot use CUDA: {0}")]
     NoCuda(String),
     #[error("{}: {}", if .0.is_out_of_memory() { "Out of device memory" } else { "The GPU failed" }, .0)]
     Gpu(#[from] gpu::Error),
     #[error("Out of device memory: cannot allocate a {0} buffer")]
-    DeviceMemory(Shape),
+    DeviceMemory(String),
     #[error("Out of host memory: cannot allocate a {0} buffer")]
-    HostMemory(Shape),
+    HostMemory(String),
     #[error("Cannot start a thread: {0}")]
     Thread(std::io::Error),
     /// Mostly not ours to report, such as a pool that is flushing.
@@ -38,7 +45,9 @@ impl Error {
                 gst::error_msg!(gst::StreamError::Format, ("{text}"))
             }
             Self::Caps(_) => gst::error_msg!(gst::CoreError::Negotiation, ("{text}")),
-            Self::NoCuda(_) | Self::Source(_) => {
+            Self::File { .. } => gst::error_msg!(gst::ResourceError::OpenRead, ("{text}")),
+            Self::Inference(_) => gst::error_msg!(gst::LibraryError::Failed, ("{text}")),
+            Self::NoCuda(_) | Self::NoRuntime(_) | Self::Source(_) => {
                 gst::error_msg!(gst::ResourceError::NotFound, ("{text}"))
             }
             Self::Gpu(error) if !error.is_out_of_memory() => {

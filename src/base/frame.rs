@@ -33,6 +33,13 @@ impl FrameSpec {
         }
     }
 
+    /// Whether an element that reads no video meta would find the planes of a frame on the host.
+    pub fn has_default_layout(&self, frame: &gst::BufferRef) -> bool {
+        frame.meta::<VideoMeta>().zip(self.info.as_ref()).is_none_or(|(meta, info)| {
+            (info.offset(), info.stride()) == (meta.offset(), meta.stride())
+        })
+    }
+
     /// Where the planes of `buffer` lie; each is within the buffer.
     pub fn layouts(&self, buffer: &gst::BufferRef) -> Result<PerPlane<PlaneLayout>, Error> {
         let (Shape::Picture(picture), Some(info)) = (self.shape, &self.info) else {

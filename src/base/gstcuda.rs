@@ -139,7 +139,10 @@ impl GstCuda {
 
     /// The buffer's memory, if it is one block of CUDA memory.
     pub fn memory_of<'a>(&'static self, buffer: &'a gst::BufferRef) -> Option<CudaMemory<'a>> {
-        let memory = (buffer.n_memory() == 1).then(|| buffer.peek_memory(0))?;
+        self.as_cuda((buffer.n_memory() == 1).then(|| buffer.peek_memory(0))?)
+    }
+
+    pub fn as_cuda<'a>(&'static self, memory: &'a gst::MemoryRef) -> Option<CudaMemory<'a>> {
         // SAFETY: any memory may be asked.
         let is_cuda = unsafe { (self.core.gst_is_cuda_memory)(memory.as_ptr()) } != 0;
         is_cuda.then_some(CudaMemory { library: self, memory })
@@ -160,6 +163,11 @@ impl CudaContext {
 
     pub fn ordinal(&self) -> u32 {
         self.object.property("cuda-device-id")
+    }
+
+    /// The buffer's memory, if it is one block of this context's.
+    pub fn own_memory_of<'a>(&self, buffer: &'a gst::BufferRef) -> Option<CudaMemory<'a>> {
+        self.library.memory_of(buffer).filter(|memory| memory.is_in(self))
     }
 
     pub fn to_gpu_context(&self) -> gpu::Result<std::sync::Arc<gpu::Context>> {
@@ -273,7 +281,7 @@ pub struct CudaMemory<'a> {
 
 impl<'a> CudaMemory<'a> {
     fn fields(self) -> &'a RawMemory {
-        // SAFETY: `memory_of` checked the type.
+        // SAFETY: `as_cuda` checked the type.
         unsafe { &*self.memory.as_ptr().cast() }
     }
 

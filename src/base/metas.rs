@@ -19,17 +19,33 @@ pub struct Change<'a> {
     pub mapping: Option<Mapping>,
 }
 
-pub fn carry_over(input: &gst::BufferRef, output: &mut gst::BufferRef, change: &Change<'_>) {
+fn copy_times(input: &gst::BufferRef, output: &mut gst::BufferRef) {
     let _ =
         input.copy_into(output, gst::BufferCopyFlags::FLAGS | gst::BufferCopyFlags::TIMESTAMPS, ..);
+}
+
+fn describes_memory(meta: &gst::MetaRef<'_, gst::Meta>) -> bool {
+    meta.api() == VideoMeta::meta_api()
+        || meta.has_tag::<tags::Memory>()
+        || meta.has_tag::<tags::MemoryReference>()
+}
+
+/// For an output that says something of the input's picture, and moves no pixel.
+pub fn copy_all(input: &gst::BufferRef, output: &mut gst::BufferRef) {
+    copy_times(input, output);
+    for meta in input.iter_meta::<gst::Meta>().filter(|meta| !describes_memory(meta)) {
+        let _ = meta.transform(output, &MetaTransformCopy::new(..));
+    }
+}
+
+pub fn carry_over(input: &gst::BufferRef, output: &mut gst::BufferRef, change: &Change<'_>) {
+    copy_times(input, output);
     let keeps_format =
         matches!(change.output.shape, Shape::Picture(made) if made.format == change.picture.format);
 
     for meta in input.iter_meta::<gst::Meta>() {
         let is_crop = meta.api() == VideoCropMeta::meta_api();
-        let no_longer_holds = meta.api() == VideoMeta::meta_api()
-            || meta.has_tag::<tags::Memory>()
-            || meta.has_tag::<tags::MemoryReference>()
+        let no_longer_holds = describes_memory(&meta)
             || (meta.has_tag::<video_tags::Colorspace>() && !keeps_format)
             || (is_crop
                 && (change.mapping.is_some() || visible_part(input, change.picture).is_none()));
@@ -78,7 +94,7 @@ fn move_region(region: &VideoRegionOfInterestMeta, output: &mut gst::BufferRef, 
     };
     let mut moved = VideoRegionOfInterestMeta::add(
         output,
-        region.roi_type(),
+        &super::regions::label_in(region),
         (rect.x, rect.y, rect.width, rect.height),
     );
     moved.set_id(region.id());

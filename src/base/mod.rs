@@ -1,13 +1,18 @@
-//! What the elements share: the base class, negotiation, pools, metas and libgstcuda.
+//! What the elements share: the base classes, negotiation, pools, metas and libgstcuda.
 
+#[cfg(feature = "analytics")]
+mod analytics;
+pub mod arrays;
 pub mod backend;
 pub mod caps;
 pub mod error;
+pub mod filter;
 pub mod frame;
 pub mod frames;
 pub mod gstcuda;
 pub mod intake;
 mod keeper;
+pub mod loan;
 pub mod metas;
 pub mod origin;
 pub mod pool;
@@ -16,13 +21,14 @@ mod session;
 mod settings;
 pub mod silence;
 mod transform;
+pub mod worker;
 
 use std::sync::LazyLock;
 
 pub use caps::VideoInput;
 pub use settings::{Revised, Watched};
 pub(crate) use transform::transform_element;
-pub use transform::{Operator, Transform, TransformImpl};
+pub use transform::{Artist, Operator, Transform, TransformImpl};
 
 pub static CAT: LazyLock<gst::DebugCategory> = LazyLock::new(|| {
     gst::DebugCategory::new(

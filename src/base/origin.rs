@@ -83,14 +83,35 @@ pub fn one_slot_after(input: &gst::BufferRef, size: Size, mapping: &Mapping) -> 
     first.or_else(|| composed(unchanged_slot(input, size), mapping)).expect("a new slot is whole")
 }
 
-pub fn regions_of(slots: &[gst::Structure], source: u32) -> Vec<gst::Structure> {
-    let slot = slots.iter().find(|slot| slot.get("source") == Ok(source as i32));
-    let regions = slot.and_then(|slot| slot.get::<gst::ArrayRef>("regions").ok());
-    regions
-        .iter()
-        .flat_map(|regions| regions.iter())
-        .filter_map(|region| region.get().ok())
-        .collect()
+pub fn regions_of(slot: &gst::StructureRef) -> Vec<gst::Structure> {
+    let regions = slot.get::<gst::ArrayRef>("regions").ok();
+    regions.iter().flat_map(|it| it.iter()).filter_map(|region| region.get().ok()).collect()
+}
+
+/// A slot's `to-source`, and the size of that source.
+pub fn way_back(slot: &gst::StructureRef) -> Option<(Affine, Size)> {
+    let side = |name| slot.get::<i32>(name).ok()?.try_into().ok();
+    Some((
+        Affine(numbers(slot, "to-source")?),
+        Size::new(side("source-width")?, side("source-height")?),
+    ))
+}
+
+/// Adds to the regions of the first slots.
+pub fn add_regions(buffer: &mut gst::BufferRef, found: Vec<Vec<gst::Structure>>) {
+    let Some(mut slots) = slots_of(buffer, None) else { return };
+    for (slot, found) in slots.iter_mut().zip(found) {
+        let regions = array_of(regions_of(slot).into_iter().chain(found));
+        slot.set("regions", regions);
+    }
+    if let Ok(mut meta) = CustomMeta::from_mut_buffer(buffer, NAME) {
+        meta.mut_structure().set("slots", array_of(slots));
+    }
+}
+
+/// Moves them in, with no copy.
+fn array_of(structures: impl IntoIterator<Item = gst::Structure>) -> gst::Array {
+    gst::Array::from_values(structures.into_iter().map(glib::SendValue::from_owned))
 }
 
 pub fn attach(output: &mut gst::BufferRef, output_size: Size, slots: Vec<gst::Structure>) {
@@ -98,17 +119,29 @@ pub fn attach(output: &mut gst::BufferRef, output_size: Size, slots: Vec<gst::St
         let fields = meta.mut_structure();
         fields.set("width", output_size.width as i32);
         fields.set("height", output_size.height as i32);
-        fields.set("slots", gst::Array::new(slots));
+        fields.set("slots", array_of(slots));
     }
 }
 
-/// With a `size`, only if the meta describes a picture of that size.
-pub fn slots_of(buffer: &gst::BufferRef, size: Option<Size>) -> Option<Vec<gst::Structure>> {
+/// Calls `read` with the size of the derived picture and its slots, if `buffer` has the meta.
+pub fn with_slots<T>(
+    buffer: &gst::BufferRef,
+    read: impl FnOnce(Option<Size>, &[&gst::StructureRef]) -> T,
+) -> Option<T> {
     let meta = CustomMeta::from_buffer(buffer, NAME).ok()?;
-    // Of another size, it describes a picture that something cropped in place.
-    let fields = Some(meta.structure())
-        .filter(|fields| size.is_none() || super::caps::size_of(fields) == size)?;
-    fields.get::<gst::ArrayRef>("slots").ok()?.iter().map(|slot| slot.get().ok()).collect()
+    let slots = meta.structure().get::<gst::ArrayRef>("slots").ok()?;
+    let slots: Vec<_> =
+        slots.as_slice().iter().map(|slot| slot.get().ok()).collect::<Option<_>>()?;
+    Some(read(super::caps::size_of(meta.structure()), &slots))
+}
+
+/// With a `size`, only if the meta describes a picture of that size. Of another, it describes a
+/// picture that something cropped in place.
+pub fn slots_of(buffer: &gst::BufferRef, size: Option<Size>) -> Option<Vec<gst::Structure>> {
+    with_slots(buffer, |described, slots| {
+        (size.is_none() || described == size)
+            .then(|| slots.iter().map(|&it| it.to_owned()).collect())
+    })?
 }
 
 fn unchanged_slot(frame: &gst::BufferRef, size: Size) -> gst::Structure {

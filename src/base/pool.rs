@@ -9,7 +9,7 @@ use gst::subclass::prelude::*;
 use super::error::Error;
 use super::frame::FrameSpec;
 use super::gstcuda::{CudaContext, CudaStream, GstCuda};
-use crate::image::{Format, PerPlane, Shape};
+use crate::image::{Array, Format, PerPlane, Shape};
 
 /// The driver pads rows to a multiple of this, so carrier rows of such a length are dense.
 const PITCH_ALIGNMENT: usize = 512;
@@ -20,30 +20,32 @@ pub struct Offer {
     pub pool: Option<gst::BufferPool>,
     pub min_buffers: u32,
     pub max_buffers: u32,
+    pub reads_video_meta: bool,
 }
 
 impl Offer {
     pub fn of(query: &gst::query::Allocation) -> Self {
-        let first = query.allocation_pools().next();
-        first
-            .map(|(pool, _, min_buffers, max_buffers)| Self { pool, min_buffers, max_buffers })
-            .unwrap_or_default()
+        let (pool, _, min_buffers, max_buffers) =
+            query.allocation_pools().next().unwrap_or_default();
+        let reads_video_meta = query.find_allocation_meta::<gst_video::VideoMeta>().is_some();
+        Self { pool, min_buffers, max_buffers, reads_video_meta }
     }
 }
 
 /// A pool that is deactivated when dropped.
 pub struct ActivePool {
     pool: gst::BufferPool,
-    exhausted: fn(Shape) -> Error,
-    shape: Shape,
+    exhausted: fn(String) -> Error,
+    /// What a buffer holds, for that error.
+    contents: String,
 }
 
 impl ActivePool {
     /// Buffers with GStreamer's default strides, and zeros in their padding.
     pub fn system(caps: &gst::Caps, spec: &FrameSpec) -> Result<Self, Error> {
-        let pool = FramePool::with(Source::System { bytes: spec.bytes() });
+        let pool = FramePool::with(vec![Source::System { bytes: spec.bytes() }]);
         let pool = configure(pool, caps, None, &Offer::default());
-        Self::activate(pool, Error::HostMemory, spec.shape)
+        Self::activate(pool, Error::HostMemory, spec.shape.to_string())
     }
 
     /// Downstream's pool if we can use it, else a new one.
@@ -60,23 +62,42 @@ impl ActivePool {
         let offered =
             offer.pool.clone().filter(usable).and_then(|pool| configure(pool, caps, stream, offer));
         let pool = offered.or_else(|| new_cuda_pool(context, stream, caps, spec));
-        Self::activate(pool, Error::DeviceMemory, spec.shape)
+        Self::activate(pool, Error::DeviceMemory, spec.shape.to_string())
+    }
+
+    /// Buffers with a memory for each array: on the device if there is one.
+    pub fn arrays(
+        device: Option<(&CudaContext, Option<&CudaStream>)>,
+        arrays: &[Array],
+    ) -> Result<Self, Error> {
+        let source = |array: &Array| match device {
+            Some((context, stream)) => {
+                Carrier::dense(context, stream, array.bytes()).map(Source::Carrier)
+            }
+            None => Some(Source::System { bytes: array.bytes() }),
+        };
+        let pool = arrays.iter().map(source).collect::<Option<_>>().map(FramePool::with);
+        let caps = gst::Caps::new_empty_simple(super::caps::TENSORS);
+        let pool = pool.and_then(|pool| configure(pool, &caps, None, &Offer::default()));
+        let exhausted = if device.is_some() { Error::DeviceMemory } else { Error::HostMemory };
+        Self::activate(pool, exhausted, Array::listed(arrays))
     }
 
     fn activate(
         pool: Option<gst::BufferPool>,
-        exhausted: fn(Shape) -> Error,
-        shape: Shape,
+        exhausted: fn(String) -> Error,
+        contents: String,
     ) -> Result<Self, Error> {
-        let pool =
-            pool.filter(|pool| pool.set_active(true).is_ok()).ok_or_else(|| exhausted(shape))?;
-        Ok(Self { pool, exhausted, shape })
+        let pool = pool
+            .filter(|pool| pool.set_active(true).is_ok())
+            .ok_or_else(|| exhausted(contents.clone()))?;
+        Ok(Self { pool, exhausted, contents })
     }
 
     pub fn acquire(&self) -> Result<gst::Buffer, Error> {
         self.pool.acquire_buffer(None).map_err(|flow| match flow {
             gst::FlowError::Flushing => Error::Flow(flow),
-            _ => (self.exhausted)(self.shape),
+            _ => (self.exhausted)(self.contents.clone()),
         })
     }
 }
@@ -97,7 +118,11 @@ pub fn new_cuda_pool(
     let pool = if is_native(spec.shape) {
         context.new_pool()
     } else {
-        FramePool::with(Source::Carrier(Carrier::new(context, stream, spec)?))
+        let carrier = match spec.shape {
+            Shape::Picture(_) => Carrier::for_picture(context, stream, spec),
+            Shape::Tensor(_) => Carrier::dense(context, stream, spec.bytes()),
+        };
+        FramePool::with(vec![Source::Carrier(carrier?)])
     };
     configure(pool, caps, stream, &Offer::default())
 }
@@ -136,24 +161,36 @@ struct Carrier {
     /// Upstream's pool of RGBA pictures.
     pool: gst::BufferPool,
     library: &'static GstCuda,
-    spec: FrameSpec,
+    /// `None` for a tensor.
+    picture: Option<FrameSpec>,
     pitch: usize,
     bytes: usize,
 }
 
 impl Carrier {
-    fn new(context: &CudaContext, stream: Option<&CudaStream>, spec: &FrameSpec) -> Option<Self> {
+    fn for_picture(
+        context: &CudaContext,
+        stream: Option<&CudaStream>,
+        spec: &FrameSpec,
+    ) -> Option<Self> {
         let extents = spec.shape.extents();
-        let (row_bytes, rows) = match spec.shape {
-            Shape::Picture(_) => (
-                extents.iter().map(|extent| extent.row_bytes).max()?,
-                extents.iter().map(|extent| extent.rows).sum(),
-            ),
-            Shape::Tensor(_) => {
-                let row_bytes = PITCH_ALIGNMENT.max(1 << spec.bytes().trailing_zeros().min(16));
-                (row_bytes, spec.bytes().div_ceil(row_bytes))
-            }
-        };
+        let row_bytes = extents.iter().map(|extent| extent.row_bytes).max()?;
+        let rows = extents.iter().map(|extent| extent.rows).sum();
+        Some(Self { picture: Some(spec.clone()), ..Self::new(context, stream, row_bytes, rows)? })
+    }
+
+    fn dense(context: &CudaContext, stream: Option<&CudaStream>, bytes: usize) -> Option<Self> {
+        let row_bytes = PITCH_ALIGNMENT.max(1 << bytes.trailing_zeros().min(16));
+        let carrier = Self::new(context, stream, row_bytes, bytes.div_ceil(row_bytes))?;
+        (carrier.pitch == row_bytes).then_some(Self { bytes, ..carrier })
+    }
+
+    fn new(
+        context: &CudaContext,
+        stream: Option<&CudaStream>,
+        row_bytes: usize,
+        rows: usize,
+    ) -> Option<Self> {
         let caps = gst_video::VideoCapsBuilder::new()
             .format(gst_video::VideoFormat::Rgba)
             .width(row_bytes.div_ceil(4) as i32)
@@ -161,11 +198,7 @@ impl Carrier {
             .framerate(0.into());
         let pool = configure(context.new_pool(), &caps.build(), stream, &Offer::default())?;
         let pitch = buffer_size(&pool) as usize / rows;
-        let bytes = match spec.shape {
-            Shape::Picture(_) => pitch * rows,
-            Shape::Tensor(_) => (pitch == row_bytes).then_some(spec.bytes())?,
-        };
-        Some(Self { pool, library: context.library, spec: spec.clone(), pitch, bytes })
+        Some(Self { pool, library: context.library, picture: None, pitch, bytes: pitch * rows })
     }
 
     fn allocate(&self) -> Result<gst::Buffer, gst::FlowError> {
@@ -184,8 +217,8 @@ impl Carrier {
             drop(frame.peek_memory(0).map_readable().map_err(|_| gst::FlowError::Error)?);
             frame.set_size(self.bytes);
         }
-        if let Some(info) = &self.spec.info {
-            let extents = self.spec.shape.extents();
+        if let Some(FrameSpec { shape, info: Some(info) }) = &self.picture {
+            let extents = shape.extents();
             let offset =
                 |plane| extents[..plane].iter().map(|extent| extent.rows * self.pitch).sum();
             let offsets: PerPlane<usize> = (0..extents.len()).map(offset).collect();
@@ -206,9 +239,26 @@ impl Carrier {
     }
 }
 
+/// Of one memory of each buffer.
 enum Source {
     System { bytes: usize },
     Carrier(Carrier),
+}
+
+impl Source {
+    fn bytes(&self) -> usize {
+        let (Self::System { bytes } | Self::Carrier(Carrier { bytes, .. })) = self;
+        *bytes
+    }
+
+    fn allocate(&self) -> Result<gst::Buffer, gst::FlowError> {
+        if let Self::Carrier(carrier) = self {
+            return carrier.allocate();
+        }
+        let mut buffer = gst::Buffer::with_size(self.bytes()).map_err(|_| gst::FlowError::Error)?;
+        buffer.make_mut().map_writable().map_err(|_| gst::FlowError::Error)?.fill(0);
+        Ok(buffer)
+    }
 }
 
 glib::wrapper! {
@@ -216,9 +266,9 @@ glib::wrapper! {
 }
 
 impl FramePool {
-    fn with(source: Source) -> gst::BufferPool {
+    fn with(sources: Vec<Source>) -> gst::BufferPool {
         let pool: Self = glib::Object::new();
-        pool.imp().source.get_or_init(|| source);
+        pool.imp().sources.get_or_init(|| sources);
         pool.upcast()
     }
 }
@@ -230,7 +280,7 @@ mod imp {
 
     #[derive(Default)]
     pub struct FramePool {
-        pub(super) source: OnceLock<Source>,
+        pub(super) sources: OnceLock<Vec<Source>>,
     }
 
     #[glib::object_subclass]
@@ -244,11 +294,15 @@ mod imp {
     impl GstObjectImpl for FramePool {}
 
     impl FramePool {
+        fn sources(&self) -> &[Source] {
+            self.sources.get().map_or(&[], Vec::as_slice)
+        }
+
         fn set_carrier_active(&self, active: bool) -> bool {
-            match self.source.get() {
-                Some(Source::Carrier(carrier)) => carrier.pool.set_active(active).is_ok(),
-                _ => true,
-            }
+            self.sources().iter().all(|source| match source {
+                Source::Carrier(carrier) => carrier.pool.set_active(active).is_ok(),
+                Source::System { .. } => true,
+            })
         }
     }
 
@@ -258,12 +312,9 @@ mod imp {
         }
 
         fn set_config(&self, config: &mut gst::BufferPoolConfigRef) -> bool {
-            let (Some(source), Some((caps, _, min, max))) = (self.source.get(), config.params())
-            else {
-                return false;
-            };
-            let (Source::System { bytes } | Source::Carrier(Carrier { bytes, .. })) = source;
-            config.set_params(caps.as_ref(), *bytes as u32, min, max);
+            let Some((caps, _, min, max)) = config.params() else { return false };
+            let bytes: usize = self.sources().iter().map(Source::bytes).sum();
+            config.set_params(caps.as_ref(), bytes as u32, min, max);
             self.parent_set_config(config)
         }
 
@@ -277,13 +328,13 @@ mod imp {
 
         fn alloc_buffer(
             &self,
-            params: Option<&gst::BufferPoolAcquireParams>,
+            _: Option<&gst::BufferPoolAcquireParams>,
         ) -> Result<gst::Buffer, gst::FlowError> {
-            if let Some(Source::Carrier(carrier)) = self.source.get() {
-                return carrier.allocate();
+            let mut parts = self.sources().iter().map(Source::allocate);
+            let mut buffer = parts.next().ok_or(gst::FlowError::Error)??;
+            for part in parts {
+                buffer.append(part?);
             }
-            let mut buffer = self.parent_alloc_buffer(params)?;
-            buffer.make_mut().map_writable().map_err(|_| gst::FlowError::Error)?.fill(0);
             Ok(buffer)
         }
     }

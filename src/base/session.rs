@@ -1,55 +1,36 @@
 //! Runs a plan on one CUDA stream: gets the frame there, orders the work, and gets the result back.
-//!
-//! A producer pushes memory that is finished, or pending on the memory's own stream, and pools
-//! reuse memory without waiting. So input on our stream needs nothing, input on another is
-//! ordered with ours before and after, and input with none is kept until it has been read. We
-//! wait only for output that cannot name our stream.
+//! We wait only for output that cannot name our stream.
 #![allow(unsafe_code, reason = "launches the plan")]
 
-use std::sync::Arc;
-
-use super::backend::{Device, Stream};
 use super::error::Error;
 use super::frame::{device_planes, unmappable};
-use super::gstcuda::{CudaMemory, CudaStream, DeviceMap};
+use super::gstcuda::CudaMemory;
 use super::intake::{Frame, Intake, get_or_try, map};
 use super::keeper::Keeper;
-use crate::gpu::{Downloader, Event, Queue};
-use crate::image::{PlaneMut, Shape};
+use super::worker::Worker;
+use crate::gpu::Downloader;
+use crate::image::{PlaneLayout, PlaneMut, Shape};
+use crate::ops::overlay::{self, Drawing};
 use crate::ops::{LoadedPlan, Plan};
 
 pub struct Session {
     plan: Option<Box<dyn LoadedPlan>>,
+    overlay: Option<overlay::Loaded>,
     intake: Intake,
     downloader: Option<Downloader>,
     keeper: Option<Keeper>,
-    handover: Event,
-    finished: Event,
-    pub stream: Stream,
-    pub device: Arc<Device>,
+    pub worker: Worker,
 }
 
 impl Session {
-    pub fn new(device: Arc<Device>, stream: Stream) -> Result<Self, Error> {
-        let queue = Queue::enter(&device.gpu, stream.handle())?;
-        let (handover, finished) = (Event::for_streams(&queue)?, Event::for_threads(&queue)?);
-        drop(queue);
+    pub fn new(worker: Worker) -> Self {
         let intake = Intake::default();
-        Ok(Self {
-            plan: None,
-            intake,
-            downloader: None,
-            keeper: None,
-            handover,
-            finished,
-            stream,
-            device,
-        })
+        Self { plan: None, overlay: None, intake, downloader: None, keeper: None, worker }
     }
 
     /// The next frame will load its plan afresh.
     pub fn unload(&mut self) -> Result<(), Error> {
-        self.finished.drain(&Queue::enter(&self.device.gpu, self.stream.handle())?)?;
+        self.worker.drain()?;
         self.plan = None;
         Ok(())
     }
@@ -62,24 +43,15 @@ impl Session {
         output: Frame<'_, &mut gst::BufferRef>,
         output_shape: Shape,
     ) -> Result<(), Error> {
-        let (context, ours) = (&self.device.context, self.stream.handle());
-        let queue = Queue::enter(&self.device.gpu, ours)?;
+        let Worker { device, stream, .. } = &self.worker;
+        let (queue, mut loan) = (self.worker.queue()?, self.worker.loan());
         let plan = get_or_try(&mut self.plan, || plan.load(&queue))?;
 
-        // The map may queue an upload, so it comes before the ordering.
-        let input_memory =
-            context.library.memory_of(input.buffer).filter(|memory| memory.is_in(context));
-        let input_map =
-            input_memory.map(|memory| map(memory, gst::ffi::GST_MAP_READ)).transpose()?;
-        let input_stream = input_memory.and_then(CudaMemory::stream);
-        let foreign_stream =
-            input_stream.as_ref().map(CudaStream::handle).filter(|&theirs| theirs != ours);
-        if let Some(theirs) = foreign_stream {
-            self.handover.order(theirs, ours)?;
-        }
-        let source = self.intake.planes(&queue, &input, input_map.as_ref().map(DeviceMap::span))?;
+        let input_memory = device.context.own_memory_of(input.buffer);
+        let span = input_memory.map(|it| loan.take(it, gst::ffi::GST_MAP_READ)).transpose()?;
+        let source = self.intake.planes(&queue, &input, span)?;
 
-        let Some(output_memory) = context.library.memory_of(output.buffer) else {
+        let Some(output_memory) = device.context.library.memory_of(output.buffer) else {
             let downloader =
                 get_or_try(&mut self.downloader, || Downloader::new(&queue, &output.extents()))?;
             // SAFETY: the planes are checked or our own, and the download waits for the work.
@@ -98,15 +70,29 @@ impl Session {
             plan.launch(&queue, &source, &device_planes(output_map.span(), output.layouts)?)?
         };
 
-        if output_memory.stream().is_none_or(|stream| stream.handle() != ours) {
-            self.finished.drain(&queue)?;
-        } else if let Some(theirs) = foreign_stream {
-            self.handover.order(ours, theirs)?;
-        } else if input_memory.is_some() && input_stream.is_none() {
-            let start = || Keeper::start(&queue, &self.device, &self.stream);
-            get_or_try(&mut self.keeper, start)?.keep(input.buffer)?;
+        if output_memory.stream().is_none_or(|theirs| theirs.handle() != stream.handle()) {
+            self.worker.drain()
+        } else if loan.has_unordered() {
+            let start = || Keeper::start(&queue, device, stream);
+            Ok(get_or_try(&mut self.keeper, start)?.keep(input.buffer)?)
+        } else {
+            loan.give_back()
         }
-        Ok(())
+    }
+
+    /// Draws on a frame of our context that no one else holds. After an error, as above.
+    pub fn draw(
+        &mut self,
+        drawing: &Drawing,
+        memory: CudaMemory<'_>,
+        layouts: &[PlaneLayout],
+    ) -> Result<(), Error> {
+        let (queue, mut loan) = (self.worker.queue()?, self.worker.loan());
+        let overlay = get_or_try(&mut self.overlay, || overlay::Loaded::new(&queue))?;
+        let span = loan.take(memory, gst::ffi::GST_MAP_READ | gst::ffi::GST_MAP_WRITE)?;
+        // SAFETY: the planes are checked, and the frame's next user comes after the work.
+        unsafe { overlay.launch(&queue, drawing, &device_planes(span, layouts)?)? };
+        self.worker.settle(loan)
     }
 }
 

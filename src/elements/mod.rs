@@ -1,16 +1,24 @@
 //! The elements: each one's properties and caps, and the step from its settings to a plan.
 
 mod batch;
+mod boxes;
 mod color;
+mod infer;
+mod json;
 mod letterbox;
 mod morph;
+mod overlay;
 mod restore;
 mod urisrc;
 mod yuv2rgb;
 
 pub use batch::Batch;
+pub use boxes::Boxes;
+pub use infer::Infer;
+pub use json::Regions2Json;
 pub use letterbox::Letterbox;
 pub use morph::Morph;
+pub use overlay::Overlay;
 pub use restore::Restore;
 pub use urisrc::UriSrc;
 pub use yuv2rgb::Yuv2Rgb;

@@ -88,9 +88,13 @@ impl Context {
         Ok(context)
     }
 
+    pub fn handle(&self) -> CUcontext {
+        self.handle as CUcontext
+    }
+
     pub(super) fn enter(&self) -> Result<Current<'_>> {
         // SAFETY: `_owner` keeps the context valid.
-        check(unsafe { sys::cuCtxPushCurrent_v2(self.handle as CUcontext) })?;
+        check(unsafe { sys::cuCtxPushCurrent_v2(self.handle()) })?;
         Ok(Current(PhantomData))
     }
 }

@@ -1,15 +1,16 @@
 //! Device memory, and checked views of it.
 #![allow(unsafe_code, reason = "allocates and copies device memory")]
 
+use std::ops::{Deref, DerefMut};
 use std::ptr;
 
 use bytemuck::{Pod, Zeroable};
-use cust::memory::DeviceBuffer;
+use cust::memory::{DeviceBuffer, LockedBuffer};
 use cust::sys::{self, CUDA_MEMCPY2D, CUmemorytype};
 
 use super::context::InContext;
 use super::driver::check;
-use super::{Queue, Result};
+use super::{Context, Queue, Result};
 use crate::image::{Extent, LayoutError, PerPlane, PlaneLayout};
 
 /// Kernels move video in vectors of up to this many bytes.
@@ -93,6 +94,10 @@ impl DeviceSpan {
         Self { address, bytes }
     }
 
+    pub fn address(self) -> u64 {
+        self.address
+    }
+
     pub fn plane(self, layout: PlaneLayout) -> std::result::Result<DevicePlane, LayoutError> {
         let span = layout.span_within(self.bytes)?;
         Ok(DevicePlane {
@@ -137,8 +142,49 @@ impl DeviceMemory {
         check(unsafe { sys::cuMemcpyHtoDAsync_v2(self.address(), host, bytes.len(), stream) })
     }
 
+    /// Queues a copy that fills this from the memory of another context.
+    ///
+    /// # Safety
+    /// There are as many bytes at `address`, and they stay allocated until the copy has run.
+    pub unsafe fn fetch(&self, queue: &Queue<'_>, address: u64, owner: &Context) -> Result<()> {
+        let (ours, theirs, stream) =
+            (queue.context().handle(), owner.handle(), queue.stream().raw());
+        // SAFETY: as the caller promises.
+        check(unsafe {
+            sys::cuMemcpyPeerAsync(self.address(), ours, address, theirs, self.0.len(), stream)
+        })
+    }
+
     pub fn address(&self) -> u64 {
         self.0.as_device_ptr().as_raw()
+    }
+}
+
+/// Pinned memory, which kernels reach under the same address. Touch or drop it only once the work
+/// that uses it has run.
+pub struct HostMemory(InContext<LockedBuffer<u8>>);
+
+impl HostMemory {
+    pub fn allocate(queue: &Queue<'_>, bytes: usize) -> Result<Self> {
+        Ok(Self(InContext::new(queue.context(), LockedBuffer::new(&0, bytes)?)))
+    }
+
+    pub fn address(&self) -> u64 {
+        self.as_ptr() as u64
+    }
+}
+
+impl Deref for HostMemory {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for HostMemory {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
     }
 }
 

@@ -9,9 +9,9 @@ mod staging;
 
 pub use context::{Context, PrimaryContext, device_count};
 pub use driver::Error;
-pub use memory::{DeviceFrame, DeviceMemory, DevicePlane, DeviceSpan, ROW_ALIGNMENT};
+pub use memory::{DeviceFrame, DeviceMemory, DevicePlane, DeviceSpan, HostMemory, ROW_ALIGNMENT};
 pub use module::{Kernel, Ptx};
 pub use queue::{Event, Grid, OwnedStream, Queue, StreamHandle, WARP};
-pub use staging::{Downloader, Uploader};
+pub use staging::{ByteUploader, Downloader, Uploader};
 
 pub type Result<T> = std::result::Result<T, Error>;

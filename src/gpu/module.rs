@@ -27,6 +27,8 @@ macro_rules! embed {
 }
 
 impl Ptx {
+    pub const BOXES: Self = embed!("boxes");
+    pub const OVERLAY: Self = embed!("overlay");
     pub const YUV2RGB_420: Self = embed!("yuv2rgb_420");
     pub const YUV2RGB_422: Self = embed!("yuv2rgb_422");
     pub const YUV2RGB_DEEP: Self = embed!("yuv2rgb_deep");

@@ -27,7 +27,7 @@ impl StreamHandle {
         Self(stream as usize)
     }
 
-    pub(super) fn raw(self) -> CUstream {
+    pub fn raw(self) -> CUstream {
         self.0 as CUstream
     }
 }

@@ -39,10 +39,24 @@ pub struct Colorimetry {
 }
 
 impl Colorimetry {
+    pub const JPEG: Self = Self { matrix: Matrix::Bt601, range: Range::Full };
+
     /// What video of this height is taken to be when nothing says.
     pub const fn assumed(height: u32) -> Self {
         let matrix = if height > 576 { Matrix::Bt709 } else { Matrix::Bt601 };
         Self { matrix, range: Range::Limited }
+    }
+
+    /// With 8 bits, by the standard's formula.
+    pub fn to_yuv(self, rgb: [u8; 3]) -> [u8; 3] {
+        let ([r, g, b], (red, blue)) = (rgb.map(|it| f64::from(it) / 255.0), self.matrix.weights());
+        let y = red * r + (1.0 - red - blue) * g + blue * b;
+        let (u, v) = ((b - y) / (2.0 - 2.0 * blue), (r - y) / (2.0 - 2.0 * red));
+        let [black, luma, chroma] = match self.range {
+            Range::Limited => [16.0, 219.0, 224.0],
+            Range::Full => [0.0, 255.0, 255.0],
+        };
+        [black + luma * y, 128.0 + chroma * u, 128.0 + chroma * v].map(|it| it.round() as u8)
     }
 
     /// The gain of luma, and of U and V in red, green and blue, for samples of `bits` bits.

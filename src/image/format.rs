@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Extent, PerPlane, PlaneLayout, Size};
+use super::{Array, Extent, PerPlane, PlaneLayout, Scalar, Size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -250,7 +250,18 @@ impl TensorLayout {
             Self::Nhwc => "nhwc",
         }
     }
+
+    /// What belongs to the axes, outermost first.
+    pub fn ordered<T>(self, [batch, channels, height, width]: [T; 4]) -> [T; 4] {
+        match self {
+            Self::Nchw => [batch, channels, height, width],
+            Self::Nhwc => [batch, height, width, channels],
+        }
+    }
 }
+
+/// The most pictures in a tensor.
+pub const MAX_BATCH: u32 = 1024;
 
 /// Three-channel pictures, one after the other, as a dense tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -264,6 +275,12 @@ pub struct Tensor {
 impl Tensor {
     pub const fn slot_bytes(self) -> usize {
         3 * self.size.width as usize * self.size.height as usize * self.element.bytes()
+    }
+
+    pub fn as_array(self) -> Array {
+        let sides = self.layout.ordered([self.batch, 3, self.size.height, self.size.width]);
+        let scalar = Scalar { name: self.element.name(), bytes: self.element.bytes() };
+        Array { name: String::new(), scalar, sides: sides.map(|side| side as usize).into() }
     }
 
     /// The planes of one of the pictures.

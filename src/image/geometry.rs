@@ -44,6 +44,12 @@ impl Rect {
         Size::new(self.width, self.height)
     }
 
+    /// Left, top, right and bottom.
+    pub fn edges(self) -> [f64; 4] {
+        let [x, y, width, height] = [self.x, self.y, self.width, self.height].map(f64::from);
+        [x, y, x + width, y + height]
+    }
+
     pub fn lies_within(self, size: Size) -> bool {
         let fits =
             |start: u32, length, side| start.checked_add(length).is_some_and(|end| end <= side);
@@ -81,6 +87,16 @@ impl Affine {
             n[3] * m[1] + n[4] * m[4],
             y,
         ])
+    }
+
+    /// The image of a box, clipped to a picture of `size`; `None` if nothing of it is left.
+    pub fn map_edges(self, [left, top, right, bottom]: [f64; 4], size: Size) -> Option<[f64; 4]> {
+        let (near, far) = (self.apply(left, top), self.apply(right, bottom));
+        let clip =
+            |a: f64, b: f64, side: u32| [a.min(b), a.max(b)].map(|at| at.clamp(0.0, side.into()));
+        let ([left, right], [top, bottom]) =
+            (clip(near.0, far.0, size.width), clip(near.1, far.1, size.height));
+        (left < right && top < bottom).then_some([left, top, right, bottom])
     }
 
     /// The image of `rect`, clipped to `bounds` and rounded; `None` if nothing of it is left.

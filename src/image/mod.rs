@@ -1,6 +1,7 @@
 //! Pictures and tensors as plain data: formats, checked views, geometry and the tables of
 //! constants that both backends read.
 
+mod array;
 mod color;
 mod format;
 mod geometry;
@@ -9,8 +10,11 @@ mod plane;
 mod resample;
 mod source;
 
+pub use array::{Array, Scalar};
 pub use color::{Colorimetry, Conversion, Matrix, Range};
-pub use format::{Component, ElementType, Family, Format, Picture, Shape, Tensor, TensorLayout};
+pub use format::{
+    Component, ElementType, Family, Format, MAX_BATCH, Picture, Shape, Tensor, TensorLayout,
+};
 pub use geometry::{Affine, MAX_SIDE, Rect, Size};
 pub use layout::{Extent, LayoutError, PerPlane, PlaneLayout};
 pub use plane::{Plane, PlaneMut};

@@ -1,8 +1,12 @@
 //! The operations. Each turns its parameters and the shapes of input and output into a plan,
 //! which makes every decision; the two backends only execute it.
 
+pub mod boxes;
+pub mod copy;
+pub mod infer;
 pub mod letterbox;
 pub mod morph;
+pub mod overlay;
 pub mod yuv2rgb;
 
 use crate::gpu::{self, DevicePlane, Queue};

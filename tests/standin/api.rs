@@ -268,12 +268,8 @@ unsafe fn launch(
     // SAFETY: as the caller promises.
     argument.0[..kernel.argument_bytes]
         .copy_from_slice(unsafe { std::slice::from_raw_parts(source, kernel.argument_bytes) });
-    let blocks = driver
-        .blocks
-        .values()
-        .filter(|block| block.on_device && block.context == stream.context)
-        .cloned()
-        .collect();
+    let blocks =
+        driver.blocks.values().filter(|block| block.context == stream.context).cloned().collect();
     driver.enqueue(
         &stream,
         Work::Device(Box::new(move || kernel.run(grid, block, &argument, blocks))),

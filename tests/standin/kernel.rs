@@ -54,7 +54,7 @@ extern "C" fn pause(fiber: &Fiber, pause: Pause, value: u32, source_lane: u32) -
     fiber.suspend(Request { pause, value, source_lane: source_lane as usize })
 }
 
-/// The device memory of a launch's context, by address.
+/// The device and pinned memory of a launch's context, by address.
 struct Memory {
     kernel: String,
     blocks: Vec<Arc<Block>>,

@@ -9,6 +9,7 @@ using u32x2 = u32 __attribute__((ext_vector_type(2)));
 using u32x4 = u32 __attribute__((ext_vector_type(4)));
 
 constexpr int WARP = 32;
+constexpr float INFINITE = __builtin_inff();
 
 constexpr int blocks_to_fit(int blocks) { return blocks; }
 
@@ -58,6 +59,15 @@ inline u32 from_earlier_lane(u32 value, int distance) {
   return from_lane(value, thread_x() >= distance ? thread_x() - distance : thread_x());
 }
 
+inline u32 lanes_where(bool holds) {
+  u32 lanes = (u32)holds << thread_x();
+  for (int distance = 1; distance < WARP; distance *= 2) lanes |= from_lane(lanes, thread_x() ^ distance);
+  return lanes;
+}
+
+inline int count_bits(u32 word) { return __builtin_popcount(word); }
+inline int lowest_bit(u32 word) { return __builtin_ctz(word); }
+
 template <class T> T &in_global_memory(u64 address) {
   return *(T *)machine.resolve(machine.memory, address, sizeof(T));
 }
@@ -77,6 +87,14 @@ inline u32 atomic_add(u64 address, u32 value) {
 
 inline u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
 inline float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
+inline float float_of_half(u16 bits) {
+  const u32 magnitude = (bits & 0x7fff) << 13;
+  const bool is_finite = (bits & 0x7c00) != 0x7c00;
+  const float value = is_finite ? float_of(magnitude) * 0x1p112f : float_of(magnitude | 0x7f800000);
+  return bits & 0x8000 ? -value : value;
+}
+inline float lesser(float a, float b) { return a < b ? a : b; }
+inline float greater(float a, float b) { return a > b ? a : b; }
 inline int round_to_even(float value) { return __builtin_rintf(value); }
 inline float multiply_rounded(float a, float b) { return a * b; }
 inline float add_rounded(float a, float b) { return a + b; }
@@ -110,6 +128,6 @@ inline u32 min_f32(u32 a, u32 b) { return float_of(a) < float_of(b) ? a : b; }
 
 inline u32 min_f16x2(u32 a, u32 b) {
   const auto rank = [](u16 half) { return half & 0x8000 ? -(half & 0x7fff) : half; };
-  const auto lesser = [=](u16 x, u16 y) -> u32 { return rank(x) < rank(y) ? x : y; };
-  return lesser(a, b) | lesser(a >> 16, b >> 16) << 16;
+  const auto least = [=](u16 x, u16 y) -> u32 { return rank(x) < rank(y) ? x : y; };
+  return least(a, b) | least(a >> 16, b >> 16) << 16;
 }

@@ -51,12 +51,12 @@ fn elements() -> Vec<gst::Element> {
         .collect()
 }
 
-/// The elements with one input and one output. The others have modules of their own.
+/// The elements that turn one frame into another. The others have modules of their own.
 pub fn subjects() -> Vec<Subject> {
     let subject = |element: &gst::Element| {
         let formats = |pad| Some(formats_in(&element.static_pad(pad)?.pad_template_caps()));
-        let has_both = element.num_sink_pads() == 1 && element.num_src_pads() == 1;
-        let name = element.factory().filter(|_| has_both)?.name().into();
+        let is_transform = element.type_().parent()?.name() == "GstCudaVisionTransform";
+        let name = element.factory().filter(|_| is_transform)?.name().into();
         Some(Subject { name, inputs: formats("sink")?, outputs: formats("src")? })
     };
     elements().iter().filter_map(subject).collect()

@@ -31,10 +31,16 @@ fn every_pipeline_parses_and_runs(backend: Backend) {
     // For the files that they write.
     let folder = tempfile::tempdir().unwrap();
     std::env::set_current_dir(folder.path()).unwrap();
+    let model = models::Model::new(
+        serde_json::json!({"kind": "yolov8", "size": [640, 640], "names": ["person", "car"]}),
+    );
+    std::fs::copy(&model.path, "yolo.onnx").unwrap();
     for description in pipelines {
         let without_hardware = description.replace("nvh264dec", "decodebin");
         let pipeline = Pipeline::new(backend, &without_hardware);
-        if without_hardware == description && !description.contains("uri=") {
+        if without_hardware == description
+            && !["uri=", "detr.onnx"].iter().any(|it| description.contains(it))
+        {
             pipeline.play().and_then(|()| pipeline.finish()).expect(&description);
         }
     }

@@ -8,7 +8,7 @@ use crate::leaks::assert_no_leak;
 use crate::support::*;
 
 trials! {
-    GpuAlone if cuda::is_stand_in() => [from_host_to_host, from_another_stream_to_a_tensor, from_memory_with_no_stream],
+    GpuAlone if cuda::is_stand_in() => [from_host_to_host, from_another_stream_to_a_tensor, from_memory_with_no_stream, from_a_model_to_a_drawing],
 }
 
 /// Without one of these the frame cannot be right, so its failure must reach the bus. Others may
@@ -40,10 +40,20 @@ fn fail_each_call(
     output: &str,
     among_them: &[&str],
 ) {
-    let wanted: Vec<_> = frames().iter().map(|frame| expected(frame, chain, output)).collect();
+    let wanted = frames().map(|frame| expected(&frame, chain, output));
     let description = format!("{chain} ! {}", output_caps(output));
+    fail_each_call_of(backend, samples, &description, &wanted, among_them);
+}
+
+fn fail_each_call_of(
+    backend: Backend,
+    samples: &[gst::Sample],
+    description: &str,
+    wanted: &[Frame],
+    among_them: &[&str],
+) {
     let attempt = |calls| {
-        let (result, failed) = cuda::with_fault(calls, || run(backend, &description, samples));
+        let (result, failed) = cuda::with_fault(calls, || run(backend, description, samples));
         let what = format!("call {calls}, {failed:?}");
         match result {
             Err(failure) => {
@@ -103,4 +113,38 @@ fn from_memory_with_no_stream(backend: Backend) {
         "uint8",
         &["cuEventSynchronize"],
     );
+}
+
+fn from_a_model_to_a_drawing(backend: Backend) {
+    let model =
+        models::Model::new(serde_json::json!({"kind": "end2end", "size": [32, 32], "hits": 4}));
+    let detect = format!("cudaletterbox ! {} ! cudaboxes", model.element());
+    let restored =
+        run(Backend::Cpu, &format!("{detect} ! cudarestore"), &frames().map(|it| it.sample()))
+            .unwrap();
+    let drawn = run(Backend::Cpu, "cudaoverlay", &restored).unwrap();
+    let wanted: Vec<_> = drawn.iter().map(Frame::from_sample).collect();
+    assert!(wanted[0].bytes != frames()[0].bytes);
+    let calls = ["cuLaunchKernel", "cuMemAllocHost_v2", "cuMemcpyHtoDAsync_v2"];
+    fail_each_call_of(backend, &restored, &format!("cudaoverlay ! {CUDA_VIDEO}"), &wanted, &calls);
+
+    let tensors =
+        run(Backend::Cpu, detect.trim_end_matches(" ! cudaboxes"), &frames().map(|it| it.sample()))
+            .unwrap();
+    let lines =
+        |samples: Vec<gst::Sample>| samples.iter().flat_map(models::lines_of).collect::<Vec<_>>();
+    let wanted = lines(run(Backend::Cpu, "cudaboxes ! cudaregions2json", &tensors).unwrap());
+    let attempt = |calls| {
+        let (result, failed) =
+            cuda::with_fault(calls, || run(backend, "cudaboxes ! cudaregions2json", &tensors));
+        match result {
+            Ok(samples) => assert_eq!(lines(samples), wanted, "{failed:?}"),
+            Err(failure) => assert!(failed.is_some() && failure.ours.len() == 1, "{failure:?}"),
+        }
+        failed
+    };
+    assert_eq!(attempt(u64::MAX), None);
+    let failures =
+        (0..).map_while(|calls| assert_no_leak(|it| format!("{it:?}"), || attempt(calls)));
+    assert_eq!(failures.filter(|name| name == "cuLaunchKernel").count(), 4);
 }

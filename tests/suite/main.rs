@@ -6,11 +6,14 @@
 mod bad_input;
 mod batch;
 mod batch_live;
+mod boxes;
 mod build;
 mod conformance;
 mod docs;
 mod faults;
 mod footage;
+mod infer;
+mod json;
 mod leaks;
 mod letterbox;
 mod metas;
@@ -19,6 +22,7 @@ mod morph_elements;
 mod morph_steps;
 mod multicam;
 mod negotiation;
+mod overlay;
 mod restore;
 mod standin;
 mod streams;
@@ -33,11 +37,14 @@ fn main() -> std::process::ExitCode {
         bad_input::trials(),
         batch::trials(),
         batch_live::trials(),
+        boxes::trials(),
         build::trials(),
         conformance::trials(),
         docs::trials(),
         faults::trials(),
         footage::trials(),
+        infer::trials(),
+        json::trials(),
         leaks::trials(),
         letterbox::trials(),
         metas::trials(),
@@ -46,6 +53,7 @@ fn main() -> std::process::ExitCode {
         morph_steps::trials(),
         multicam::trials(),
         negotiation::trials(),
+        overlay::trials(),
         restore::trials(),
         standin::trials(),
         streams::trials(),

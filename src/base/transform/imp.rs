@@ -1,4 +1,3 @@
-use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use gst::prelude::*;
@@ -8,27 +7,15 @@ use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use super::state::{PlanKey, State};
-use crate::base::backend::{ActiveBackend, Backend, Opened, Request};
 use crate::base::caps::{self, Memory};
 use crate::base::error::Error;
+use crate::base::filter::{self, Filter, FilterExt, NOT_NEGOTIATED};
 use crate::base::frame::FrameSpec;
 use crate::base::pool::{self, Offer};
-use crate::base::{CAT, Operator, VideoInput, Watched};
+use crate::base::{CAT, Operator, VideoInput};
 
-const NOT_NEGOTIATED: Error = Error::Flow(gst::FlowError::NotNegotiated);
-
-#[derive(Default, glib::Properties)]
-#[properties(wrapper_type = super::Transform)]
+#[derive(Default)]
 pub struct Transform {
-    #[property(name = "backend", get, set, member = backend, type = Backend, default,
-        mutable_ready, nick = "Backend", blurb = "Where the pixels are processed")]
-    #[property(name = "cuda-device-id", get, set, member = device_id, type = i32, minimum = -1, default = -1,
-        mutable_ready, nick = "CUDA device", blurb = "The GPU to use (-1: any)")]
-    request: Watched<Request>,
-    #[property(get = Self::active_backend, default,
-        nick = "Active backend", blurb = "The backend in use, from the READY state on")]
-    active_backend: PhantomData<ActiveBackend>,
-    opened: Opened,
     /// What the properties allowed when the output's caps were chosen.
     chosen_from: Mutex<Option<gst::Caps>>,
     /// Set once something downstream is known not to read video metas. Caps do not show that
@@ -45,35 +32,18 @@ impl ObjectSubclass for Transform {
     const NAME: &'static str = "GstCudaVisionTransform";
     const ABSTRACT: bool = true;
     type Type = super::Transform;
-    type ParentType = gst_base::BaseTransform;
+    type ParentType = Filter;
     type Class = super::Class;
 }
 
-#[glib::derived_properties]
 impl ObjectImpl for Transform {}
 
 impl GstObjectImpl for Transform {}
 
-impl ElementImpl for Transform {
-    fn change_state(
-        &self,
-        transition: gst::StateChange,
-    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
-        let parent = || self.parent_change_state(transition);
-        self.opened.change_state(
-            self.obj().upcast_ref(),
-            self.request.snapshot(),
-            transition,
-            parent,
-        )
-    }
-}
+impl ElementImpl for Transform {}
 
 impl BaseTransformImpl for Transform {
-    const MODE: gst_base::subclass::BaseTransformMode =
-        gst_base::subclass::BaseTransformMode::NeverInPlace;
-    const PASSTHROUGH_ON_SAME_CAPS: bool = false;
-    const TRANSFORM_IP_ON_PASSTHROUGH: bool = false;
+    filter::generates_output!();
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
         *self.state.lock() = None;
@@ -106,7 +76,7 @@ impl BaseTransformImpl for Transform {
             query.set_result(&self.allowed_caps(direction, query.filter_owned()));
             return true;
         }
-        self.opened.answers(query) || BaseTransformImplExt::parent_query(self, direction, query)
+        BaseTransformImplExt::parent_query(self, direction, query)
     }
 
     fn transform_caps(
@@ -116,10 +86,7 @@ impl BaseTransformImpl for Transform {
         filter: Option<&gst::Caps>,
     ) -> Option<gst::Caps> {
         let other = self.counterparts(&*self.operator(), direction, caps);
-        Some(match filter {
-            Some(filter) => filter.intersect_with_mode(&other, gst::CapsIntersectMode::First),
-            None => other,
-        })
+        Some(caps::filtered(other, filter))
     }
 
     /// The candidates are asked for afresh, since a property may have changed in the meantime.
@@ -154,17 +121,13 @@ impl BaseTransformImpl for Transform {
         query: &mut gst::query::Allocation,
     ) -> Result<(), gst::LoggableError> {
         let offer = Offer::of(query);
-        // The parent class would activate and deactivate what is left in the query.
-        while query.allocation_pools().next().is_some() {
-            query.remove_nth_allocation_pool(0);
-        }
+        filter::decline_pools(query);
         if let Some(state) = &mut *self.state.lock() {
-            state.set_offer(offer);
-            if state.is_pitched() && query.find_allocation_meta::<gst_video::VideoMeta>().is_none()
-            {
+            if state.is_pitched() && !offer.reads_video_meta {
                 self.needs_default_strides.store(true, Ordering::Relaxed);
                 state.forget_plan();
             }
+            state.set_offer(offer);
         }
         Ok(())
     }
@@ -183,36 +146,12 @@ impl BaseTransformImpl for Transform {
         Ok(())
     }
 
-    fn before_transform(&self, input: &gst::BufferRef) {
-        let element = self.obj();
-        if element.has_active_control_bindings()
-            && let Some(segment) = element.segment().downcast_ref::<gst::ClockTime>()
-            && let Some(time) = segment.to_stream_time(input.pts())
-        {
-            let _ = element.sync_values(time);
-        }
-    }
-
     fn generate_output(&self) -> Result<GenerateOutputSuccess, gst::FlowError> {
-        let Some(input) = self.take_queued_buffer() else {
-            return Ok(GenerateOutputSuccess::NoOutput);
-        };
-        match self.process(&input) {
-            Ok(output) => Ok(GenerateOutputSuccess::Buffer(output)),
-            Err(Error::Flow(flow)) => Err(flow),
-            Err(error) => {
-                self.post_error_message(error.to_message());
-                Err(gst::FlowError::Error)
-            }
-        }
+        filter::generate(self, |input| self.process(input))
     }
 }
 
 impl Transform {
-    fn active_backend(&self) -> ActiveBackend {
-        self.opened.active_backend()
-    }
-
     fn operator(&self) -> Box<dyn Operator> {
         self.obj().settings().operator().0
     }
@@ -223,17 +162,13 @@ impl Transform {
         direction: gst::PadDirection,
         caps: &gst::Caps,
     ) -> gst::Caps {
-        let on_cpu = match self.active_backend() {
-            ActiveBackend::None => self.request.snapshot().backend == Backend::Cpu,
-            active => active == ActiveBackend::Cpu,
-        };
-        let memories: &[Memory] = match direction {
-            gst::PadDirection::Sink if on_cpu => &[Memory::System],
-            gst::PadDirection::Sink if self.needs_default_strides.load(Ordering::Relaxed) => {
+        let is_output = direction == gst::PadDirection::Sink;
+        let other = if is_output { gst::PadDirection::Src } else { gst::PadDirection::Sink };
+        let memories = match self.obj().memories(other) {
+            [_, _] if is_output && self.needs_default_strides.load(Ordering::Relaxed) => {
                 &[Memory::System, Memory::Cuda]
             }
-            _ if on_cpu => &[Memory::System, Memory::Cuda],
-            _ => &[Memory::Cuda, Memory::System],
+            memories => memories,
         };
         let structures =
             caps.iter().flat_map(|structure| operator.counterparts(direction, structure));
@@ -262,16 +197,17 @@ impl Transform {
     /// A pool that carries our stream, so that the producer works on it too.
     fn pool_for_upstream(&self, caps: &gst::Caps) -> Option<gst::BufferPool> {
         let device = self
-            .opened
+            .obj()
+            .opened()
             .device()
             .filter(|_| caps.features(0).map(Memory::of) == Some(Memory::Cuda))?;
         let stream = self.state.lock().as_ref()?.preferred_stream(&device, None);
         pool::new_cuda_pool(&device.context, stream.shared(), caps, &FrameSpec::from_caps(caps)?)
     }
 
-    fn process(&self, input: &gst::Buffer) -> Result<gst::Buffer, Error> {
-        let device = self.opened.device_for(input)?;
-        self.update_plan(input)?;
+    fn process(&self, input: gst::Buffer) -> Result<gst::Buffer, Error> {
+        let device = self.obj().opened().device_for(&input)?;
+        self.update_plan(&input)?;
         let segment = self.obj().segment();
         self.state.lock().as_mut().ok_or(NOT_NEGOTIATED)?.process(device.as_ref(), input, &segment)
     }
@@ -289,8 +225,7 @@ impl Transform {
             let (operator, revision) = element.settings().operator();
             let options = self.counterparts(&*operator, gst::PadDirection::Sink, &state.input_caps);
             if self.chosen_from.lock().as_ref().is_some_and(|old| old.is_strictly_equal(&options)) {
-                let plan = operator.plan(&key.input, state.output_shape())?;
-                return state.set_plan(PlanKey { revision, ..key }, plan, operator.keeps_frames());
+                return state.plan(PlanKey { revision, ..key }, &*operator);
             }
             drop(guard);
 

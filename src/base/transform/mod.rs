@@ -1,4 +1,4 @@
-//! The base class of elements with one input and one output. It owns the backend, the context,
+//! The base class of elements that turn one video frame into another, or into a tensor. It owns
 //! negotiation, pools, stream order, metas and errors; an element adds an [`Operator`].
 
 mod imp;
@@ -7,8 +7,10 @@ mod state;
 use gst::prelude::*;
 use gst_base::subclass::prelude::*;
 
+use super::filter::Filter;
 use super::{Revised, VideoInput};
 use crate::image::Shape;
+use crate::ops::overlay::Drawing;
 use crate::ops::{Plan, PlanError};
 
 /// What an element's settings mean.
@@ -29,6 +31,17 @@ pub trait Operator {
     }
 
     fn plan(&self, input: &VideoInput, output: Shape) -> Result<Box<dyn Plan>, PlanError>;
+
+    /// What draws on each frame after the plan. That must then be a plain copy, since it is left
+    /// out for a frame that can be drawn on where it is.
+    fn artist(&self, _input: &VideoInput) -> Option<Box<dyn Artist>> {
+        None
+    }
+}
+
+pub trait Artist: Send {
+    /// What belongs on `frame`, going by its metas.
+    fn drawing(&mut self, frame: &gst::BufferRef) -> &Drawing;
 }
 
 pub trait TransformImpl: BaseTransformImpl {
@@ -37,7 +50,7 @@ pub trait TransformImpl: BaseTransformImpl {
 
 glib::wrapper! {
     pub struct Transform(ObjectSubclass<imp::Transform>)
-        @extends gst_base::BaseTransform, gst::Element, gst::Object;
+        @extends Filter, gst_base::BaseTransform, gst::Element, gst::Object;
 }
 
 impl Transform {
@@ -49,7 +62,7 @@ impl Transform {
 
 #[repr(C)]
 pub struct Class {
-    parent: gst_base::ffi::GstBaseTransformClass,
+    parent: <Filter as ObjectType>::GlibClassType,
     settings: Option<fn(&Transform) -> &dyn Revised>,
 }
 
@@ -83,22 +96,18 @@ macro_rules! transform_element {
         sink: $sink:expr,
         src: $src:expr $(,)?
     ) => {
-        glib::wrapper! {
-            pub struct $name(ObjectSubclass<$imp>)
-                @extends $crate::base::Transform, gst_base::BaseTransform, gst::Element, gst::Object;
-        }
-
-        #[glib::object_subclass]
-        impl ObjectSubclass for $imp {
-            const NAME: &'static str = concat!("GstCudaVision", stringify!($name));
-            type Type = $name;
-            type ParentType = $crate::base::Transform;
+        $crate::base::filter::filter_element! {
+            $name($imp) extends
+                $crate::base::Transform, $crate::base::filter::Filter, gst_base::BaseTransform;
+            title: $title,
+            class: $class,
+            description: $description,
+            sink: $crate::base::caps::in_any_memory(&$sink),
+            src: $crate::base::caps::in_any_memory(&$src),
         }
 
         #[glib::derived_properties]
         impl ObjectImpl for $imp {}
-
-        impl GstObjectImpl for $imp {}
 
         impl $crate::base::TransformImpl for $imp {
             fn settings(&self) -> &dyn $crate::base::Revised {
@@ -106,23 +115,8 @@ macro_rules! transform_element {
             }
         }
 
-        impl ElementImpl for $imp {
-            fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
-                $crate::base::metadata!($title, $class, $description)
-            }
-
-            fn pad_templates() -> &'static [gst::PadTemplate] {
-                static TEMPLATES: std::sync::OnceLock<Vec<gst::PadTemplate>> =
-                    std::sync::OnceLock::new();
-                TEMPLATES.get_or_init(|| $crate::base::caps::templates(&$sink, &$src))
-            }
-        }
-
         impl gst_base::subclass::prelude::BaseTransformImpl for $imp {
-            const MODE: gst_base::subclass::BaseTransformMode =
-                gst_base::subclass::BaseTransformMode::NeverInPlace;
-            const PASSTHROUGH_ON_SAME_CAPS: bool = false;
-            const TRANSFORM_IP_ON_PASSTHROUGH: bool = false;
+            $crate::base::filter::generates_output!();
         }
     };
 }

@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 
+use gst_video::VideoCropMeta;
+
+use super::{Artist, Operator};
 use crate::base::backend::{Device, Stream};
 use crate::base::caps::{Memory, VideoInput};
 use crate::base::error::Error;
-use crate::base::frame::{FrameSpec, unmappable, visible_part, with_host_planes};
+use crate::base::frame::{FrameSpec, cuda_memory, unmappable, visible_part, with_host_planes};
 use crate::base::frames::{self, FramesMeta};
 use crate::base::intake::Frame;
 use crate::base::metas::{self, Change};
 use crate::base::pool::{ActivePool, Offer};
 use crate::base::session::Session;
-use crate::image::{PlaneMut, Shape};
+use crate::base::worker::Worker;
+use crate::image::{PlaneLayout, PlaneMut, Shape};
 use crate::ops::Plan;
+use crate::ops::overlay::Drawing;
 
 /// What a plan was made from.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,6 +32,7 @@ pub struct State {
     pool: Option<ActivePool>,
     offer: Offer,
     plan: Option<(PlanKey, Box<dyn Plan>)>,
+    artist: Option<Box<dyn Artist>>,
     keeps_frames: bool,
     video: VideoInput,
     input: FrameSpec,
@@ -42,6 +48,7 @@ impl State {
             pool: None,
             offer: Offer::default(),
             plan: None,
+            artist: None,
             keeps_frames: false,
             video: VideoInput::from_structure(input_caps.structure(0)?)?,
             input: FrameSpec::from_caps(input_caps)?,
@@ -49,10 +56,6 @@ impl State {
             input_caps: input_caps.clone(),
             output_caps: output_caps.clone(),
         })
-    }
-
-    pub fn output_shape(&self) -> Shape {
-        self.output.shape
     }
 
     /// The pool is made with the next frame, which may bring a better stream or context.
@@ -78,36 +81,86 @@ impl State {
         Some(key).filter(|key| self.plan.as_ref().is_none_or(|(planned, _)| planned != key))
     }
 
-    pub fn set_plan(
-        &mut self,
-        key: PlanKey,
-        plan: Box<dyn Plan>,
-        keeps_frames: bool,
-    ) -> Result<(), Error> {
+    pub fn plan(&mut self, key: PlanKey, operator: &dyn Operator) -> Result<(), Error> {
+        let plan = operator.plan(&key.input, self.output.shape)?;
         self.session.as_mut().map(Session::unload).transpose()?;
-        (self.plan, self.keeps_frames) = (Some((key, plan)), keeps_frames);
+        (self.plan, self.keeps_frames) = (Some((key, plan)), operator.keeps_frames());
+        self.artist = operator.artist(&key.input);
         Ok(())
     }
 
     /// Downstream's stream if it has one, so that one stream spreads from sink to source. Else
     /// the input's: an element between us, such as a tee, may have kept ours from the producer.
     pub fn preferred_stream(&self, device: &Device, input: Option<&gst::BufferRef>) -> Stream {
-        let context = &device.context;
-        let offered = self.offer.pool.as_ref().and_then(|pool| context.stream_of_pool(pool));
-        let of_input =
-            || context.library.memory_of(input?)?.stream().filter(|stream| stream.is_in(context));
-        offered.or_else(of_input).map_or_else(|| device.own_stream.clone(), Stream::Shared)
+        let offered = self.offer.pool.as_ref().and_then(|pool| device.context.stream_of_pool(pool));
+        let otherwise =
+            || input.map_or_else(|| device.own_stream.clone(), |it| device.stream_for(it));
+        offered.map_or_else(otherwise, Stream::Shared)
     }
 
-    /// Runs the plan on `device`, or with none on the CPU.
+    /// Works on `device`, or with none on the CPU.
     pub fn process(
         &mut self,
         device: Option<&Arc<Device>>,
-        input: &gst::Buffer,
+        input: gst::Buffer,
         segment: &gst::Segment,
     ) -> Result<gst::Buffer, Error> {
-        let input_layouts = self.input.layouts(input)?;
-        self.prepare(device, input)?;
+        let layouts = self.input.layouts(&input)?;
+        self.prepare(device, &input)?;
+        let Some(mut artist) = self.artist.take() else {
+            return self.run_plan(&input, &layouts, segment);
+        };
+        let drawn = self.draw(artist.drawing(&input), input, &layouts, segment);
+        self.artist = Some(artist);
+        drawn
+    }
+
+    /// Whether downstream can have `input` itself, where the caps on both sides are alike.
+    fn can_pass(&self, input: &gst::BufferRef, layouts: &[PlaneLayout]) -> bool {
+        if input.meta::<VideoCropMeta>().is_some() {
+            return false;
+        }
+        if self.is_pitched() {
+            let context = self.session.as_ref().map(|session| &session.worker.device.context);
+            return context.is_some_and(|context| context.own_memory_of(input).is_some());
+        }
+        input.n_memory() == 1
+            && cuda_memory(input).is_none()
+            && (self.offer.reads_video_meta || self.input.has_default_layout(input))
+            && layouts.is_sorted_by(|plane, next| plane.span_within(next.offset).is_ok())
+    }
+
+    fn draw(
+        &mut self,
+        drawing: &Drawing,
+        mut frame: gst::Buffer,
+        layouts: &[PlaneLayout],
+        segment: &gst::Segment,
+    ) -> Result<gst::Buffer, Error> {
+        let is_ours_alone = frame.is_writable() && frame.is_all_memory_writable();
+        if !(self.can_pass(&frame, layouts) && (is_ours_alone || drawing.is_empty())) {
+            frame = self.run_plan(&frame, layouts, segment)?;
+        }
+        if drawing.is_empty() {
+            return Ok(frame);
+        }
+        let layouts = self.output.layouts(&frame)?;
+        if let Some((session, memory)) = self.session.as_mut().zip(cuda_memory(&frame)) {
+            let drawn = session.draw(drawing, memory, &layouts);
+            drawn.inspect_err(|_| (self.session, self.pool) = (None, None))?;
+        } else {
+            let mut map = frame.make_mut().map_writable().map_err(|_| unmappable())?;
+            drawing.run(&mut PlaneMut::split(&mut map, &layouts)?);
+        }
+        Ok(frame)
+    }
+
+    fn run_plan(
+        &mut self,
+        input: &gst::Buffer,
+        input_layouts: &[PlaneLayout],
+        segment: &gst::Segment,
+    ) -> Result<gst::Buffer, Error> {
         let (Some(pool), Some((_, plan))) = (&self.pool, &mut self.plan) else {
             return Err(Error::Flow(gst::FlowError::NotNegotiated));
         };
@@ -116,7 +169,7 @@ impl State {
         let output_layouts = self.output.layouts(output)?;
 
         if let Some(session) = &mut self.session {
-            let source = Frame { buffer: input, layouts: &input_layouts };
+            let source = Frame { buffer: input, layouts: input_layouts };
             let target = Frame { buffer: &mut *output, layouts: &output_layouts };
             if let Err(error) = session.run(plan.as_ref(), source, target, self.output.shape) {
                 (self.session, self.pool) = (None, None);
@@ -125,7 +178,7 @@ impl State {
         } else {
             let mut map = output.map_writable().map_err(|_| unmappable())?;
             let mut target = PlaneMut::split(&mut map, &output_layouts)?;
-            with_host_planes(input, &input_layouts, |source| {
+            with_host_planes(input, input_layouts, |source| {
                 plan.run(source, &mut target);
                 Ok(())
             })?;
@@ -156,17 +209,18 @@ impl State {
             }
             return Ok(());
         };
-        let on_device = |session: &Session| Arc::ptr_eq(&session.device, device);
+        let on_device = |session: &Session| Arc::ptr_eq(&session.worker.device, device);
         if self.pool.is_some() && self.session.as_ref().is_some_and(on_device) {
             return Ok(());
         }
 
         self.pool = None;
         let stream = self.preferred_stream(device, Some(input));
-        self.session
-            .take_if(|session| !on_device(session) || session.stream.handle() != stream.handle());
+        self.session.take_if(|session| {
+            !on_device(session) || session.worker.stream.handle() != stream.handle()
+        });
         if self.session.is_none() {
-            self.session = Some(Session::new(device.clone(), stream.clone())?);
+            self.session = Some(Session::new(Worker::new(device.clone(), stream.clone())?));
         }
         // A tensor stays on the device under either caps, until someone maps it.
         let in_cuda_memory = matches!(self.output.shape, Shape::Tensor(_)) || self.is_pitched();

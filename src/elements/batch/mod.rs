@@ -27,9 +27,8 @@ use super::letterbox::properties::prelude::*;
 use crate::base::backend::{ActiveBackend, Backend, Opened, Request};
 use crate::base::error::Error;
 use crate::base::{VideoInput, caps, metadata};
-use crate::image::{Format, TensorLayout};
+use crate::image::{Format, MAX_BATCH, TensorLayout};
 
-const MAX_BATCH: u32 = 1024;
 const DEFAULT_TIMEOUT: u32 = 40;
 
 #[derive(Clone, PartialEq)]
@@ -42,12 +41,6 @@ impl Default for Batching {
     fn default() -> Self {
         Self { batch_size: 0, timeout: DEFAULT_TIMEOUT }
     }
-}
-
-fn tensors(layouts: &[TensorLayout]) -> gst::Structure {
-    let mut fields = caps::tensors(layouts);
-    fields.set("batch", gst::IntRange::new(1, MAX_BATCH as i32));
-    fields
 }
 
 glib::wrapper! {
@@ -157,7 +150,7 @@ impl ElementImpl for Imp {
         static TEMPLATES: LazyLock<[gst::PadTemplate; 2]> = LazyLock::new(|| {
             use gst::PadDirection::{Sink, Src};
             use gst::PadPresence::{Always, Request};
-            let [video, tensors] = [caps::video(Format::all()), tensors(&TensorLayout::ALL)]
+            let [video, tensors] = [caps::video(Format::all()), caps::batches(&TensorLayout::ALL)]
                 .map(|fields| caps::in_any_memory(&[fields]));
             [
                 gst::PadTemplate::with_gtype(

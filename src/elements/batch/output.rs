@@ -7,23 +7,20 @@ use gst::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::prelude::*;
 
+use super::Imp;
 use super::packer::Packer;
 use super::pad::Arrived;
 use super::schedule::{Due, Phase, Taken};
-use super::{Imp, tensors};
 use crate::base::backend::ActiveBackend;
 use crate::base::caps::{self, Memory};
 use crate::base::error::Error;
 use crate::base::intake::get_or_try;
 use crate::base::pool::Offer;
 use crate::base::silence::{GAP_PERIOD, clock_time};
-use crate::base::{CAT, Operator, frames};
+use crate::base::{CAT, Operator, arrays, frames};
 use crate::elements::letterbox::properties::prelude::Settings;
 use crate::image::{Shape, Tensor};
 use crate::ops::PlanError;
-
-/// A buffer pool's sizes have 32 bits.
-const MAX_TENSOR_BYTES: usize = i32::MAX as usize;
 
 struct Negotiated {
     caps: gst::Caps,
@@ -135,7 +132,7 @@ impl Imp {
             }
             return Err(Error::Caps(format!("downstream takes none of {options}")));
         };
-        if tensor.slot_bytes() * tensor.batch as usize > MAX_TENSOR_BYTES {
+        if tensor.as_array().bytes() > arrays::MAX_BYTES {
             return Err(
                 PlanError(format!("a {} takes more than 2 GiB", Shape::Tensor(tensor))).into()
             );
@@ -151,7 +148,7 @@ impl Imp {
     }
 
     fn options(&self, settings: &Settings) -> gst::Caps {
-        let mut fields = tensors(settings.layout.allowed());
+        let mut fields = caps::batches(settings.layout.allowed());
         let sizes = [
             ("width", settings.width),
             ("height", settings.height),

@@ -1,7 +1,7 @@
 //! Turns the frames of one batch into a tensor, on either backend.
 //!
-//! Streams are ordered as for one frame (see `base/session.rs`). But cameras keep their own, since
-//! decoders that share one would wait for each other, and input with none is simply waited for.
+//! Cameras keep their own streams, since decoders that share one would wait for each other. Input
+//! with no stream is simply waited for.
 #![allow(unsafe_code, reason = "launches the plans")]
 
 use std::collections::{BTreeMap, HashMap};
@@ -14,12 +14,11 @@ use crate::base::backend::{Device, Stream};
 use crate::base::error::Error;
 use crate::base::frame::{FrameSpec, unmappable, with_host_planes};
 use crate::base::frames::{self, FramesMeta, Original};
-use crate::base::gstcuda::{CudaMemory, DeviceMap};
 use crate::base::intake::{Frame, Intake, get_or_try, map};
 use crate::base::origin;
 use crate::base::pool::{ActivePool, Offer};
+use crate::base::worker::Worker;
 use crate::elements::letterbox::properties::prelude::Settings;
-use crate::gpu::{Event, Queue};
 use crate::image::{Picture, PlaneMut, Shape, Tensor};
 use crate::ops::Plan;
 use crate::ops::letterbox::{Letterbox, Loaded, LoadedBatch, Slot};
@@ -39,25 +38,16 @@ struct Lane {
 
 struct OnDevice {
     batch: LoadedBatch,
-    handover: Event,
-    finished: Event,
-    stream: Stream,
-    device: Arc<Device>,
+    worker: Worker,
 }
 
 impl OnDevice {
     fn new(device: Arc<Device>, offer: &Offer, tensor: Tensor) -> Result<Self, Error> {
         let offered = offer.pool.as_ref().and_then(|pool| device.context.stream_of_pool(pool));
         let stream = offered.map_or_else(|| device.own_stream.clone(), Stream::Shared);
-        let queue = Queue::enter(&device.gpu, stream.handle())?;
-        let (handover, finished) = (Event::for_streams(&queue)?, Event::for_threads(&queue)?);
-        let batch = LoadedBatch::new(&queue, tensor)?;
-        drop(queue);
-        Ok(Self { batch, handover, finished, stream, device })
-    }
-
-    fn drain(&self) -> Result<(), Error> {
-        Ok(self.finished.drain(&Queue::enter(&self.device.gpu, self.stream.handle())?)?)
+        let worker = Worker::new(device, stream)?;
+        let batch = LoadedBatch::new(&worker.queue()?, tensor)?;
+        Ok(Self { batch, worker })
     }
 }
 
@@ -82,7 +72,7 @@ impl Packer {
         let spec = FrameSpec { shape: Shape::Tensor(tensor), info: None };
         let on_device = device.map(|device| OnDevice::new(device, offer, tensor)).transpose()?;
         let pool = match &on_device {
-            Some(OnDevice { device, stream, .. }) => {
+            Some(OnDevice { worker: Worker { device, stream, .. }, .. }) => {
                 ActivePool::cuda(&device.context, stream.shared(), caps, &spec, offer)?
             }
             None => ActivePool::system(caps, &spec)?,
@@ -99,7 +89,7 @@ impl Packer {
 
     /// Pending work may use a lane's memory.
     fn drain(&self) -> Result<(), Error> {
-        self.on_device.as_ref().map_or(Ok(()), OnDevice::drain)
+        self.on_device.as_ref().map_or(Ok(()), |it| it.worker.drain())
     }
 
     pub fn set_settings(&mut self, settings: &Settings) -> Result<(), Error> {
@@ -176,37 +166,20 @@ impl Packer {
     }
 
     fn launch(&mut self, frames: &[Taken<Arrived>], output: &gst::BufferRef) -> Result<(), Error> {
-        let OnDevice { batch, handover, finished, stream, device } =
-            self.on_device.as_mut().expect("the caller looked");
-        let (context, ours) = (&device.context, stream.handle());
-        let queue = Queue::enter(&device.gpu, ours)?;
+        let OnDevice { batch, worker } = self.on_device.as_mut().expect("the caller looked");
         let buffers: Vec<_> = frames.iter().map(|taken| taken.frame.buffer()).collect();
-        let (mut inputs, mut maps, mut foreign_streams) = (Vec::new(), Vec::new(), Vec::new());
-        let mut must_wait = stream.shared().is_none();
+        let (context, queue, mut loan) = (&worker.device.context, worker.queue()?, worker.loan());
+        let mut inputs = Vec::new();
 
         for (Taken { source, frame, .. }, buffer) in frames.iter().zip(&buffers) {
             let lane = self.lanes.get_mut(source).expect("it was admitted");
             let Planned { plan, loaded, .. } =
                 self.plans.get_mut(&lane.plan).expect("a lane keeps its plan");
             get_or_try(loaded, || Loaded::new(&queue, plan))?;
-            // The map may queue an upload, so it comes before the ordering.
-            let memory = context.library.memory_of(buffer).filter(|memory| memory.is_in(context));
-            let mapped = memory.map(|memory| map(memory, gst::ffi::GST_MAP_READ)).transpose()?;
-            match memory.map(CudaMemory::stream) {
-                Some(Some(theirs)) if theirs.handle() != ours => {
-                    handover.order(theirs.handle(), ours)?;
-                    foreign_streams.push(theirs);
-                }
-                Some(None) => must_wait = true,
-                _ => {}
-            }
+            let memory = context.own_memory_of(buffer);
+            let span = memory.map(|it| loan.take(it, gst::ffi::GST_MAP_READ)).transpose()?;
             let input = Frame { buffer, layouts: &frame.layouts };
-            inputs.push(lane.intake.planes(
-                &queue,
-                &input,
-                mapped.as_ref().map(DeviceMap::span),
-            )?);
-            maps.push(mapped);
+            inputs.push(lane.intake.planes(&queue, &input, span)?);
         }
 
         let slots = frames.iter().zip(inputs).map(|(taken, input)| Slot {
@@ -222,11 +195,7 @@ impl Packer {
         // inputs from being reused before the work has run.
         unsafe { batch.launch(&queue, &slots.collect::<Vec<_>>(), target.span())? };
 
-        if must_wait {
-            return Ok(finished.drain(&queue)?);
-        }
-        handover.record(ours)?;
-        Ok(foreign_streams.iter().try_for_each(|theirs| handover.hold(theirs.handle()))?)
+        worker.settle(loan)
     }
 
     fn describe(&self, frames: &[Taken<Arrived>], output: &mut gst::BufferRef) {

@@ -74,17 +74,12 @@ impl Branch {
         self.changed.notify_all();
     }
 
-    pub fn start(
-        self: &Arc<Self>,
-        pad: &gst::Pad,
-        group: gst::GroupId,
-    ) -> Result<(), gst::LoggableError> {
+    pub fn start(self: &Arc<Self>, outlet: Outlet) -> Result<(), gst::LoggableError> {
         let mut state = self.state.lock();
         *state = State { generation: (state.generation + 1) | 1, ..State::default() };
-        let (branch, generation, outlet) =
-            (self.clone(), state.generation, Outlet::new(pad.clone(), group));
+        let (branch, generation) = (self.clone(), state.generation);
         let thread = std::thread::Builder::new()
-            .name(format!("restore:{}", pad.name()))
+            .name(format!("restore:{}", outlet.pad.name()))
             .spawn(move || branch.serve(generation, outlet));
         let thread =
             thread.map_err(|error| gst::loggable_error!(CAT, "Cannot start a thread: {error}"))?;

@@ -16,8 +16,8 @@ use gst::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use self::branch::{Branch, Item};
+use self::outlet::Outlet;
 use crate::base::frames::{self, FramesMeta};
-use crate::base::gstcuda::CAPS_FEATURE;
 use crate::base::{caps, metadata, origin};
 use crate::image::Format;
 
@@ -98,21 +98,13 @@ impl ElementImpl for Imp {
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
         static TEMPLATES: LazyLock<[gst::PadTemplate; 2]> = LazyLock::new(|| {
-            // The pixels are never read. CUDA memory is named, since only then is it offered.
-            let mut derived = gst::Caps::builder_full();
-            for features in [gst::CapsFeatures::new([CAPS_FEATURE]), gst::CapsFeatures::new_any()] {
-                for name in [caps::TENSORS, caps::VIDEO] {
-                    derived = derived
-                        .structure_with_features(gst::Structure::new_empty(name), features.clone());
-                }
-            }
             let video = caps::in_any_memory(&[caps::video(Format::all())]);
             [
                 gst::PadTemplate::new(
                     "sink",
                     gst::PadDirection::Sink,
                     gst::PadPresence::Always,
-                    &derived.build(),
+                    &caps::unread(),
                 ),
                 gst::PadTemplate::new(
                     "src_%u",
@@ -153,7 +145,7 @@ impl ElementImpl for Imp {
         let pad = gst::Pad::builder_from_template(template)
             .name(format!("src_{source}"))
             .activatemode_function(move |pad, _, mode, active| match (mode, active) {
-                (gst::PadMode::Push, true) => branch.start(pad, group),
+                (gst::PadMode::Push, true) => branch.start(Outlet::new(pad.clone(), source, group)),
                 (_, true) => Err(gst::loggable_error!(gst::CAT_RUST, "Only pushes")),
                 (_, false) => {
                     branch.stop();
@@ -205,7 +197,11 @@ impl Imp {
     fn chain(&self, buffer: gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
         let (originals, time) =
             (FramesMeta::of(&buffer), self.running_time(buffer.pts()).unwrap_or_default());
-        let slots = origin::slots_of(&buffer, None).unwrap_or_default();
+        let of_slot =
+            |slot: &&gst::StructureRef| Some((slot.get("source").ok()?, origin::regions_of(slot)));
+        let mut regions: BTreeMap<i32, _> =
+            origin::with_slots(&buffer, |_, slots| slots.iter().filter_map(of_slot).collect())
+                .unwrap_or_default();
         // With the batch gone each frame has one owner, and the next element can draw in place.
         drop(buffer);
         if originals.is_empty() {
@@ -227,7 +223,7 @@ impl Imp {
         frames.iter().for_each(|(branch, _)| branch.expect_frame(time));
         self.branches().iter().for_each(|branch| branch.advance(time));
         for (branch, original) in frames {
-            let regions = origin::regions_of(&slots, original.source);
+            let regions = regions.remove(&(original.source as i32)).unwrap_or_default();
             if !is_live {
                 branch.wait_for_room(|| self.branches().iter().any(|other| other.is_starving()));
             } else if branch.make_room() {

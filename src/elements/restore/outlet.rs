@@ -10,7 +10,7 @@ use crate::base::frame::{FrameSpec, cuda_memory, unmappable, visible_part, with_
 use crate::base::intake::get_or_try;
 use crate::base::metas::{self, Change};
 use crate::base::pool::ActivePool;
-use crate::base::{regions, silence};
+use crate::base::{frames, regions, silence};
 use crate::image::{PlaneMut, Shape};
 
 struct Negotiated {
@@ -59,18 +59,12 @@ impl Negotiated {
 
     fn takes(&self, frame: &gst::BufferRef) -> bool {
         let stays_on_device = self.output_caps.features(0).map(Memory::of) == Some(Memory::Cuda);
-        let has_default_layout = |meta: gst::MetaRef<'_, VideoMeta>| {
-            self.spec.info.as_ref().is_some_and(|info| {
-                (info.offset(), info.stride()) == (meta.offset(), meta.stride())
-            })
-        };
         let Shape::Picture(picture) = self.spec.shape else { return true };
         let has_window =
             frame.meta::<VideoCropMeta>().is_some() && visible_part(frame, picture).is_none();
         stays_on_device
             || (cuda_memory(frame).is_none()
-                && (self.reads_video_meta
-                    || frame.meta::<VideoMeta>().is_none_or(has_default_layout))
+                && (self.reads_video_meta || self.spec.has_default_layout(frame))
                 && (self.reads_crop_meta || !has_window))
     }
 
@@ -111,7 +105,8 @@ enum Phase {
 }
 
 pub struct Outlet {
-    pad: gst::Pad,
+    pub pad: gst::Pad,
+    source: u32,
     group: gst::GroupId,
     phase: Phase,
     negotiated: Option<Negotiated>,
@@ -122,9 +117,10 @@ pub struct Outlet {
 }
 
 impl Outlet {
-    pub fn new(pad: gst::Pad, group: gst::GroupId) -> Self {
+    pub fn new(pad: gst::Pad, source: u32, group: gst::GroupId) -> Self {
         Self {
             pad,
+            source,
             group,
             phase: Phase::New,
             negotiated: None,
@@ -145,7 +141,7 @@ impl Outlet {
             (Item::Gap(start, end), _) => self.send_gap(start, end),
             (Item::End, _) => self.end(Phase::Ended),
             (Item::Frame { sample, regions, time, .. }, _) => {
-                match self.send_frame(sample, &regions) {
+                match self.send_frame(sample, regions) {
                     Ok(()) => self.has_complained = false,
                     Err(Error::Flow(gst::FlowError::Eos)) => self.end(Phase::Refused),
                     // Nobody is there, or downstream has posted its own error.
@@ -175,6 +171,7 @@ impl Outlet {
     fn set_segment(&mut self, segment: &gst::Segment) {
         if self.segment.as_ref() != Some(segment) {
             self.pad.push_event(gst::event::Segment::new(self.segment.insert(segment.clone())));
+            self.pad.push_event(frames::source_event(self.source));
         }
     }
 
@@ -188,7 +185,11 @@ impl Outlet {
         silence::push_gap(&self.pad.clone(), || self.set_segment(segment.upcast_ref()), event);
     }
 
-    fn send_frame(&mut self, sample: gst::Sample, regions: &[gst::Structure]) -> Result<(), Error> {
+    fn send_frame(
+        &mut self,
+        sample: gst::Sample,
+        regions: Vec<gst::Structure>,
+    ) -> Result<(), Error> {
         let (Some(mut frame), Some(caps), Some(segment)) =
             (sample.buffer_owned(), sample.caps_owned(), sample.segment().cloned())
         else {

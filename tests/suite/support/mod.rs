@@ -3,6 +3,7 @@
 pub mod cameras;
 pub mod cuda;
 mod frame;
+pub mod models;
 mod oracle;
 mod pipeline;
 pub mod servers;

@@ -14,6 +14,13 @@ exec(sys.argv[1], vars(module))
 exec(sys.argv[2])
 ";
 
+pub fn python() -> Command {
+    let mut python = Command::new(std::env::var("PYTHON").unwrap_or_else(|_| "python3".into()));
+    // The bundle's libraries are for GStreamer, and would shadow Python's own.
+    python.env_remove("LD_LIBRARY_PATH");
+    python
+}
+
 struct Oracle {
     process: Child,
     answers: BufReader<ChildStdout>,
@@ -21,20 +28,17 @@ struct Oracle {
 
 impl Oracle {
     fn start() -> Self {
-        let python = std::env::var("PYTHON").unwrap_or_else(|_| "python3".into());
-        let mut process = Command::new(&python)
+        let mut process = python()
             .args([
                 "-c",
                 LOADER,
                 include_str!("../../oracle_morph.py"),
                 include_str!("../../oracle.py"),
             ])
-            // The bundle's libraries are for GStreamer, and would shadow Python's own.
-            .env_remove("LD_LIBRARY_PATH")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
-            .unwrap_or_else(|error| panic!("cannot run {python}: {error}"));
+            .unwrap_or_else(|error| panic!("cannot run Python: {error}"));
         Self { answers: BufReader::new(process.stdout.take().unwrap()), process }
     }
 

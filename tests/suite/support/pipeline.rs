@@ -65,6 +65,11 @@ impl Pipeline {
                 if may_fall_back { "auto" } else { backend.nick() },
             );
         }
+        for element in pipeline.ours().iter().filter(|element| element.has_property("provider")) {
+            if backend == Backend::Cuda {
+                element.set_property_from_str("provider", &super::models::provider());
+            }
+        }
         pipeline
     }
 

@@ -1,0 +1,258 @@
+// A detector's output to a list of boxes. `ops/boxes/cpu.rs` does the same arithmetic.
+//
+// `boxes_find`: a thread for each anchor, and a row of blocks for each slot. An anchor that passes
+// leaves its box at its own index, and adds its key to the slot's list.
+// `boxes_select`: a block for each slot, and a thread for each of the best candidates that are left.
+#include "plane.cuh"
+
+constexpr int FIND_THREADS = 128;
+constexpr int SELECT_THREADS = 512;
+// Loads in flight for each thread.
+constexpr int CLASSES_AT_ONCE = 16;
+
+// These mirror `ops::boxes`.
+enum Scoring : u32 { PLAIN, OBJECTNESS, LISTED, SIGMOID, SOFTMAX };
+enum Coding : u32 { CENTRE, CORNERS, CELLS };
+
+struct Field {
+  u64 address;
+  u32 slot_step;
+  int anchor_step;
+  int channel_step;
+  u32 unused;
+};
+
+struct Args {
+  Field boxes, scores;
+  // For each slot: a `Detection` for each anchor, as many keys, and their count.
+  u64 candidates, keys, counts;
+  // A byte for each of the first `listed_classes`. With none, all are wanted.
+  u64 wanted;
+  // In host memory, for each slot: `max_boxes` detections, and their count.
+  u64 results, result_counts;
+  int anchors, classes, listed_classes;
+  Scoring scoring;
+  Coding coding;
+  int input_size[2];
+  float scale[2];
+  float confidence, iou;
+  int max_class, max_candidates, max_boxes;
+};
+
+constexpr int DETECTION_BYTES = 32;
+
+struct Box {
+  float left, top, right, bottom;
+  u32 label;
+};
+
+template <class T> struct Row {
+  u64 address;
+  int step;
+
+  DEVICE Row(const Field &field, int slot, int anchor)
+      : address(stepped(field.address + (u64)field.slot_step * slot, anchor, field.anchor_step)),
+        step(field.channel_step) {}
+
+  DEVICE float operator[](int channel) const {
+    const T bits = load<T>(stepped(address, channel, step));
+    return sizeof(T) == 2 ? float_of_half(bits) : float_of(bits);
+  }
+};
+
+DEVICE float exponential(float x) {
+  if (x != x) return x;
+  if (x < -87) return 0;
+  if (x > 88) return INFINITE;
+  const int power = round_to_even(multiply_rounded(x, 1.442695f));
+  const float rest =
+      x - multiply_rounded(power, 0.6933594f) + multiply_rounded(power, 2.1219444e-4f);
+  float sum = 1;
+  UNROLL for (int term = 7; term > 0; term--)
+    sum = 1 + multiply_rounded(sum, multiply_rounded(rest, 1.0f / term));
+  return multiply_rounded(sum, float_of((power + 127) << 23));
+}
+
+// The first of the highest. A NaN never is.
+template <class T> DEVICE float best_class(Row<T> scores, int classes, int &label) {
+  float best = -INFINITE;
+  ROLLED for (int first = 0; first < classes; first += CLASSES_AT_ONCE) {
+    float values[CLASSES_AT_ONCE];
+    UNROLL for (int i = 0; i < CLASSES_AT_ONCE; i++) values[i] = scores[min(first + i, classes - 1)];
+    UNROLL for (int i = 0; i < CLASSES_AT_ONCE; i++)
+      if (values[i] > best) best = values[i], label = first + i;
+  }
+  return best;
+}
+
+template <class T> DEVICE float score_of(const Args &args, Row<T> box, Row<T> scores, int &label) {
+  if (args.scoring == LISTED) {
+    const float listed = box[5];
+    if (!(listed >= 0 && listed <= args.max_class)) return 0;
+    label = round_to_even(listed);
+    return box[4];
+  }
+  // Spares nearly all of the reading.
+  const float objectness = args.scoring == OBJECTNESS ? box[4] : 1;
+  if (!(objectness > args.confidence)) return 0;
+  const float best = best_class(scores, args.classes, label);
+  if (args.scoring == SIGMOID) return 1 / (1 + exponential(-best));
+  if (args.scoring != SOFTMAX) return multiply_rounded(best, objectness);
+  float sum = 0;
+  ROLLED for (int i = 0; i <= args.classes; i++) sum += exponential(scores[i] - best);
+  return 1 / sum;
+}
+
+template <class T> DEVICE Box box_of(const Args &args, Row<T> row, int anchor) {
+  float x = row[0], y = row[1], width = row[2], height = row[3];
+  if (args.coding == CORNERS) return {x, y, width, height, 0};
+  float scale_x = args.scale[0], scale_y = args.scale[1];
+  if (args.coding == CELLS) {
+    ROLLED for (int shift = 3;; shift++) {
+      const int across = ((args.input_size[0] - 1) >> shift) + 1;
+      const int cells = across * (((args.input_size[1] - 1) >> shift) + 1);
+      if (anchor < cells) {
+        x += anchor % across, y += anchor / across, scale_x = scale_y = 1 << shift;
+        break;
+      }
+      anchor -= cells;
+    }
+    width = exponential(width), height = exponential(height);
+  }
+  const auto edge = [](float centre, float side, float half, float scale) INLINED {
+    return multiply_rounded(centre + multiply_rounded(side, half), scale);
+  };
+  return {edge(x, width, -0.5f, scale_x), edge(y, height, -0.5f, scale_y),
+          edge(x, width, 0.5f, scale_x), edge(y, height, 0.5f, scale_y), 0};
+}
+
+DEVICE bool is_positive_and_finite(float value) { return value > 0 && value < INFINITE; }
+
+template <class T> DEVICE void find(const Args &args) {
+  const int anchor = block_x() * FIND_THREADS + thread_y() * WARP + thread_x(), slot = block_y();
+  if (anchor >= args.anchors) return;
+  const Row<T> row(args.boxes, slot, anchor);
+  int label = 0;
+  const float score = score_of(args, row, Row<T>(args.scores, slot, anchor), label);
+  if (!(score > args.confidence && score < INFINITE)) return;
+  if (args.listed_classes > 0 && (label >= args.listed_classes || !load<u8>(args.wanted + label)))
+    return;
+  const Box box = box_of(args, row, anchor);
+  if (!is_positive_and_finite(box.right - box.left)) return;
+  if (!is_positive_and_finite(box.bottom - box.top)) return;
+
+  const u64 first = (u64)slot * args.anchors;
+  const u64 candidate = args.candidates + (first + anchor) * DETECTION_BYTES;
+  store(candidate, u32x4{bits_of(box.left), bits_of(box.top), bits_of(box.right), bits_of(box.bottom)});
+  store(candidate + 16, u32x4{bits_of(score), (u32)label, 0, 0});
+  // A higher key is a higher score, or else an earlier anchor.
+  const u64 key = (u64)bits_of(score) << 32 | ~(u32)anchor;
+  store(args.keys + 8 * (first + atomic_add(args.counts + 4 * slot, 1)), key);
+}
+
+KERNEL(FIND_THREADS) boxes_find_float32(Args args) { find<u32>(args); }
+KERNEL(FIND_THREADS) boxes_find_float16(Args args) { find<u16>(args); }
+
+// Highest first. In this form of the bitonic network every pair is ordered the same way, so the
+// count need not be a power of two.
+DEVICE void sort(u64 keys, int count, int thread) {
+  ROLLED for (int run = 1; run < count; run *= 2) {
+    ROLLED for (int distance = run; distance > 0; distance /= 2) {
+      ROLLED for (int pair = thread;; pair += SELECT_THREADS) {
+        const int first = 2 * pair - (pair & (distance - 1));
+        const int second = first ^ (distance == run ? 2 * run - 1 : distance);
+        if (first >= count) break;
+        if (second >= count) continue;
+        const u64 a = load<u64>(keys + 8 * first), b = load<u64>(keys + 8 * second);
+        if (a < b) store(keys + 8 * first, b), store(keys + 8 * second, a);
+      }
+      sync_block();
+    }
+  }
+}
+
+DEVICE float area(const Box &box) {
+  return multiply_rounded(box.right - box.left, box.bottom - box.top);
+}
+
+DEVICE bool clash(const Box &a, const Box &b, float iou) {
+  const float width = lesser(a.right, b.right) - greater(a.left, b.left);
+  const float height = lesser(a.bottom, b.bottom) - greater(a.top, b.top);
+  if ((a.label != b.label) | (width <= 0) | (height <= 0)) return false;
+  const float shared = multiply_rounded(width, height);
+  return shared / (area(a) + area(b) - shared) > iou;
+}
+
+KERNEL(SELECT_THREADS) boxes_select(Args args) {
+  SHARED u64 unsorted[SELECT_THREADS], sorted[SELECT_THREADS];
+  SHARED Box boxes[SELECT_THREADS];
+  SHARED u32 kept_lanes[SELECT_THREADS / WARP];
+  const int lane = thread_x(), warp = thread_y(), thread = warp * WARP + lane, slot = block_x();
+  const u64 keys = args.keys + 8 * (u64)slot * args.anchors;
+  const auto candidate = [&](u64 key) INLINED {
+    return args.candidates + ((u64)slot * args.anchors + ~(u32)key) * DETECTION_BYTES;
+  };
+  const auto box_at = [&](u64 key) INLINED -> Box {
+    const u32x4 edges = load<u32x4>(candidate(key));
+    return {float_of(edges.x), float_of(edges.y), float_of(edges.z), float_of(edges.w),
+            load<u32>(candidate(key) + 20)};
+  };
+
+  int count = load<u32>(args.counts + 4 * slot);
+  if (count > SELECT_THREADS) sort(keys, count, thread);
+  count = min(count, args.max_candidates);
+
+  // The keys that are kept move to the front of the list.
+  int kept = 0;
+  ROLLED for (int first = 0; first < count && kept < args.max_boxes; first += SELECT_THREADS) {
+    const int size = min(count - first, SELECT_THREADS);
+    bool is_alive = thread < size;
+    u64 key = is_alive ? load<u64>(keys + 8 * (first + thread)) : 0;
+    unsorted[thread] = key;
+    sync_block();
+    if (is_alive) {
+      int rank = 0;
+      for (int other = 0; other < size; other++) rank += unsorted[other] > key;
+      sorted[rank] = key;
+      boxes[rank] = box_at(key);
+    }
+    sync_block();
+
+    Box mine = {};
+    // The better lanes of this warp that it clashes with.
+    u32 rivals = 0;
+    if (is_alive) {
+      key = sorted[thread], mine = boxes[thread];
+      for (int other = 0; other < lane; other++)
+        rivals |= (u32)clash(boxes[warp * WARP + other], mine, args.iou) << other;
+      ROLLED for (int other = 0; other < kept && is_alive; other++)
+        is_alive = !clash(box_at(load<u64>(keys + 8 * other)), mine, args.iou);
+    }
+
+    ROLLED for (int turn = 0; turn * WARP < size && kept < args.max_boxes; turn++) {
+      if (turn == warp) {
+        // Each round settles at least one more lane.
+        u32 lanes = 0, before;
+        do before = lanes, lanes = lanes_where(is_alive && !(rivals & lanes));
+        while (lanes != before);
+        if (lanes >> lane & 1) store(keys + 8 * (kept + count_bits(lanes & ~(~0u << lane))), key);
+        if (lane == 0) kept_lanes[warp] = lanes;
+      }
+      sync_block();
+      kept += count_bits(kept_lanes[turn]);
+      if (warp <= turn) continue;
+      for (u32 lanes = kept_lanes[turn]; lanes && is_alive; lanes &= lanes - 1)
+        is_alive = !clash(boxes[turn * WARP + lowest_bit(lanes)], mine, args.iou);
+    }
+  }
+
+  // All have read the count, which the next batch needs to be 0.
+  sync_block();
+  kept = min(kept, args.max_boxes);
+  if (thread == 0) store<u32>(args.counts + 4 * slot, 0), store<u32>(args.result_counts + 4 * slot, kept);
+  const u64 results = args.results + (u64)slot * args.max_boxes * DETECTION_BYTES;
+  ROLLED for (int half = thread; half < 2 * kept; half += SELECT_THREADS) {
+    const u64 key = load<u64>(keys + 8 * (half / 2));
+    store(results + 16 * half, load<u32x4>(candidate(key) + 16 * (half % 2)));
+  }
+}

@@ -1,0 +1,80 @@
+//! The values of `cudaboxes`'s properties, and what they mean with a given list of labels.
+
+use gst::prelude::*;
+
+use crate::ops::PlanError;
+use crate::ops::boxes::{Activation, Decoder, Params};
+
+pub const DEFAULT_CONFIDENCE: f64 = 0.25;
+pub const DEFAULT_IOU: f64 = 0.7;
+pub const DEFAULT_MAX_BOXES: u32 = 300;
+
+/// Kept as it was given, so that a bad entry can be reported.
+#[derive(Clone, Default)]
+pub struct Classes(pub gst::Array);
+
+impl PartialEq for Classes {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_value().eq(&other.0.to_value())
+    }
+}
+
+impl Classes {
+    /// A label stands for every class that has it.
+    fn numbers(&self, labels: &[String]) -> Result<Vec<u32>, PlanError> {
+        let mut numbers = Vec::new();
+        for entry in self.0.iter() {
+            let text = entry.get::<String>().or_else(|_| entry.serialize().map(Into::into));
+            let (text, before) = (text.unwrap_or_default(), numbers.len());
+            let number = text.parse::<u32>().ok();
+            if number.is_none() || entry.is::<String>() {
+                numbers.extend((0..).zip(labels).filter(|it| *it.1 == text).map(|it| it.0));
+            }
+            if numbers.len() == before {
+                numbers.push(number.ok_or_else(|| {
+                    PlanError(format!(
+                        "classes has {text:?}, which is neither a number from 0 on nor one of the {} labels",
+                        labels.len()
+                    ))
+                })?);
+            }
+        }
+        Ok(numbers)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Settings {
+    pub decoder: Decoder,
+    pub activation: Activation,
+    pub confidence: f64,
+    pub iou: f64,
+    pub max_boxes: u32,
+    pub classes: Classes,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            decoder: Decoder::Auto,
+            activation: Activation::Auto,
+            confidence: DEFAULT_CONFIDENCE,
+            iou: DEFAULT_IOU,
+            max_boxes: DEFAULT_MAX_BOXES,
+            classes: Classes::default(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn params(&self, labels: &[String]) -> Result<Params, PlanError> {
+        Ok(Params {
+            decoder: self.decoder,
+            activation: self.activation,
+            confidence: self.confidence as f32,
+            iou: self.iou as f32,
+            classes: self.classes.numbers(labels)?,
+            max_boxes: self.max_boxes,
+        })
+    }
+}

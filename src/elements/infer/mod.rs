@@ -1,0 +1,234 @@
+//! `cudainfer` runs an ONNX model on a tensor, where that is.
+//!
+//! ```text
+//! gst-launch-1.0 videotestsrc num-buffers=3 ! cudaletterbox ! cudainfer model=yolo.onnx ! fakesink
+//! ```
+
+mod negotiation;
+mod provider;
+mod runner;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use gst::prelude::*;
+use gst_base::prelude::*;
+use gst_base::subclass::base_transform::GenerateOutputSuccess;
+use gst_base::subclass::prelude::*;
+use parking_lot::Mutex;
+
+use self::provider::{ActiveProvider, ProviderChoice};
+use self::runner::Runner;
+use crate::base::backend::Device;
+use crate::base::error::Error;
+use crate::base::filter::{self, Filter, FilterExt, NOT_NEGOTIATED, filter_element};
+use crate::base::frame::FrameSpec;
+use crate::base::{CAT, Watched, arrays, caps, metas, pool};
+use crate::image::{Shape, Tensor, TensorLayout};
+use crate::ops::PlanError;
+use crate::ops::infer::{Model, Runtime};
+
+filter_element! {
+    Infer(Imp) extends Filter, gst_base::BaseTransform;
+    title: "CUDA inference",
+    class: "Filter/Analyzer/Video/Hardware",
+    description: "Runs an ONNX model through ONNX Runtime, with no copy through the host",
+    sink: caps::in_any_memory(&[caps::batches(&TensorLayout::ALL)]),
+    src: caps::in_any_memory(&[arrays::any()]),
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Settings {
+    model: Option<String>,
+    provider: ProviderChoice,
+    engine_cache: Option<String>,
+}
+
+#[derive(Default, glib::Properties)]
+#[properties(wrapper_type = Infer)]
+pub struct Imp {
+    #[property(name = "model", get, set, member = model, type = Option<String>, mutable_ready,
+        nick = "Model", blurb = "The ONNX file")]
+    #[property(name = "provider", get, set, member = provider, type = ProviderChoice, default, mutable_ready,
+        nick = "Provider", blurb = "What runs the model")]
+    #[property(name = "engine-cache", get, set, member = engine_cache, type = Option<String>, mutable_ready,
+        nick = "Engine cache", blurb = "The folder for TensorRT's engines (unset: ~/.cache/cudavision)")]
+    settings: Watched<Settings>,
+    #[property(name = "active-provider", type = ActiveProvider, default,
+        get = |imp: &Self| imp.active.snapshot(),
+        nick = "Active provider", blurb = "The provider in use, once the caps are known")]
+    active: Watched<ActiveProvider>,
+    model: Mutex<Option<Arc<Model>>>,
+    /// The streaming thread's. Never held while a message is posted or a peer is queried.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    runner: Option<Runner>,
+    /// Not tried again, so that its error is posted once.
+    refused: Option<gst::Caps>,
+    has_sent_labels: bool,
+}
+
+#[glib::derived_properties]
+impl ObjectImpl for Imp {}
+
+impl BaseTransformImpl for Imp {
+    filter::generates_output!();
+
+    fn start(&self) -> Result<(), gst::ErrorMessage> {
+        *self.model.lock() = Some(Arc::new(self.open_model().map_err(|error| error.to_message())?));
+        Ok(())
+    }
+
+    fn stop(&self) -> Result<(), gst::ErrorMessage> {
+        (*self.state.lock(), *self.model.lock()) = Default::default();
+        self.set_active(ActiveProvider::None);
+        Ok(())
+    }
+
+    fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
+        if let gst::QueryViewMut::Caps(query) = query.view_mut()
+            && direction == gst::PadDirection::Sink
+        {
+            let (model, memories) = (self.model.lock().clone(), self.obj().memories(direction));
+            let filter = query.filter_owned();
+            query.set_result(&negotiation::inputs(model.as_deref(), memories, filter.as_ref()));
+            return true;
+        }
+        BaseTransformImplExt::parent_query(self, direction, query)
+    }
+
+    /// A tensor that does not suit the model is refused later, with the reason.
+    fn accept_caps(&self, direction: gst::PadDirection, caps: &gst::Caps) -> bool {
+        match direction {
+            gst::PadDirection::Sink => negotiation::tensor_of(caps).is_some(),
+            _ => self.parent_accept_caps(direction, caps),
+        }
+    }
+
+    fn transform_caps(
+        &self,
+        direction: gst::PadDirection,
+        _: &gst::Caps,
+        filter: Option<&gst::Caps>,
+    ) -> Option<gst::Caps> {
+        let element = self.obj();
+        Some(match direction {
+            gst::PadDirection::Sink => {
+                let memories = element.memories(gst::PadDirection::Src);
+                caps::filtered(caps::in_memories(&[arrays::any()], memories), filter)
+            }
+            _ => caps::filtered(element.sink_pad().pad_template_caps(), filter),
+        })
+    }
+
+    /// The outputs' shapes are known only once the model has run.
+    fn fixate_caps(&self, _: gst::PadDirection, input: &gst::Caps, _: gst::Caps) -> gst::Caps {
+        if self.state.lock().refused.as_ref() == Some(input) {
+            return gst::Caps::new_empty();
+        }
+        self.negotiate(input).unwrap_or_else(|error| {
+            if !matches!(error, Error::Flow(_)) {
+                self.state.lock().refused = Some(input.clone());
+                self.post_error_message(error.to_message());
+            }
+            gst::Caps::new_empty()
+        })
+    }
+
+    /// A pool that carries the model's stream, so that the producer works on it too.
+    fn propose_allocation(
+        &self,
+        _: Option<&gst::query::Allocation>,
+        query: &mut gst::query::Allocation,
+    ) -> Result<(), gst::LoggableError> {
+        let offer = |caps: gst::Caps| {
+            let state = self.state.lock();
+            let (worker, spec) = (state.runner.as_ref()?.worker()?, FrameSpec::from_caps(&caps)?);
+            pool::new_cuda_pool(&worker.device.context, worker.stream.shared(), &caps, &spec)
+        };
+        if let (Some(caps), true) = query.get_owned()
+            && let Some(pool) = offer(caps)
+        {
+            query.add_allocation_pool(Some(&pool), pool::buffer_size(&pool), 0, 0);
+        }
+        Ok(())
+    }
+
+    fn generate_output(&self) -> Result<GenerateOutputSuccess, gst::FlowError> {
+        filter::generate(self, |input| self.process(&input))
+    }
+}
+
+impl Imp {
+    fn open_model(&self) -> Result<Model, Error> {
+        let path = self.settings.snapshot().model.filter(|path| !path.is_empty());
+        let path =
+            PathBuf::from(path.ok_or_else(|| PlanError("model must name an ONNX file".into()))?);
+        let runtime = Runtime::get(|message| gst::warning!(CAT, "ONNX Runtime: {message}"));
+        let runtime = runtime.map_err(Error::NoRuntime)?;
+        gst::info!(CAT, imp = self, "Opening {path:?} with {:?}", runtime.path);
+        Model::open(runtime, &path).map_err(|reason| Error::File { what: "model", path, reason })
+    }
+
+    fn model(&self) -> Result<Arc<Model>, Error> {
+        self.model.lock().clone().ok_or(NOT_NEGOTIATED)
+    }
+
+    fn set_active(&self, provider: ActiveProvider) {
+        use glib::property::PropertySetNested;
+        self.active.set_nested(|active| *active = provider);
+        self.obj().notify("active-provider");
+    }
+
+    fn negotiate(&self, input: &gst::Caps) -> Result<gst::Caps, Error> {
+        let (element, model) = (self.obj(), self.model()?);
+        let tensor = negotiation::tensor_of(input).ok_or(NOT_NEGOTIATED)?;
+        negotiation::check(&model, tensor)?;
+        self.prepare(tensor, element.opened().device())?;
+        let outputs = self.state.lock().runner.as_ref().ok_or(NOT_NEGOTIATED)?.outputs.clone();
+        let memories = element.memories(gst::PadDirection::Src);
+        negotiation::output(input, &outputs, memories, element.src_pad())
+    }
+
+    /// Builds the model, unless it is built for this shape on this GPU.
+    fn prepare(&self, tensor: Tensor, device: Option<Arc<Device>>) -> Result<(), Error> {
+        let mut state = self.state.lock();
+        if state.runner.as_ref().is_some_and(|runner| runner.suits(tensor, device.as_deref())) {
+            return Ok(());
+        }
+        // Two may not fit the GPU.
+        state.runner = None;
+        drop(state);
+
+        let (model, settings) = (self.model()?, self.settings.snapshot());
+        let cache = settings.engine_cache.filter(|folder| !folder.is_empty());
+        let cache = cache.map_or_else(|| glib::user_cache_dir().join("cudavision"), PathBuf::from);
+        let build = |provider| Runner::new(&model, tensor, provider, device.as_ref(), &cache);
+        let (runner, active, complaint) =
+            settings.provider.first_that_works(device.is_some(), build)?;
+        gst::info!(CAT, imp = self, "Built for {} on {active:?}", Shape::Tensor(tensor));
+        self.state.lock().runner = Some(runner);
+        if let Some(complaint) = complaint.filter(|_| self.active.snapshot() != active) {
+            gst::element_imp_warning!(self, gst::ResourceError::NotFound, ("{complaint}"));
+        }
+        self.set_active(active);
+        Ok(())
+    }
+
+    fn process(&self, input: &gst::Buffer) -> Result<gst::Buffer, Error> {
+        let (element, model) = (self.obj(), self.model()?);
+        let device = element.opened().device_for(input)?;
+        let tensor = self.state.lock().runner.as_ref().ok_or(NOT_NEGOTIATED)?.tensor;
+        self.prepare(tensor, device.clone())?;
+        if !std::mem::replace(&mut self.state.lock().has_sent_labels, true) {
+            element.src_pad().push_event(arrays::labels_event(&model.labels));
+        }
+        let mut output =
+            self.state.lock().runner.as_mut().ok_or(NOT_NEGOTIATED)?.run(device, input)?;
+        metas::copy_all(input, output.make_mut());
+        Ok(output)
+    }
+}

@@ -1,0 +1,195 @@
+//! `cudaregions2json` writes a line of JSON for each frame's regions, and never looks at a pixel.
+//!
+//! ```text
+//! gst-launch-1.0 videotestsrc num-buffers=3 ! cudaregions2json ! filesink location=regions.jsonl
+//! ```
+
+use gst_base::subclass::base_transform::GenerateOutputSuccess;
+use gst_base::subclass::prelude::*;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::base::error::Error;
+use crate::base::filter::{self, filter_element};
+use crate::base::{caps, frames, origin, regions};
+use crate::image::Size;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    source: i32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pts: Option<u64>,
+    width: u32,
+    height: u32,
+    regions: Vec<Region<'a>>,
+}
+
+/// A model's numbers have 32 bits; more would print its 0.9 as 0.8999999761581421.
+#[derive(Serialize)]
+struct Region<'a> {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    label: &'a str,
+    x: f32,
+    y: f32,
+    width: f32,
+    height: f32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confidence: Option<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    area: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cx: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cy: Option<f64>,
+}
+
+impl<'a> Region<'a> {
+    fn new(region: &'a gst::Structure) -> Option<Self> {
+        let number = |name| regions::number(region, name);
+        let short = |name| number(name).map(|it| it as f32).filter(|it| it.is_finite());
+        Some(Self {
+            label: regions::label_of(region),
+            x: short("x")?,
+            y: short("y")?,
+            width: short("width")?,
+            height: short("height")?,
+            confidence: short("confidence"),
+            area: number("area").map(|area| area.round() as u64),
+            cx: number("cx"),
+            cy: number("cy"),
+        })
+    }
+}
+
+fn line(
+    source: i32,
+    pts: Option<gst::ClockTime>,
+    size: Size,
+    regions: &[gst::Structure],
+) -> Vec<u8> {
+    let regions = regions.iter().filter_map(Region::new).collect();
+    let pts = pts.map(gst::ClockTime::nseconds);
+    let line = Line { source, pts, width: size.width, height: size.height, regions };
+    let mut text = serde_json::to_vec(&line).expect("it has only strings and numbers");
+    text.push(b'\n');
+    text
+}
+
+fn json_lines() -> gst::Caps {
+    gst::Caps::new_empty_simple("application/x-ndjson")
+}
+
+filter_element! {
+    Regions2Json(Imp) extends gst_base::BaseTransform;
+    title: "Regions to JSON",
+    class: "Formatter/Metadata/Video",
+    description: "Writes each frame's regions as a line of JSON",
+    sink: caps::unread(),
+    src: json_lines(),
+}
+
+#[derive(Clone, Copy, Default)]
+struct Stream {
+    /// As `cudarestore` says.
+    source: i32,
+    /// `None` for tensors.
+    video_size: Option<Size>,
+}
+
+#[derive(Default)]
+pub struct Imp {
+    stream: Mutex<Stream>,
+}
+
+impl ObjectImpl for Imp {}
+
+impl BaseTransformImpl for Imp {
+    filter::generates_output!();
+
+    fn stop(&self) -> Result<(), gst::ErrorMessage> {
+        *self.stream.lock() = Stream::default();
+        Ok(())
+    }
+
+    fn transform_caps(
+        &self,
+        direction: gst::PadDirection,
+        caps: &gst::Caps,
+        filter: Option<&gst::Caps>,
+    ) -> Option<gst::Caps> {
+        let other = match direction {
+            _ if caps.is_empty() => gst::Caps::new_empty(),
+            gst::PadDirection::Sink => json_lines(),
+            _ => caps::unread(),
+        };
+        Some(caps::filtered(other, filter))
+    }
+
+    fn set_caps(&self, input: &gst::Caps, _: &gst::Caps) -> Result<(), gst::LoggableError> {
+        let video = input.structure(0).filter(|fields| fields.name() == caps::VIDEO);
+        self.stream.lock().video_size = video.and_then(caps::size_of);
+        Ok(())
+    }
+
+    fn sink_event(&self, event: gst::Event) -> bool {
+        if let Some(source) = frames::source_in(&event) {
+            self.stream.lock().source = source;
+        }
+        self.parent_sink_event(event)
+    }
+
+    fn decide_allocation(
+        &self,
+        query: &mut gst::query::Allocation,
+    ) -> Result<(), gst::LoggableError> {
+        filter::decline_pools(query);
+        Ok(())
+    }
+
+    /// Any layout will do, so no one need copy a frame for us.
+    fn propose_allocation(
+        &self,
+        _: Option<&gst::query::Allocation>,
+        query: &mut gst::query::Allocation,
+    ) -> Result<(), gst::LoggableError> {
+        query.add_allocation_meta::<gst_video::VideoMeta>(None);
+        query.add_allocation_meta::<gst_video::VideoCropMeta>(None);
+        Ok(())
+    }
+
+    fn generate_output(&self) -> Result<GenerateOutputSuccess, gst::FlowError> {
+        filter::generate(self, |input| {
+            let mut output = gst::Buffer::from_mut_slice(self.lines(&input)?);
+            output.make_mut().set_pts(input.pts());
+            output.make_mut().set_duration(input.duration());
+            Ok(output)
+        })
+    }
+}
+
+impl Imp {
+    /// What is derived from frames speaks of those, and any other video of itself.
+    fn lines(&self, input: &gst::BufferRef) -> Result<Vec<u8>, Error> {
+        let Stream { source, video_size } = *self.stream.lock();
+        let own = video_size.map(|size| regions::on_frame(input, size)).unwrap_or_default();
+        let of_slot = |slot: &&gst::StructureRef| {
+            let (to_source, size) = origin::way_back(slot)?;
+            let mut all = origin::regions_of(slot);
+            all.extend(own.iter().filter_map(|it| regions::mapped(it.clone(), to_source, size)));
+            // Outside a batch, a slot's source is 0.
+            let source = slot.get("source").ok().filter(|&it| it != 0).unwrap_or(source);
+            Some(line(source, slot.get("pts").ok(), size, &all))
+        };
+        let derived = origin::with_slots(input, |size, slots| {
+            let still_holds = video_size.is_none() || size == video_size;
+            still_holds.then(|| slots.iter().filter_map(of_slot).flatten().collect())
+        });
+        let plain = || Some(line(source, input.pts(), video_size?, &own));
+        derived.flatten().or_else(plain).ok_or_else(|| {
+            Error::Buffer(format!(
+                "it is not video of a size that we take, and has no {}",
+                origin::NAME
+            ))
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! `cudaoverlay` draws each frame's regions and their labels.
+//!
+//! ```text
+//! gst-launch-1.0 videotestsrc num-buffers=30 ! cudaoverlay line-width=4 ! fakesink
+//! ```
+
+use gst::prelude::*;
+use gst::subclass::prelude::*;
+
+use crate::base::{Artist, Operator, VideoInput, Watched, caps, regions, transform_element};
+use crate::image::{Format, Shape, Size};
+use crate::ops::copy::PlainCopy;
+use crate::ops::overlay::{Drawing, Outline, Style};
+use crate::ops::{Plan, PlanError};
+
+const MAX_PIXELS: u32 = 256;
+
+#[derive(Clone, PartialEq)]
+struct Settings {
+    line_width: u32,
+    font_size: u32,
+    shows_label: bool,
+    shows_confidence: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { line_width: 0, font_size: 0, shows_label: true, shows_confidence: true }
+    }
+}
+
+transform_element! {
+    Overlay(Imp),
+    title: "CUDA overlay",
+    class: "Filter/Editor/Video/Hardware",
+    description: "Draws regions of interest and their labels",
+    sink: [caps::video(Format::all())],
+    src: [caps::video(Format::all())],
+}
+
+#[derive(Default, glib::Properties)]
+#[properties(wrapper_type = Overlay)]
+pub struct Imp {
+    #[property(name = "line-width", get, set, member = line_width, type = u32, maximum = MAX_PIXELS,
+        mutable_playing, controllable, nick = "Line width", blurb = "In pixels (0: to suit the frame)")]
+    #[property(name = "font-size", get, set, member = font_size, type = u32, maximum = MAX_PIXELS,
+        mutable_playing, controllable, nick = "Font size", blurb = "In pixels (0: to suit the frame)")]
+    #[property(name = "show-label", get, set, member = shows_label, type = bool, default = true,
+        mutable_playing, controllable, nick = "Show label", blurb = "Whether a region's label is written")]
+    #[property(name = "show-confidence", get, set, member = shows_confidence, type = bool, default = true,
+        mutable_playing, controllable, nick = "Show confidence", blurb = "Whether a region's confidence is written")]
+    settings: Watched<Settings>,
+}
+
+impl Operator for Settings {
+    fn counterparts(
+        &self,
+        _: gst::PadDirection,
+        structure: &gst::StructureRef,
+    ) -> Vec<gst::Structure> {
+        vec![structure.to_owned()]
+    }
+
+    fn plan(&self, _: &VideoInput, _: Shape) -> Result<Box<dyn Plan>, PlanError> {
+        Ok(Box::new(PlainCopy))
+    }
+
+    fn artist(&self, input: &VideoInput) -> Option<Box<dyn Artist>> {
+        let style = Style { line_width: self.line_width, font_size: self.font_size };
+        let drawing = Drawing::new(input.picture, input.colorimetry, &style);
+        Some(Box::new(Outliner { settings: self.clone(), size: input.picture.size, drawing }))
+    }
+}
+
+struct Outliner {
+    settings: Settings,
+    size: Size,
+    drawing: Drawing,
+}
+
+impl Settings {
+    fn outline(&self, region: &gst::StructureRef, size: Size) -> Option<Outline> {
+        let label = regions::label_of(region);
+        let confidence = regions::number(region, "confidence").filter(|_| self.shows_confidence);
+        let percent = confidence.map(|it| format!(" {:.0}%", 100.0 * it)).unwrap_or_default();
+        let caption = [if self.shows_label { label } else { "" }, &percent].concat();
+        // The same in every run, unlike the standard library's hashes.
+        let of_label =
+            || label.bytes().fold(0_u32, |sum, byte| sum.wrapping_mul(31) ^ u32::from(byte));
+        Some(Outline {
+            rect: regions::rect_of(region, size)?,
+            class: regions::number(region, "class").map_or_else(of_label, |class| class as u32),
+            caption: caption.trim().into(),
+        })
+    }
+}
+
+impl Artist for Outliner {
+    fn drawing(&mut self, frame: &gst::BufferRef) -> &Drawing {
+        let regions = regions::on_frame(frame, self.size);
+        let outlines = regions.iter().filter_map(|region| self.settings.outline(region, self.size));
+        self.drawing.lay_out(&outlines.collect::<Vec<_>>());
+        &self.drawing
+    }
+}

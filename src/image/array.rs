@@ -1,0 +1,60 @@
+//! Dense tensors of any shape, as a model gives them.
+
+use std::fmt;
+
+/// The type of an array's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scalar {
+    /// As in NNStreamer's caps.
+    pub name: &'static str,
+    pub bytes: usize,
+}
+
+impl Scalar {
+    pub const FLOAT32: Self = Self { name: "float32", bytes: 4 };
+    pub const FLOAT16: Self = Self { name: "float16", bytes: 2 };
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        let by_size: [&[&'static str]; 4] = [
+            &["int8", "uint8"],
+            &["int16", "uint16", "float16"],
+            &["int32", "uint32", "float32"],
+            &["int64", "uint64", "float64"],
+        ];
+        by_size.into_iter().enumerate().find_map(|(power, names)| {
+            Some(Self { name: names.iter().find(|known| **known == name)?, bytes: 1 << power })
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Array {
+    /// Empty if it has none.
+    pub name: String,
+    pub scalar: Scalar,
+    /// Outermost first.
+    pub sides: Vec<usize>,
+}
+
+impl Array {
+    pub fn bytes(&self) -> usize {
+        self.sides.iter().fold(self.scalar.bytes, |bytes, &side| bytes.saturating_mul(side))
+    }
+
+    /// As in NNStreamer's caps: innermost first.
+    pub fn dimensions(&self) -> String {
+        let sides: Vec<_> = self.sides.iter().rev().map(usize::to_string).collect();
+        if sides.is_empty() { "1".into() } else { sides.join(":") }
+    }
+
+    pub fn listed(arrays: &[Self]) -> String {
+        arrays.iter().map(Self::to_string).collect::<Vec<_>>().join(" and ")
+    }
+}
+
+impl fmt::Display for Array {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sides: Vec<_> = self.sides.iter().map(usize::to_string).collect();
+        write!(f, "{} {}", sides.join("x"), self.scalar.name)
+    }
+}

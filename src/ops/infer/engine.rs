@@ -1,0 +1,189 @@
+//! A model, built for one provider and one shape of input.
+#![allow(unsafe_code, reason = "hands ONNX Runtime our memory and our stream")]
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::ptr::{self, NonNull};
+
+use ort::memory::{AllocationDevice, AllocatorType, MemoryInfo, MemoryType};
+use ort::session::builder::SessionBuilder;
+use ort::session::{OutputSelector, RunOptions, Session};
+use ort::value::DynValue;
+use ort::{AsPointer, ep, ortsys};
+
+use super::model::Port;
+use super::{Model, reason_of};
+use crate::gpu::Queue;
+use crate::image::{Array, ElementType, Tensor};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provider {
+    TensorRt,
+    Cuda,
+    Cpu,
+}
+
+/// Where a GPU provider works.
+pub struct Place<'a> {
+    /// Of the GPU's primary context, the only one that ONNX Runtime can use.
+    pub queue: &'a Queue<'a>,
+    pub ordinal: u32,
+    /// For TensorRT's engines.
+    pub cache: &'a Path,
+}
+
+pub struct Engine {
+    session: Session,
+    /// `None` on the CPU.
+    ordinal: Option<u32>,
+    input: (Port, Array),
+    outputs: Vec<(Port, Array)>,
+}
+
+/// ONNX Runtime knows a cached engine by the names of the file and its nodes, so a model that was
+/// trained again would get the old weights. The time covers weights in a file of their own.
+fn cache_folder(model: &Model, input: &Array, cache: &Path) -> std::io::Result<PathBuf> {
+    let mut sum = glib::Checksum::new(glib::ChecksumType::Sha256).expect("GLib has it");
+    let (mut file, mut block) = (std::fs::File::open(&model.path)?, vec![0; 1 << 16]);
+    while let count @ 1.. = file.read(&mut block)? {
+        sum.update(&block[..count]);
+    }
+    sum.update(format!("{:?} {input} {}", file.metadata()?.modified()?, ort::info()).as_bytes());
+    let folder = cache.join(sum.string().expect("the sum is open"));
+    std::fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
+fn with_gpu(
+    builder: SessionBuilder,
+    model: &Model,
+    input: &Array,
+    provider: Provider,
+    place: &Place,
+) -> ort::Result<SessionBuilder> {
+    model.runtime.open_nvidia_libraries();
+    let (ordinal, stream) = (place.ordinal as i32, place.queue.stream().raw().cast());
+    // SAFETY: the caller of `Engine::new` keeps the stream.
+    let cuda = unsafe { ep::CUDA::default().with_compute_stream(stream) }.with_device_id(ordinal);
+    let cuda = cuda.with_prefer_nhwc(std::env::var_os("NHWC").is_some());
+    // The host only queues work.
+    let mut builder = builder.with_intra_threads(1)?;
+    // Each runs the nodes that those before it cannot.
+    if provider == Provider::TensorRt {
+        // SAFETY: as above.
+        let tensorrt = unsafe { ep::TensorRT::default().with_compute_stream(stream) }
+            .with_device_id(ordinal)
+            .with_fp16(model.element == ElementType::Float16);
+        // Before any folder is made for it.
+        tensorrt.clone().build().register(&mut Session::builder(&model.runtime.environment)?)?;
+        let folder = cache_folder(model, input, place.cache).map_err(|error| {
+            ort::Error::new(format!("engine-cache {:?} cannot be used: {error}", place.cache))
+        })?;
+        let tensorrt = tensorrt.with_engine_cache(true).with_engine_cache_path(folder.display());
+        tensorrt.build().register(&mut builder)?;
+    }
+    cuda.build().register(&mut builder)?;
+    Ok(builder)
+}
+
+/// A tensor over memory that it does not own. `ort`'s own bindings would copy such an input.
+///
+/// # Safety
+/// `array.bytes()` at `address` stay allocated for as long as work uses the value.
+unsafe fn view(
+    session: &Session,
+    (port, array): &(Port, Array),
+    ordinal: Option<u32>,
+    address: u64,
+) -> ort::Result<DynValue> {
+    let device = if ordinal.is_some() { AllocationDevice::CUDA } else { AllocationDevice::CPU };
+    let ordinal = ordinal.unwrap_or(0) as i32;
+    let memory = MemoryInfo::new(device, ordinal, AllocatorType::Device, MemoryType::Default)?;
+    let sides: Vec<_> = array.sides.iter().map(|&side| side as i64).collect();
+    let mut value = ptr::null_mut();
+    ortsys![unsafe CreateTensorWithDataAsOrtValue(
+        memory.ptr(), address as *mut _, array.bytes(), sides.as_ptr(), sides.len(), port.kind.into(), &mut value
+    )?];
+    let value = NonNull::new(value).expect("the call succeeded");
+    // SAFETY: the value is new, and frees no memory through the allocator.
+    Ok(unsafe { DynValue::from_ptr(value, Some(session.allocator())) })
+}
+
+impl Engine {
+    /// Builds the model and runs it once, which shows the shapes of its outputs. `place` is for
+    /// the GPU providers.
+    ///
+    /// # Safety
+    /// The place's stream outlives the engine.
+    pub unsafe fn new(
+        model: &Model,
+        tensor: Tensor,
+        provider: Provider,
+        place: Option<&Place>,
+    ) -> Result<Self, String> {
+        Self::build(model, tensor, provider, place).map_err(reason_of)
+    }
+
+    fn build(
+        model: &Model,
+        tensor: Tensor,
+        provider: Provider,
+        place: Option<&Place>,
+    ) -> ort::Result<Self> {
+        let input = (model.input.clone(), tensor.as_array());
+        // Threads that spin would take the decoders' cores.
+        let mut builder =
+            Session::builder(&model.runtime.environment)?.with_intra_op_spinning(false)?;
+        // With fixed sides, arithmetic on shapes folds away, and TensorRT needs no profile.
+        for (symbol, &side) in model.symbols.iter().zip(&input.1.sides) {
+            if !symbol.is_empty() {
+                builder = builder.with_dimension_override(symbol, side as i64)?;
+            }
+        }
+        if let Some(place) = place {
+            builder = with_gpu(builder, model, &input.1, provider, place)?;
+        }
+        let mut session = builder.commit_from_file(&model.path)?;
+
+        let mut zeros = vec![0_u32; input.1.bytes().div_ceil(4)];
+        // SAFETY: the run is over before the zeros are freed.
+        let black = unsafe { view(&session, &input, None, zeros.as_mut_ptr() as u64)? };
+        let made = session.run(ort::inputs![black])?;
+        let output = |port: &Port| {
+            let shape = made.get(&port.name)?.dtype().tensor_shape()?;
+            let sides = shape.iter().map(|&side| side as usize).collect();
+            Some((port.clone(), Array { name: port.name.clone(), scalar: port.scalar, sides }))
+        };
+        let outputs: Option<Vec<_>> = model.outputs.iter().map(output).collect();
+        let outputs = outputs.ok_or_else(|| ort::Error::new("the file has changed"))?;
+        drop(made);
+        Ok(Self { session, ordinal: place.map(|place| place.ordinal), input, outputs })
+    }
+
+    pub fn outputs(&self) -> Vec<Array> {
+        self.outputs.iter().map(|(_, array)| array.clone()).collect()
+    }
+
+    /// A GPU provider queues the work on its stream and does not wait. It makes the primary context
+    /// current, so call this, and drop the engine, only while that already is.
+    ///
+    /// # Safety
+    /// The addresses are of whole, aligned tensors in the provider's kind of memory, which stay
+    /// allocated until the work has run.
+    pub unsafe fn run(&mut self, input: u64, outputs: &[u64]) -> Result<(), String> {
+        let mut run = || -> ort::Result<()> {
+            let mut targets = OutputSelector::no_default();
+            for (output, &address) in self.outputs.iter().zip(outputs) {
+                // SAFETY: as the caller promises.
+                let value = unsafe { view(&self.session, output, self.ordinal, address)? };
+                targets = targets.with(&output.0.name).preallocate(&output.0.name, value);
+            }
+            let mut options = RunOptions::new()?.with_outputs(targets);
+            options.disable_device_sync()?;
+            // SAFETY: as the caller promises.
+            let input = unsafe { view(&self.session, &self.input, self.ordinal, input)? };
+            self.session.run_with_options(ort::inputs![input], &options).map(drop)
+        };
+        run().map_err(reason_of)
+    }
+}

@@ -1,0 +1,358 @@
+//! `cudainfer`: negotiation from the model, the bytes that reach it, providers and errors.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use gst::prelude::*;
+use serde_json::json;
+
+use crate::leaks::assert_no_leak;
+use crate::support::cameras::{Rig, SINK};
+use crate::support::models::{self, Model};
+use crate::support::*;
+
+trials! {
+    EachBackend => [
+        upstream_follows_the_model,
+        a_fixed_batch_sets_the_slots_and_a_dynamic_one_follows,
+        a_dynamic_model_follows_new_sizes,
+        nnstreamers_caps_and_unaligned_memory_will_do,
+        the_provider_is_readable_and_a_fall_back_warns,
+        shapes_that_cannot_match_say_what_to_do,
+        bad_models_say_what_to_do,
+    ],
+    EachBackend if has_element("rtspsrc") => [a_silent_camera_does_not_keep_it_from_playing],
+    EachBackendAlone => [a_missing_library_says_what_to_do, nothing_leaks],
+    Gpu if on_gpu() => [no_tensor_touches_the_host, another_context_is_bridged_on_the_device],
+    WholeGpu if on_gpu() && has_streams() => [the_model_runs_in_stream_order],
+}
+
+fn on_gpu() -> bool {
+    models::provider() != "cpu"
+}
+
+fn echo(element: &str, shape: &str) -> Model {
+    Model::new(json!({"kind": "echo", "type": element, "shape": shape}))
+}
+
+fn graph(text: &str) -> Model {
+    Model::new(json!({"kind": "text", "graph": text}))
+}
+
+fn memory(sample: &gst::Sample, index: usize) -> Vec<u8> {
+    sample.buffer().unwrap().peek_memory(index).map_readable().unwrap().to_vec()
+}
+
+fn field(sample: &gst::Sample, name: &str) -> String {
+    sample.caps().unwrap().structure(0).unwrap().get(name).unwrap()
+}
+
+/// That the model saw what OpenCV makes of `frames`.
+#[track_caller]
+fn assert_saw(output: &gst::Sample, frames: &[&Frame], settings: &str, element: &str) {
+    let tensor =
+        |frame: &&Frame| expected(frame, &format!("cudaletterbox {settings}"), element).bytes;
+    let wanted: Vec<_> = frames.iter().flat_map(tensor).collect();
+    assert!(memory(output, 0).starts_with(&wanted), "{settings} {element}");
+}
+
+fn upstream_follows_the_model(backend: Backend) {
+    let frame = Frame::noise("NV12", (90, 50));
+    for (element, shape, settings, dimensions) in [
+        ("float32", "1, 3, 21, 35", "width=35 height=21", "35:21:3:1,3:1,1"),
+        ("float16", "1, 3, 32, 64", "width=64 height=32", "64:32:3:1,3:1,1"),
+        ("uint8", "n, 21, 35, 3", "width=35 height=21 layout=nhwc", "3:35:21:1,21:1,1"),
+        ("uint8", "n, c, h, w", "", "640:640:3:1,3:1,1"),
+    ] {
+        let model = echo(element, shape);
+        let output = convert_sample(
+            backend,
+            &frame.sample(),
+            &format!("cudaletterbox ! {}", model.element()),
+        );
+        assert_eq!(field(&output, "dimensions"), dimensions);
+        assert_eq!(field(&output, "types"), format!("{element},float32,int64"));
+        assert_saw(&output, &[&frame], settings, element);
+        let buffer = output.buffer().unwrap();
+        assert_eq!(buffer.peek_memory(2).is_type("gst.cuda.memory"), backend == Backend::Cuda);
+        assert_eq!(cameras::slots_of(buffer).len(), 1);
+    }
+
+    let metadata = json!({"imgsz": "[2, 4]"});
+    let model = Model::new(
+        json!({"kind": "echo", "type": "uint8", "shape": "n, 3, h, w", "metadata": metadata}),
+    );
+    let colour = Frame::new("RGB", (4, 2), [10, 30, 20].repeat(8));
+    let output =
+        convert_sample(backend, &colour.sample(), &format!("cudaletterbox ! {}", model.element()));
+    assert_eq!(memory(&output, 1), [80_f32, 240.0, 160.0].map(f32::to_le_bytes).concat());
+    assert_eq!(memory(&output, 2), 1_i64.to_le_bytes());
+}
+
+fn a_fixed_batch_sets_the_slots_and_a_dynamic_one_follows(backend: Backend) {
+    let frames = [(40, 30), (17, 33), (64, 8)].map(|size| Frame::noise("I420", size));
+    for (batch, slots) in [("5", 5), ("n", 3)] {
+        let model = echo("float16", &format!("{batch}, 3, 16, 24"));
+        let rig = Rig::new(backend, &[0, 1, 2], false, &format!("! {} ! {SINK}", model.element()));
+        for (camera, frame) in rig.cameras.iter().zip(&frames) {
+            camera.push(&frame.sample(), 0).unwrap();
+        }
+        let output = rig.pull();
+        assert!(field(&output, "dimensions").starts_with(&format!("24:16:3:{slots},")));
+        assert_saw(&output, &frames.each_ref(), "width=24 height=16", "float16");
+    }
+}
+
+fn a_dynamic_model_follows_new_sizes(backend: Backend) {
+    let (model, settings) = (echo("float32", "n, 3, h, w"), "width=64 height=64 stride=8");
+    let pipeline =
+        Pipeline::around(backend, &format!("cudaletterbox {settings} ! {}", model.element()));
+    let frames = [(90, 50), (90, 50), (30, 90), (90, 50)].map(|size| Frame::noise("NV12", size));
+    // Twice, since a stop must leave nothing stale.
+    for _ in 0..2 {
+        let outputs = pipeline.run(&frames.each_ref().map(Frame::sample)).unwrap();
+        assert_eq!(outputs.len(), 4);
+        for (output, frame) in outputs.iter().zip(&frames) {
+            assert_saw(output, &[frame], settings, "float32");
+        }
+        pipeline.set_state(gst::State::Ready).unwrap();
+    }
+}
+
+fn nnstreamers_caps_and_unaligned_memory_will_do(backend: Backend) {
+    let model = echo("float32", "1, 3, 2, 4");
+    let caps =
+        "other/tensors,format=static,num_tensors=1,types=float32,dimensions=4:2:3:1,framerate=0/1";
+    let sample =
+        |buffer| gst::Sample::builder().buffer(&buffer).caps(&caps.parse().unwrap()).build();
+    let bytes: Vec<_> = (0..24).flat_map(|number| (number as f32).to_le_bytes()).collect();
+    let mut shifted = gst::Buffer::from_slice([&[0], &bytes[..]].concat());
+    shifted.make_mut().peek_memory_mut(0).unwrap().resize(1..);
+    assert_eq!(memory(&convert_sample(backend, &sample(shifted), &model.element()), 0), bytes);
+    let short = sample(gst::Buffer::from_slice([0; 95]));
+    Pipeline::around(backend, &model.element())
+        .assert_refuses(&short, "takes 96 bytes, but its memory has only 95");
+}
+
+fn the_provider_is_readable_and_a_fall_back_warns(backend: Backend) {
+    let (model, frame) = (echo("uint8", "1, 3, 8, 8"), Frame::noise("NV12", (8, 8)));
+    let cache = model.folder.path().join("cache");
+    let best = if backend == Backend::Cuda { models::provider() } else { "cpu".into() };
+    let with = |provider| {
+        let chain = format!("cudaletterbox ! {} engine-cache={}", model.element(), cache.display());
+        let pipeline = Pipeline::around(backend, &chain);
+        pipeline.named::<gst::Element>("infer").set_property_from_str("provider", provider);
+        pipeline
+    };
+    for (asked, active) in [("auto", best.as_str()), ("cpu", "cpu")] {
+        let pipeline = with(asked);
+        pipeline.play().unwrap();
+        for _ in 0..2 {
+            assert_saw(&pipeline.exchange(&frame.sample()), &[&frame], "width=8 height=8", "uint8");
+        }
+        let used = pipeline.named::<gst::Element>("infer").property_value("active-provider");
+        assert_eq!(used.serialize().unwrap(), active);
+        let warnings = pipeline.warnings();
+        let falls_back = backend == Backend::Cuda && asked == "auto" && active != "tensorrt";
+        assert_eq!(warnings.len(), usize::from(falls_back), "{warnings:?}");
+        assert!(warnings.iter().all(|it| it.contains(&format!("with provider={active}"))));
+    }
+    if best != "tensorrt" {
+        let cause = if backend == Backend::Cuda {
+            "needs onnxruntime-gpu and TensorRT"
+        } else {
+            "need a GPU"
+        };
+        with("tensorrt").assert_refuses(&frame.sample(), cause);
+        assert!(!cache.exists());
+    }
+}
+
+fn shapes_that_cannot_match_say_what_to_do(backend: Backend) {
+    let (one, four) = (echo("float32", "1, 3, 32, 32"), echo("float32", "4, 3, 32, 32"));
+    for (upstream, model, downstream, cause) in [
+        (
+            "cudaletterbox width=48",
+            &one,
+            "",
+            "takes 1x3x32x32 float32, but gets 1x3x640x48 float32; leave",
+        ),
+        ("cudaletterbox layout=nhwc", &one, "", "leave the size, layout and type unset"),
+        ("cudaletterbox ! other/tensors,types=uint8", &one, "", "gets 1x3x640x640 uint8"),
+        ("cudaletterbox", &four, "", "use cudabatch"),
+        ("cudabatch batch-size=2", &four, "", "use cudabatch with no batch-size"),
+        ("cudaletterbox", &one, "! other/tensors,types=uint8", "but downstream takes only"),
+    ] {
+        let chain = format!("{upstream} ! {} {downstream}", model.element());
+        Pipeline::around(backend, &chain)
+            .assert_refuses(&Frame::noise("NV12", (8, 8)).sample(), cause);
+    }
+}
+
+fn bad_models_say_what_to_do(backend: Backend) {
+    let refuses = |element: &str, cause| {
+        let pipeline = Pipeline::around(backend, &format!("cudaletterbox ! {element}"));
+        pipeline.assert_refuses(&Frame::filled("RGB", (8, 8), 200).sample(), cause);
+    };
+    refuses("cudainfer", "model must name an ONNX file");
+    refuses("cudainfer model=/no/such.onnx", "\"/no/such.onnx\": No such file");
+    refuses("cudainfer model=/dev/zero", "it is not a file");
+    let model = echo("float32", "1, 3, 8, 8");
+    let whole = std::fs::read(&model.path).unwrap();
+    for damaged in [&whole[..whole.len() / 2], &[], b"PK\x03\x04 a PyTorch checkpoint"] {
+        std::fs::write(&model.path, damaged).unwrap();
+        refuses(&model.element(), "export it to ONNX again");
+    }
+    for (text, cause) in [
+        (
+            "g (float[1, 3, 8, 8] a, float[1] b) => (float[1, 3, 8, 8] c) { c = Add(a, b) }",
+            "as the only one",
+        ),
+        ("g (float[1, 80] a) => (float[1, 80] b) { b = Abs(a) }", "must be N x 3 x H x W"),
+        (
+            "g (double[1, 3, 8, 8] a) => (double[1, 3, 8, 8] b) { b = Abs(a) }",
+            "of float32, float16 or uint8",
+        ),
+        (
+            "g (float[1, 3, 8, 20000] a) => (float[1, 3, 8, 20000] b) { b = Abs(a) }",
+            "no side over 16384",
+        ),
+        (
+            "g (float[1, 3, 8, 8] a) => (string[1, 3, 8, 8] b) { b = Cast<to = 8>(a) }",
+            "integers or floats",
+        ),
+        ("g (float[1, 3, 8, 8] a) => (int64[4, ?] b) { b = NonZero(a) }", "must have fixed shapes"),
+        (
+            "g (float[1, 3, 8, 8] a) => (int64[4, ?] d) { b = Exp(a) c = Concat<axis = 3>(a, b) d = NonZero(c) }",
+            "the same shapes for every picture",
+        ),
+    ] {
+        refuses(&graph(text).element(), cause);
+    }
+}
+
+fn a_silent_camera_does_not_keep_it_from_playing(backend: Backend) {
+    let model = Model::new(json!({"kind": "yolov8", "size": [64, 64]}));
+    let rest = format!(
+        "! {} ! cudaboxes ! cudarestore ! cudaoverlay ! cudaregions2json ! fakesink",
+        model.element()
+    );
+    let absent = format!("cudaurisrc uri=rtsp://127.0.0.1:{}/", servers::free_port());
+    let pipeline = Pipeline::new(backend, &format!("{absent} ! cudabatch {rest}"));
+    pipeline.play().unwrap();
+    eventually("playing", || pipeline.current_state() == gst::State::Playing);
+}
+
+fn a_missing_library_says_what_to_do(backend: Backend) {
+    let (model, frame) = (echo("uint8", "1, 3, 8, 8"), Frame::noise("NV12", (8, 8)).sample());
+    let chain = format!("cudaletterbox ! {}", model.element());
+    let saved =
+        ["ORT_DYLIB_PATH", "PATH"].map(|name| (name, std::env::var_os(name).unwrap_or_default()));
+    for (library, path, cause) in [
+        (
+            model.path.as_os_str(),
+            saved[1].1.as_os_str(),
+            "ORT_DYLIB_PATH must name libonnxruntime.so",
+        ),
+        ("".as_ref(), "/nowhere".as_ref(), "pip install onnxruntime-gpu"),
+    ] {
+        set_variable("ORT_DYLIB_PATH", library);
+        set_variable("PATH", path);
+        Pipeline::around(backend, &chain).assert_refuses(&frame, cause);
+    }
+    // Once it is there, the same process can go on.
+    saved.iter().for_each(|(name, value)| set_variable(name, value));
+    convert_sample(backend, &frame, &chain);
+}
+
+#[allow(unsafe_code, reason = "changes the environment")]
+fn set_variable(name: &str, value: &std::ffi::OsStr) {
+    // SAFETY: the test has the process to itself, and no pipeline is running.
+    unsafe { std::env::set_var(name, value) }
+}
+
+fn nothing_leaks(backend: Backend) {
+    let model = Model::new(json!({"kind": "detr", "size": [64, 64]}));
+    let chain = format!("cudaletterbox ! {} ! cudaboxes", model.element());
+    let frames = [(); 20].map(|()| Frame::noise("NV12", (90, 50)).sample());
+    let work = || {
+        for end in ["cudarestore ! cudaoverlay", "cudaregions2json"] {
+            assert_eq!(run(backend, &format!("{chain} ! {end}"), &frames).unwrap().len(), 20);
+        }
+        run(backend, &format!("{chain} decoder=yolox"), &frames).unwrap_err();
+        assert!(backend == Backend::Cpu || cuda::current_context() == 0);
+    };
+    work();
+    assert_no_leak(|()| "detection".into(), work);
+
+    // Its pool gets each buffer back, with both memories.
+    let pipeline = Pipeline::around(backend, &chain);
+    pipeline.play().unwrap();
+    let memories = |_| {
+        let output = pipeline.exchange(&frames[0]);
+        output.buffer().unwrap().iter_memories().map(|it| it.as_ptr()).collect::<Vec<_>>()
+    };
+    assert!((0..20).flat_map(memories).collect::<std::collections::BTreeSet<_>>().len() <= 4);
+}
+
+/// Counts the buffers that are only on the device when the model has run.
+fn count_on_device(pipeline: &Pipeline) -> Arc<AtomicUsize> {
+    let (count, infer) = (Arc::<AtomicUsize>::default(), pipeline.named::<gst::Element>("infer"));
+    let (input, counted) = (Arc::<std::sync::Mutex<Option<gst::Buffer>>>::default(), count.clone());
+    let last = input.clone();
+    watch(&infer, "sink", move |buffer| *last.lock().unwrap() = Some(buffer.clone()));
+    watch(&infer, "src", move |output| {
+        let input = input.lock().unwrap().take().unwrap();
+        let mut first = output.copy();
+        first.make_mut().remove_memory_range(1..);
+        let untouched = [&input, &first].into_iter().filter(|it| cuda::is_only_on_device(it));
+        counted.fetch_add(untouched.count(), Ordering::Relaxed);
+    });
+    count
+}
+
+fn assert_stays_on_device(backend: Backend, context: Option<gst::Context>) {
+    let model = echo("float32", "1, 3, 48, 64");
+    let pipeline = Pipeline::around(backend, &format!("cudaletterbox ! {}", model.element()));
+    context.inspect(|context| pipeline.set_context(context));
+    let count = count_on_device(&pipeline);
+    let frames: Vec<_> = (0..30).map(|seed| Frame::seeded("NV12", (90, 50), seed)).collect();
+    let outputs = pipeline.run(&frames.iter().map(Frame::sample).collect::<Vec<_>>()).unwrap();
+    assert_eq!(count.load(Ordering::Relaxed), 2 * frames.len());
+    for (output, frame) in outputs.iter().zip(&frames) {
+        assert_saw(output, &[frame], "width=64 height=48", "float32");
+    }
+}
+
+fn no_tensor_touches_the_host(backend: Backend) {
+    assert_stays_on_device(backend, None);
+}
+
+fn another_context_is_bridged_on_the_device(backend: Backend) {
+    assert_stays_on_device(backend, Some(cuda::new_context(0)));
+}
+
+/// With the producer's stream held up, the element returns all the same, and the result is right.
+fn the_model_runs_in_stream_order(backend: Backend) {
+    let (model, settings) = (echo("float32", "1, 3, 48, 64"), "width=64 height=48");
+    for context in [None, Some(cuda::new_context(0))] {
+        let producer =
+            Pipeline::around(backend, &format!("cudaletterbox {settings} ! other/tensors"));
+        context.inspect(|context| producer.set_context(context));
+        let consumer = Pipeline::around(backend, &model.element());
+        producer.play().and_then(|()| consumer.play()).unwrap();
+        let frames = [1, 2].map(|seed| Frame::seeded("NV12", (90, 50), seed));
+        // Whatever allocates may wait, so the pools are filled first.
+        let warm = [(); 3].map(|()| producer.exchange(&frames[0].sample()));
+        warm.each_ref().map(|it| consumer.exchange(it)).iter().for_each(|it| drop(memory(it, 0)));
+        let [first, spares @ ..] = warm;
+        drop(spares);
+
+        let gate = cuda::Gate::on_stream_of(first.buffer().unwrap(), Duration::from_secs(5));
+        let output = consumer.exchange(&producer.exchange(&frames[1].sample()));
+        assert!(gate.is_closed(), "cudainfer waited");
+        drop(gate);
+        assert_saw(&output, &[&frames[1]], settings, "float32");
+    }
+}

@@ -1,0 +1,150 @@
+//! `cudaregions2json`, and the metas that regions are on video.
+
+use serde_json::json;
+
+use crate::support::cameras::{Rig, SINK};
+use crate::support::models::{Model, add_region, lines_of};
+use crate::support::*;
+
+trials! {
+    Nothing => [a_line_has_the_documented_form, text_stays_text, regions_follow_a_resize, a_tensor_from_elsewhere_is_an_error],
+    EachBackend => [restored_frames_name_their_camera],
+    Gpu => [the_frame_is_not_mapped],
+    Nothing if cfg!(feature = "analytics") => [regions_are_also_analytics_metas],
+}
+
+fn text_of(chain: &str, frame: &Frame, buffer: gst::Buffer) -> String {
+    let output = convert_sample(Backend::Cpu, &frame.sample_of(buffer), chain);
+    String::from_utf8(output.buffer().unwrap().map_readable().unwrap().to_vec()).unwrap()
+}
+
+fn a_line_has_the_documented_form(_: Backend) {
+    let frame = Frame::filled("GRAY8", (768, 432), 0);
+    let mut buffer = frame.buffer();
+    let bare = text_of("cudaregions2json", &frame, buffer.clone());
+    assert_eq!(bare, "{\"source\":0,\"width\":768,\"height\":432,\"regions\":[]}\n");
+    buffer.make_mut().set_pts(gst::ClockTime::ZERO);
+    let fields = "x=1.0,y=2.0,width=3.0,height=4.0,confidence=0.9,area=12,cx=2.0,cy=3.5";
+    add_region(&mut buffer, "car", (1, 2, 3, 4), fields);
+    add_region(&mut buffer, "", (5, 6, 7, 8), "confidence=(double)nan");
+    let wanted = r#"{"source":0,"pts":0,"width":768,"height":432,"regions":[{"label":"car","x":1.0,"y":2.0,"width":3.0,"height":4.0,"confidence":0.9,"area":12,"cx":2.0,"cy":3.5},{"x":5.0,"y":6.0,"width":7.0,"height":8.0}]}"#;
+    assert_eq!(text_of("cudaregions2json", &frame, buffer), format!("{wanted}\n"));
+}
+
+#[allow(unsafe_code, reason = "adds a meta that the bindings cannot")]
+fn text_stays_text(_: Backend) {
+    let (frame, label) = (Frame::filled("GRAY8", (8, 8), 0), "\"}],\\\n\u{1}自転車");
+    let mut buffer = frame.buffer();
+    add_region(&mut buffer, label, (0, 0, 1, 1), "");
+    for name in [c"v\xe9lo".as_ptr(), std::ptr::null()] {
+        let raw = buffer.make_mut().as_mut_ptr();
+        // SAFETY: the buffer is writable, and the name is a C string or null.
+        unsafe {
+            gst_video::ffi::gst_buffer_add_video_region_of_interest_meta(raw, name, 0, 0, 1, 1)
+        };
+    }
+    for chain in ["cudaregions2json", "cudaletterbox ! cudaoverlay ! cudaregions2json"] {
+        let lines =
+            lines_of(&convert_sample(Backend::Cpu, &frame.sample_of(buffer.clone()), chain));
+        let labels = [0, 1, 2].map(|index| lines[0]["regions"][index]["label"].as_str());
+        assert_eq!((lines.len(), labels), (1, [Some(label), Some("v\u{fffd}lo"), None]));
+    }
+}
+
+fn regions_follow_a_resize(_: Backend) {
+    let frame = Frame::filled("RGB", (64, 32), 0);
+    let mut buffer = frame.buffer();
+    add_region(&mut buffer, "car", (8, 4, 16, 12), "x=8.25,y=4.0,width=16.0,height=12.0");
+    for (chain, width, wanted) in [
+        ("identity", 64, [8.25, 4.0, 16.0, 12.0]),
+        ("videoscale ! video/x-raw,width=32,height=16", 32, [4.0, 2.0, 8.0, 6.0]),
+        ("cudaletterbox width=32 height=32 ! video/x-raw", 64, [8.0, 4.0, 16.0, 12.0]),
+    ] {
+        let text = text_of(&format!("{chain} ! cudaregions2json"), &frame, buffer.clone());
+        let line: serde_json::Value = serde_json::from_str(&text).unwrap();
+        assert_eq!(line["width"], width, "{chain}");
+        assert_eq!(
+            ["x", "y", "width", "height"].map(|it| line["regions"][0][it].clone()),
+            wanted,
+            "{chain}"
+        );
+    }
+}
+
+fn a_tensor_from_elsewhere_is_an_error(backend: Backend) {
+    let caps = gst::Caps::new_empty_simple("other/tensors");
+    let sample = gst::Sample::builder().buffer(&gst::Buffer::new()).caps(&caps).build();
+    Pipeline::around(backend, "cudaregions2json")
+        .assert_refuses(&sample, "has no CudaVisionOriginMeta");
+}
+
+fn restored_frames_name_their_camera(backend: Backend) {
+    let sizes = [(64, 36), (30, 50)];
+    let model =
+        Model::new(json!({"kind": "end2end", "size": [64, 64], "batch": 2, "sources": sizes}));
+    let rest = format!(
+        "! {} ! cudaboxes ! tee name=fork ! queue ! cudaregions2json ! {SINK} \
+         fork. ! cudarestore name=r  r.src_9 ! cudaregions2json ! appsink name=nine async=false sync=false",
+        model.element()
+    );
+    let rig = Rig::new(backend, &[4, 9], false, &rest);
+    for (camera, size) in rig.cameras.iter().zip(sizes) {
+        camera.push(&Frame::noise("NV12", size).sample(), 80).unwrap();
+    }
+    let restored = rig.named::<gst_app::AppSink>("nine").try_pull_sample(TIMEOUT).unwrap();
+    let line = lines_of(&restored).remove(0);
+    assert_eq!((&line["source"], &line["pts"]), (&json!(9), &json!(80_000_000)));
+    assert_eq!(
+        line["regions"].as_array().unwrap().len(),
+        model.wanted[1].as_array().unwrap().len()
+    );
+    assert_eq!(line, lines_of(&rig.pull())[1]);
+}
+
+fn the_frame_is_not_mapped(backend: Backend) {
+    let input = Frame::noise("NV12", (64, 36)).cuda_sample(0, 64);
+    for chain in
+        ["", "cudaletterbox ! cudarestore !", "cudaletterbox ! cudarestore ! cudaoverlay !"]
+    {
+        let pipeline = Pipeline::around(backend, &format!("{chain} cudaregions2json name=json"));
+        watch(&pipeline.named("json"), "sink", |frame| assert!(cuda::is_cuda(frame)));
+        assert_eq!(pipeline.run(std::slice::from_ref(&input)).unwrap().len(), 1);
+        assert!(cuda::is_only_on_device(input.buffer().unwrap()));
+    }
+}
+
+#[cfg(not(feature = "analytics"))]
+fn regions_are_also_analytics_metas(_: Backend) {
+    panic!("this needs the cargo feature analytics");
+}
+
+#[cfg(feature = "analytics")]
+fn regions_are_also_analytics_metas(backend: Backend) {
+    use gst_analytics::{AnalyticsMetaRefExt, AnalyticsODMtd, AnalyticsRelationMeta};
+
+    let graph = "two (float[1, 3, 64, 64] image) => (float[1, 2, 6] found) {
+        found = Constant<value = float[1, 2, 6] {1.2, 2, 30.6, 40, 0.5, 1, 9, 9, 99, 20, 0.75, 0}>()
+    }";
+    let model = Model::new(json!({"kind": "text", "graph": graph, "names": ["car", "bus"]}));
+    let (frame, chain) =
+        (Frame::noise("RGB", (64, 64)), format!("cudaletterbox ! {} ! cudaboxes", model.element()));
+    let output =
+        convert_sample(backend, &frame.sample(), &format!("{chain} ! cudarestore ! cudaoverlay"));
+    let mut buffer = output.buffer().unwrap().copy();
+    let meta = buffer.meta::<AnalyticsRelationMeta>().unwrap();
+    let objects = meta.iter::<AnalyticsODMtd>().map(|object| {
+        let (label, place) = (object.obj_type().unwrap(), object.location().unwrap());
+        (label.as_str().as_str(), [place.x, place.y, place.w, place.h], place.loc_conf_lvl)
+    });
+    assert_eq!(
+        objects.collect::<Vec<_>>(),
+        [("car", [9, 9, 55, 11], 0.75), ("bus", [1, 2, 30, 38], 0.5)]
+    );
+
+    // A detector that leaves only those is understood too.
+    while let Some(meta) = buffer.make_mut().meta_mut::<gst_video::VideoRegionOfInterestMeta>() {
+        meta.remove().unwrap();
+    }
+    let wanted = r#"{"label":"bus","x":1.0,"y":2.0,"width":30.0,"height":38.0,"confidence":0.5}]}"#;
+    assert!(text_of("cudaregions2json", &frame, buffer).trim_end().ends_with(wanted));
+}

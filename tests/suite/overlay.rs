@@ -1,0 +1,237 @@
+//! `cudaoverlay`: which pixels it draws, in what colour, and on whose frame.
+
+use gst::prelude::*;
+use serde_json::json;
+
+use crate::conformance::in_each_memory;
+use crate::support::models::{Model, Rect, add_region};
+use crate::support::*;
+
+trials! {
+    EachBackend => [
+        only_the_outline_changes_in_every_format,
+        a_class_keeps_its_colour,
+        captions_are_what_freetype_draws,
+        any_region_and_any_label_stay_inside_the_frame,
+        it_draws_in_place_on_a_restored_frame,
+        a_shared_frame_is_never_touched,
+    ],
+    Gpu => [the_backends_agree_on_overlapping_regions],
+}
+
+const PLAIN: &str = "cudaoverlay show-label=false show-confidence=false";
+/// Of class 0, as the docs say.
+const RED: [u8; 3] = [255, 40, 40];
+
+fn formats() -> impl Iterator<Item = &'static str> {
+    YUV_FORMATS.into_iter().chain(OTHER_FORMATS).chain(RGB_FORMATS)
+}
+
+fn with_regions(sample: gst::Sample, regions: &[(&str, Rect, &str)]) -> gst::Sample {
+    let (mut buffer, caps) = (sample.buffer_owned().unwrap(), sample.caps_owned().unwrap());
+    drop(sample);
+    regions.iter().for_each(|&(label, rect, fields)| add_region(&mut buffer, label, rect, fields));
+    gst::Sample::builder().buffer(&buffer).caps(&caps).build()
+}
+
+/// Drawn by the backend itself: on the GPU only if the frame leaves in CUDA memory.
+fn drawn(backend: Backend, element: &str, frame: &Frame, regions: &[(&str, Rect, &str)]) -> Frame {
+    let caps = if backend == Backend::Cuda { CUDA_VIDEO } else { "video/x-raw" };
+    let output = convert_sample(
+        backend,
+        &with_regions(frame.sample(), regions),
+        &format!("{element} ! {caps}"),
+    );
+    Frame::from_sample(&output)
+}
+
+fn pixels(frame: &Frame) -> Vec<[u8; 3]> {
+    expected(frame, "cudayuv2rgb", "RGB").bytes.as_chunks().0.to_vec()
+}
+
+fn only_the_outline_changes_in_every_format(backend: Backend) {
+    let is_in = |(x, y, width, height): Rect, at: usize| {
+        (x..x + width).contains(&(at as u32 % 71)) && (y..y + height).contains(&(at as u32 / 71))
+    };
+    for format in formats() {
+        let frame = Frame::noise(format, (71, 45));
+        let made = drawn(
+            backend,
+            &format!("{PLAIN} line-width=4"),
+            &frame,
+            &[("", (26, 6, 45, 30), "class=0")],
+        );
+        // JPEG's luma of that red.
+        let colour = if format.starts_with("GRAY") { [104; 3] } else { RED };
+        for (at, (after, before)) in pixels(&made).into_iter().zip(pixels(&frame)).enumerate() {
+            // Where chroma is shared, the right line grows to the odd frame's even edge.
+            let is_shared = format.starts_with(['N', 'I', 'Y', 'U', 'P']) && format != "Y444";
+            if is_in((26, 6, 45, 30), at) && !is_in((30, 10, 37 + u32::from(is_shared), 22), at) {
+                let is_close = after.iter().zip(colour).all(|(a, b)| a.abs_diff(b) <= 2);
+                assert!(is_close, "{format}: pixel {at} is {after:?}");
+            } else {
+                assert_eq!(after, before, "{format}: pixel {at}");
+            }
+        }
+    }
+}
+
+fn a_class_keeps_its_colour(backend: Backend) {
+    let colour = |frame: &Frame, label, fields: &str| {
+        let made = drawn(backend, PLAIN, frame, &[(label, (0, 0, 8, 8), fields)]);
+        made.bytes[..3].to_vec()
+    };
+    let (black, noise) = (Frame::filled("RGB", (8, 8), 0), Frame::noise("RGB", (16, 9)));
+    let mut colours: Vec<_> =
+        (0..10).map(|class| colour(&black, "a", &format!("class={class}"))).collect();
+    assert_eq!(colours[0], RED);
+    assert_eq!(colour(&noise, "b", "class=7,confidence=0.5"), colours[7]);
+    assert_eq!(colour(&black, "car", ""), colour(&noise, "car", ""));
+    colours.extend(["car", "person"].map(|label| colour(&black, label, "")));
+    colours.sort();
+    colours.dedup();
+    assert_eq!(colours.len(), 12);
+
+    // Full-range BT.709 of that red, by the standard's formula.
+    let full = Frame { colorimetry: Some("1:3:5:1"), ..Frame::filled("Y444", (2, 2), 0) };
+    let made = drawn(backend, PLAIN, &full, &[("", (0, 0, 2, 2), "class=0")]);
+    assert_eq!([made.bytes[0], made.bytes[4], made.bytes[8]], [86, 103, 236]);
+}
+
+fn captions_are_what_freetype_draws(backend: Backend) {
+    let font = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&font, dejavu::sans::regular()).unwrap();
+    for (label, fields, text) in [
+        ("person", "class=0,confidence=0.914", "person 91%"),
+        ("велосипед", "class=0", "велосипед"),
+        ("a\nb", "class=0", "a b"),
+    ] {
+        let request = json!({"kind": "ink", "font": font.path(), "size": 32, "text": text});
+        let wanted: [f64; 3] = serde_json::from_value(Model::new(request).wanted).unwrap();
+        let frame = Frame::filled("RGB", (400, 100), 0);
+        let made = drawn(
+            backend,
+            "cudaoverlay font-size=32",
+            &frame,
+            &[(label, (10, 60, 30, 30), fields)],
+        );
+        // White on that red, above the box.
+        let greens = made.bytes.iter().skip(1).step_by(3).take(400 * 60);
+        let ink: Vec<_> =
+            greens.map(|&green| f64::from(green.saturating_sub(RED[1])) / 215.0).collect();
+        let extent = |coordinate: fn(usize) -> usize| {
+            let places = (0..ink.len()).filter(|&at| ink[at] > 0.5).map(coordinate);
+            (places.clone().max().unwrap() - places.min().unwrap() + 1) as f64
+        };
+        let made = [extent(|at| at % 400), extent(|at| at / 400), ink.iter().sum()];
+        let is_close =
+            made.iter().zip(wanted).all(|(made, wanted)| (made / wanted - 1.0).abs() < 0.07);
+        assert!(is_close, "{text}: {made:?} is not {wanted:?}");
+    }
+}
+
+fn any_region_and_any_label_stay_inside_the_frame(backend: Backend) {
+    let long = "سيارة 自転車 🚗 e\u{301}\u{301}\u{202e}".repeat(5000);
+    let regions = [
+        (long.as_str(), (3, 3, u32::MAX, u32::MAX), "confidence=(double)nan"),
+        ("outside", (u32::MAX, 70, 9, 9), ""),
+        ("empty", (5, 5, 0, 0), "class=-3,confidence=word"),
+        ("corner", (32, 16, 1, 1), "x=1e300,y=0.0,width=1.0,height=1.0"),
+    ];
+    for (format, size) in
+        [("NV12", (33, 17)), ("RGB", (33, 17)), ("YUY2", (33, 17)), ("I420", (4, 4))]
+    {
+        let frame = Frame::noise(format, size);
+        for settings in ["", "font-size=256 line-width=256", "font-size=1 line-width=1"] {
+            // In place, so that a stray write would show in the padding.
+            let input = in_each_memory(backend, &frame, 20, 16).pop().unwrap();
+            let meta = input.buffer().unwrap().meta::<gst_video::VideoMeta>().unwrap();
+            let (offsets, strides) = (meta.offset().to_vec(), meta.stride().to_vec());
+            let caps = input.caps().unwrap().to_string();
+            let pipeline = Pipeline::around(backend, &format!("cudaoverlay {settings} ! {caps}"));
+            let output = hand_over(&pipeline, with_regions(input, &regions));
+            let (made, memory) =
+                (Frame::from_sample(&output), output.buffer().unwrap().map_readable().unwrap());
+            assert!(made.bytes != frame.bytes);
+            assert!(
+                *memory == made.laid_out(&offsets, &strides, memory.len(), 0xa5),
+                "{format} {settings}"
+            );
+        }
+    }
+}
+
+/// Sends a sample that no one else holds to a sink that reads video metas.
+fn hand_over(pipeline: &Pipeline, sample: gst::Sample) -> gst::Sample {
+    let sink = pipeline.named::<gst::Element>("sink").static_pad("sink").unwrap();
+    sink.add_probe(gst::PadProbeType::QUERY_DOWNSTREAM, |_, probe| {
+        match probe.query_mut().unwrap().view_mut() {
+            gst::QueryViewMut::Allocation(query) => {
+                query.add_allocation_meta::<gst_video::VideoMeta>(None);
+                gst::PadProbeReturn::Handled
+            }
+            _ => gst::PadProbeReturn::Ok,
+        }
+    });
+    pipeline.play().unwrap();
+    let (source, buffer) =
+        (pipeline.named::<gst_app::AppSrc>("source"), sample.buffer_owned().unwrap());
+    source.set_caps(sample.caps_owned().as_ref());
+    drop(sample);
+    source.push_buffer(buffer).unwrap();
+    pipeline.pull()
+}
+
+fn address(buffer: &gst::BufferRef) -> usize {
+    buffer.peek_memory(0).as_ptr() as usize
+}
+
+fn it_draws_in_place_on_a_restored_frame(backend: Backend) {
+    let model = Model::new(json!({"kind": "end2end", "size": [64, 64], "hits": 5}));
+    let frame = Frame::noise("NV12", (320, 180));
+    let input = in_each_memory(backend, &frame, 0, 64).pop().unwrap();
+    let (before, caps) = (address(input.buffer().unwrap()), input.caps().unwrap().to_string());
+    let chain = format!("cudabatch ! {} ! cudaboxes ! cudarestore ! cudaoverlay", model.element());
+    let output = hand_over(&Pipeline::around(backend, &format!("{chain} ! {caps}")), input);
+    assert_eq!(address(output.buffer().unwrap()), before);
+    assert_eq!(cuda::is_only_on_device(output.buffer().unwrap()), backend == Backend::Cuda);
+    let made = Frame::from_sample(&output);
+    assert!(made.bytes != frame.bytes);
+    made.assert_equals(
+        &Frame::from_sample(&convert_sample(Backend::Cpu, &frame.sample(), &chain)),
+        &chain,
+    );
+}
+
+fn a_shared_frame_is_never_touched(backend: Backend) {
+    let (frame, regions) = (Frame::noise("NV12", (64, 48)), [("car", (8, 20, 30, 20), "")]);
+    let wanted = drawn(backend, "cudaoverlay", &frame, &regions);
+    assert!(wanted.bytes != frame.bytes);
+    // Another holds the buffer, as after a tee, or only its memory, as after a copy of the metas.
+    for keep in [gst::Buffer::clone, |buffer: &gst::Buffer| buffer.copy()] {
+        for input in in_each_memory(backend, &frame, 0, 64) {
+            let input = with_regions(input, &regions);
+            let (kept, caps) =
+                (keep(&input.buffer_owned().unwrap()), input.caps().unwrap().to_string());
+            let output =
+                hand_over(&Pipeline::around(backend, &format!("cudaoverlay ! {caps}")), input);
+            Frame::from_sample(&output).assert_equals(&wanted, "the output");
+            Frame::from_sample(&frame.sample_of(kept)).assert_equals(&frame, "the other's frame");
+        }
+    }
+}
+
+fn the_backends_agree_on_overlapping_regions(backend: Backend) {
+    let mut random = fastrand::Rng::with_seed(1);
+    for format in formats() {
+        let fields: Vec<_> =
+            (0..40).map(|class| format!("class={class},confidence={}", random.f64())).collect();
+        let mut rect = || (random.u32(..200), random.u32(..99), random.u32(..90), random.u32(..60));
+        let regions: Vec<_> =
+            fields.iter().map(|fields| ("Wagen", rect(), fields.as_str())).collect();
+        let frame = Frame::noise(format, (201, 99));
+        let [ours, theirs] = [backend, Backend::Cpu]
+            .map(|it| drawn(it, "cudaoverlay line-width=3", &frame, &regions));
+        ours.assert_equals(&theirs, format);
+    }
+}
