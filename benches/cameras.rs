@@ -2,8 +2,11 @@
 //!
 //!     bench_cameras CLIP.mp4 flat-out
 //!     bench_cameras CLIP.mp4 paced CAMERAS SECONDS
+//!     bench_cameras CLIP.mp4 detect MODEL.onnx...
 //!
 //! docs/performance.md has the method.
+
+mod detection;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -20,7 +23,8 @@ const FLAT_OUT_CAMERAS: usize = 32;
 const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_secs(3);
 /// So that no camera reaches the end of its file within a round.
-const REPEATS: usize = 15;
+const REPEATS: usize = 20;
+const DECODER: &str = "filesrc name=file# ! qtdemux ! h264parse ! nvh264dec";
 const SINK: &str = "fakesink sync=false enable-last-sample=false";
 
 struct Running(gst::Pipeline);
@@ -119,20 +123,23 @@ fn lengthen(clip: &Path, longer: &Path) {
     assert_eq!(end.as_ref().unwrap().type_(), gst::MessageType::Eos, "{end:?}");
 }
 
-/// Frames a second, and µs of CPU a frame.
-fn flat_out(clip: &Path, source: &str, is_batched: bool) -> [f64; 2] {
+fn median<const N: usize>(mut values: [f64; N]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[N / 2]
+}
+
+/// Frames a second, and µs of CPU a frame, in `N` rounds of one run. With `rest`, the cameras go
+/// into a batcher and that follows it.
+fn flat_out<const N: usize>(clip: &Path, source: &str, rest: Option<&str>) -> [[f64; 2]; N] {
     let branches = for_each(FLAT_OUT_CAMERAS, |index| {
-        let end = if is_batched { format!("batch.sink_{index}") } else { SINK.into() };
+        let end = if rest.is_some() { format!("batch.sink_{index}") } else { SINK.into() };
         format!(
             "{} ! capsfilter name=decoded{index} caps=video/x-raw(memory:CUDAMemory) ! {end}",
             source.replace('#', &index.to_string())
         )
     });
-    let batch = if is_batched {
-        format!("cudabatch name=batch backend=cuda ! {SINK}")
-    } else {
-        String::new()
-    };
+    let batch =
+        rest.map(|rest| format!("cudabatch name=batch backend=cuda ! {rest}")).unwrap_or_default();
     let (job, frames) =
         (Running::new(&format!("{batch} {branches}"), clip), Arc::<AtomicU64>::default());
     for index in 0..FLAT_OUT_CAMERAS {
@@ -144,26 +151,23 @@ fn flat_out(clip: &Path, source: &str, is_batched: bool) -> [f64; 2] {
     job.play();
     job.0.state(None).0.unwrap();
     job.wait(Duration::from_secs(1));
-    let (first, cpu, start) = (frames.load(Ordering::Relaxed), cpu_seconds(), Instant::now());
-    job.wait(ROUND);
-    let count = (frames.load(Ordering::Relaxed) - first) as f64;
-    [count / start.elapsed().as_secs_f64(), (cpu_seconds() - cpu) * 1e6 / count]
+    [(); N].map(|()| {
+        let (first, cpu, start) = (frames.load(Ordering::Relaxed), cpu_seconds(), Instant::now());
+        job.wait(ROUND);
+        let count = (frames.load(Ordering::Relaxed) - first) as f64;
+        [count / start.elapsed().as_secs_f64(), (cpu_seconds() - cpu) * 1e6 / count]
+    })
 }
 
 fn flat_out_table(clip: &Path) {
-    let bare = "filesrc name=file# ! qtdemux ! h264parse ! nvh264dec";
     let jobs = [
-        ("`nvh264dec` alone", bare, false),
-        ("`nvh264dec` and `cudabatch`", bare, true),
-        ("`cudaurisrc` and `cudabatch`", "cudaurisrc name=file# backend=cuda", true),
+        ("`nvh264dec` alone", DECODER, None),
+        ("`nvh264dec` and `cudabatch`", DECODER, Some(SINK)),
+        ("`cudaurisrc` and `cudabatch`", "cudaurisrc name=file# backend=cuda", Some(SINK)),
     ];
-    let rounds = [(); ROUNDS]
-        .map(|()| jobs.map(|(_, source, is_batched)| flat_out(clip, source, is_batched)));
-    let median = |job: usize, figure: usize| {
-        let mut values = rounds.map(|round| round[job][figure]);
-        values.sort_by(f64::total_cmp);
-        values[ROUNDS / 2]
-    };
+    let rounds =
+        [(); ROUNDS].map(|()| jobs.map(|(_, source, rest)| flat_out::<1>(clip, source, rest)[0]));
+    let median = |job: usize, figure: usize| median(rounds.map(|round| round[job][figure]));
     println!(
         "| {FLAT_OUT_CAMERAS} streams, flat out | Frames/s | Ratio | CPU µs a frame | Ratio |\n| --- | --: | --: | --: | --: |"
     );
@@ -286,6 +290,9 @@ fn main() {
             cameras.parse().unwrap(),
             Duration::from_secs(seconds.parse().unwrap()),
         ),
-        _ => panic!("usage: bench_cameras CLIP.mp4 flat-out | paced CAMERAS SECONDS"),
+        ["detect", ref models @ ..] => detection::table(&clip, models),
+        _ => panic!(
+            "usage: bench_cameras CLIP.mp4 flat-out | paced CAMERAS SECONDS | detect MODEL..."
+        ),
     }
 }

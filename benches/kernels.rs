@@ -1,6 +1,8 @@
 //! Our operations behind a C interface, so that `run.py` times them exactly as it times the peers.
 #![allow(unsafe_code, reason = "is called from C, with device addresses")]
 
+mod boxes;
+
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
@@ -176,6 +178,13 @@ pub unsafe extern "C" fn job_run(job: &mut Job, input: *const u8, output: *mut u
     job.plan.run(&planes, &mut PlaneMut::split(output, &job.output.0).unwrap());
 }
 
+fn first_gpu() -> Arc<Context> {
+    gstcudavision::gpu::device_count().unwrap();
+    let primary = PrimaryContext::retain(0).unwrap();
+    // SAFETY: the hold keeps the handle valid.
+    unsafe { Context::shared(primary.handle(), 0, primary) }.unwrap()
+}
+
 fn device_planes(address: u64, (layouts, bytes): &Packed) -> PerPlane<DevicePlane> {
     let span = DeviceSpan::new(address, *bytes);
     assert!(layouts.iter().all(|&layout| span.suits_kernels(layout)));
@@ -191,9 +200,7 @@ pub unsafe extern "C" fn job_launch(job: &mut Job, input: u64, output: u64, stre
     unsafe {
         let stream = StreamHandle::new(stream.cast());
         let (plan, context) = job.loaded.get_or_insert_with(|| {
-            gstcudavision::gpu::device_count().unwrap();
-            let primary = PrimaryContext::retain(0).unwrap();
-            let context = Context::shared(primary.handle(), 0, primary).unwrap();
+            let context = first_gpu();
             let plan = job.plan.load(&Queue::enter(&context, stream).unwrap()).unwrap();
             (plan, context)
         });

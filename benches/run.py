@@ -18,6 +18,7 @@ import timeit
 from ctypes import c_uint64, c_void_p
 from functools import partial
 
+import boxes
 import cupy
 import cv2
 import cvcuda
@@ -177,6 +178,8 @@ def main(library_path: str, selection: str = "") -> None:
     library = ctypes.CDLL(library_path)
     with cupy.cuda.Stream():
         kernels = [kernel_row(library, job) for job in JOBS if re.search(selection, job.title)]
+        cases = boxes.CASES if re.search(selection, boxes.TITLE) else []
+        detections = [boxes.row(library, *case) for case in cases]
     pipelines = [pipeline_row()] if re.search(selection, PIPELINE_TITLE) else []
     starts = list(map(cold_start_row, COLD_STARTS)) if re.search(selection, COLD_TITLE) else []
 
@@ -186,6 +189,7 @@ def main(library_path: str, selection: str = "") -> None:
     print(f"CV-CUDA {cvcuda.__version__}, OpenCV {cv2.__version__}; µs a frame")
     peers = ["CV-CUDA", "NPP", "Lead over the best peer"]
     print_table(["Job", "Floor", "Ours", "Ours / floor", *peers, "CPU backend / OpenCV"], kernels)
+    print_table([f"{boxes.TITLE}: candidates a frame", "Boxes", "Floor", "Ours"], detections)
     print_table(["Pipeline", "cudayuv2rgb", "cudaconvertscale", "Ratio"], pipelines)
     print_table([COLD_TITLE, "Empty driver cache", "Filled cache"], starts)
 

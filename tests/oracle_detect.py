@@ -95,7 +95,9 @@ def raw_outputs(request, random):
 
     if kind == "yolox":
         grid = cells(size)
-        boxes = np.hstack([boxes[:, :2] / grid[:, 2:] - grid[:, :2], np.log(boxes[:, 2:] / grid[:, 2:])])
+        boxes = np.hstack(
+            [boxes[:, :2] / grid[:, 2:] - grid[:, :2], np.log(boxes[:, 2:] / grid[:, 2:])]
+        )
     if "detr" in kind:
         boxes = boxes / np.tile(size, 2)
     if kind == "detr":

@@ -1,6 +1,6 @@
-"""Installs CV-CUDA, a peer in the benchmark, so that it compresses to a fraction of its wheel.
+"""Installs CV-CUDA or ONNX Runtime so that it compresses to a fraction of its wheel.
 
-Usage: collect_cvcuda.py ARCH PYTHON_VERSION FOLDER
+Usage: collect_wheel.py cvcuda|onnxruntime ARCH PYTHON_VERSION FOLDER
 
 Its library holds machine code for many GPUs. That for all but ARCH is overwritten with zeros.
 """
@@ -12,7 +12,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-REQUIREMENT = "cvcuda-cu13==0.19.0"
+# The requirement, its library with the GPU's code, and its bindings to Python.
+WHEELS = {
+    "cvcuda": ("cvcuda-cu13==0.19.0", "*.libs/libcvcuda*", "cvcuda/_cvcuda.cpython-*.so"),
+    "onnxruntime": ("onnxruntime-gpu==1.30.0", "*/capi/*providers_cuda.so", "*/capi/*pybind*.so"),
+}
 # A fat binary starts with its magic number, version 1 and the length of this 16-byte header.
 FAT_BINARY = re.compile(rb"\x50\xed\x55\xba\x01\x00\x10\x00")
 MACHINE_CODE = 2
@@ -34,24 +38,26 @@ def images(library: mmap.mmap) -> Iterator[tuple[int | None, slice]]:
             entry = image.stop
 
 
-def collect(arch: int, python: str, folder: Path) -> None:
-    platform = ["--platform=manylinux2014_x86_64", f"--python-version={python}"]
+def collect(name: str, arch: int, python: str, folder: Path) -> None:
+    requirement, gpu_code, bindings = WHEELS[name]
+    platform = [f"--platform=manylinux{age}_x86_64" for age in ("2014", "_2_28")]
+    platform.append(f"--python-version={python}")
     options = ["--quiet", "--no-deps", "--no-compile", "--only-binary=:all:", f"--target={folder}"]
     subprocess.check_call(
-        [sys.executable, "-m", "pip", "install", *platform, *options, REQUIREMENT]
+        [sys.executable, "-m", "pip", "install", *platform, *options, requirement]
     )
 
-    for binding in folder.glob("cvcuda/_cvcuda.cpython-*.so"):
-        if f"-{python.replace('.', '')}-" not in binding.name:
+    for binding in folder.glob(bindings):
+        if name == "onnxruntime" or f"-{python.replace('.', '')}-" not in binding.name:
             binding.unlink()
-    (path,) = folder.glob("*.libs/libcvcuda*")
+    (path,) = folder.glob(gpu_code)
     with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as library:
         found = list(images(library))
         if all(image_arch != arch for image_arch, _ in found):
-            sys.exit(f"{REQUIREMENT} has no code for sm_{arch}")
+            sys.exit(f"{requirement} has no code for sm_{arch}")
         for image in (image for image_arch, image in found if image_arch != arch):
             library[image] = bytes(image.stop - image.start)
 
 
 if __name__ == "__main__":
-    collect(int(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))
+    collect(sys.argv[1], int(sys.argv[2]), sys.argv[3], Path(sys.argv[4]))

@@ -1,0 +1,120 @@
+"""Writes an untrained network with the layers of YOLOv8s, as ONNX with a dynamic batch.
+
+Usage: detector.py FOLDER
+
+Untrained, it would find nothing. So a constant is added to its class logits, which gives each
+picture 300 candidates in 30 clusters.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+SIDE, CLASSES, BINS = 640, 80, 16
+STRIDES = (8, 16, 32)
+
+
+def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> Any:
+    """Batch normalisation is folded in, as in an exported model."""
+    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2), nn.SiLU())
+
+
+class Stage(nn.Module):  # type: ignore[misc]
+    """C2f: half of the channels go through bottlenecks, and every step's result is kept."""
+
+    def __init__(self, inputs: int, outputs: int, depth: int = 1, adds: bool = False) -> None:
+        super().__init__()
+        half, self.adds = outputs // 2, adds
+        self.first, self.last = conv(inputs, outputs, 1), conv((2 + depth) * half, outputs, 1)
+        self.steps = nn.ModuleList(conv(half, half) + conv(half, half) for _ in range(depth))
+        self.half_width = half
+
+    def forward(self, features: Any) -> Any:
+        parts = list(self.first(features).split(self.half_width, 1))
+        for step in self.steps:
+            parts.append(step(parts[-1]) + parts[-1] if self.adds else step(parts[-1]))
+        return self.last(torch.cat(parts, 1))
+
+
+class Detector(nn.Module):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem = conv(3, 32, stride=2)
+        self.backbone = nn.ModuleList(
+            nn.Sequential(conv(width // 2, width, stride=2), Stage(width, width, depth, adds=True))
+            for width, depth in [(64, 1), (128, 2), (256, 2), (512, 1)]
+        )
+        self.squeeze, self.pooled = conv(512, 256, 1), conv(1024, 512, 1)
+        self.up = nn.ModuleList([Stage(768, 256), Stage(384, 128)])
+        self.shrink = nn.ModuleList([conv(128, 128, stride=2), conv(256, 256, stride=2)])
+        self.down = nn.ModuleList([Stage(384, 256), Stage(768, 512)])
+        self.sides, self.classes = (
+            nn.ModuleList(
+                nn.Sequential(conv(width, inner), conv(inner, inner), nn.Conv2d(inner, outputs, 1))
+                for width in (128, 256, 512)
+            )
+            for inner, outputs in [(64, 4 * BINS), (128, CLASSES)]
+        )
+        self.expectation = nn.Conv2d(BINS, 1, 1, bias=False)
+        self.expectation.weight.data = torch.arange(float(BINS)).view(1, BINS, 1, 1)
+
+        cells = [
+            (x + 0.5, y + 0.5, stride)
+            for stride in STRIDES
+            for y in range(SIDE // stride)
+            for x in range(SIDE // stride)
+        ]
+        self.register_buffer("cells", torch.tensor(cells).T)
+        prior = torch.full((CLASSES, len(cells)), -8.0)
+        for cluster in range(30):
+            row, column = 22 + cluster // 6 * 8, 8 + cluster % 6 * 12
+            prior[cluster, : 80 * 80].view(80, 80)[row : row + 2, column : column + 5] = 1
+        self.register_buffer("prior", prior)
+
+    def forward(self, pictures: Any) -> Any:
+        levels = [self.stem(pictures)]
+        for stage in self.backbone:
+            levels.append(stage(levels[-1]))
+        pools = [self.squeeze(levels[4])]
+        for _ in range(3):
+            pools.append(nn.functional.max_pool2d(pools[-1], 5, 1, 2))
+        rising = [self.pooled(torch.cat(pools, 1))]
+        for stage, level in zip(self.up, [levels[3], levels[2]], strict=True):
+            doubled = nn.functional.interpolate(rising[-1], scale_factor=2)
+            rising.append(stage(torch.cat([doubled, level], 1)))
+        outputs = [rising[2]]
+        for shrink, stage, level in zip(self.shrink, self.down, rising[1::-1], strict=True):
+            outputs.append(stage(torch.cat([shrink(outputs[-1]), level], 1)))
+
+        bins, logits = (
+            torch.cat([head(it).flatten(2) for head, it in zip(heads, outputs, strict=True)], 2)
+            for heads in (self.sides, self.classes)
+        )
+        bins = bins.view(-1, 4, BINS, self.cells.shape[1]).transpose(1, 2).softmax(1)
+        near, far = self.expectation(bins)[:, 0].split(2, 1)
+        boxes = torch.cat([self.cells[:2] + (far - near) / 2, near + far], 1) * self.cells[2]
+        return torch.cat([boxes, (logits + self.prior).sigmoid()], 1)
+
+
+def main(folder: Path) -> None:
+    torch.manual_seed(1)
+    model = Detector().eval()
+    print(f"{sum(it.numel() for it in model.parameters())} parameters", file=sys.stderr)
+    for name in ("float32", "float16"):
+        element_type = getattr(torch, name)
+        torch.onnx.export(
+            model.to(element_type),
+            (torch.zeros(1, 3, SIDE, SIDE, dtype=element_type),),
+            str(folder / f"{name}.onnx"),
+            input_names=["images"],
+            output_names=["output0"],
+            dynamic_axes={"images": {0: "batch"}, "output0": {0: "batch"}},
+            dynamo=False,
+        )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
