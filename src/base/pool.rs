@@ -137,6 +137,10 @@ fn is_native(shape: Shape) -> bool {
         Format::Gray8 | Format::Gray16 | Format::Nv16 => false,
         // Upstream forgets the last chroma row.
         Format::Nv21 => picture.size.height.is_multiple_of(2),
+        // 1.22 starts the last plane in the middle of a row, where it neither uploads nor downloads.
+        Format::I420 | Format::Yv12 | Format::I420Deep if gst::version() < (1, 24, 0, 0) => {
+            picture.size.height.is_multiple_of(2)
+        }
         _ => true,
     }
 }
