@@ -83,7 +83,7 @@ impl<'a> Queue<'a> {
         Ok(Self { context, stream, _current: context.enter()? })
     }
 
-    pub(super) fn context(&self) -> &Arc<Context> {
+    pub fn context(&self) -> &Arc<Context> {
         self.context
     }
 

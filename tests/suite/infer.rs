@@ -20,6 +20,7 @@ trials! {
         nnstreamers_caps_and_unaligned_memory_will_do,
         the_provider_is_readable_and_a_fall_back_warns,
         shapes_that_cannot_match_say_what_to_do,
+        a_model_with_pinned_arguments_runs_long_and_stops,
         bad_models_say_what_to_do,
     ],
     EachBackend if has_element("rtspsrc") => [a_silent_camera_does_not_keep_it_from_playing],
@@ -187,6 +188,24 @@ fn shapes_that_cannot_match_say_what_to_do(backend: Backend) {
         let chain = format!("{upstream} ! {} {downstream}", model.element());
         Pipeline::around(backend, &chain)
             .assert_refuses(&Frame::noise("NV12", (8, 8)).sample(), cause);
+    }
+}
+
+/// ONNX Runtime passes the parts of an uneven `Concat` to its kernel in pinned memory.
+fn a_model_with_pinned_arguments_runs_long_and_stops(backend: Backend) {
+    let graph = "joined (float[1, 3, 8, 8] image) => (float[1, 4, 8, 8] both) {
+        peak = ReduceMax<axes = [1]>(image)
+        both = Concat<axis = 1>(image, peak)
+    }";
+    let model = Model::new(json!({"kind": "text", "graph": graph}));
+    let samples = vec![Frame::filled("RGB", (8, 8), 255).sample(); 300];
+    let made = run(backend, &format!("cudaletterbox ! {}", model.element()), &samples).unwrap();
+    assert_eq!(made.len(), samples.len());
+    for sample in made {
+        assert_eq!(
+            *sample.buffer().unwrap().map_readable().unwrap(),
+            1_f32.to_le_bytes().repeat(256)
+        );
     }
 }
 

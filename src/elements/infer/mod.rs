@@ -124,6 +124,24 @@ impl BaseTransformImpl for Imp {
         })
     }
 
+    /// Told that its caps were refused, `cudabatch` would post an error on top of ours.
+    fn sink_event(&self, event: gst::Event) -> bool {
+        let is_caps = event.type_() == gst::EventType::Caps;
+        self.parent_sink_event(event) || (is_caps && self.state.lock().refused.is_some())
+    }
+
+    fn submit_input_buffer(
+        &self,
+        is_discont: bool,
+        input: gst::Buffer,
+    ) -> Result<gst::FlowSuccess, gst::FlowError> {
+        let caps = self.obj().sink_pad().current_caps();
+        if caps.is_some() && self.state.lock().refused == caps {
+            return Err(gst::FlowError::Error);
+        }
+        self.parent_submit_input_buffer(is_discont, input)
+    }
+
     /// The outputs' shapes are known only once the model has run.
     fn fixate_caps(&self, _: gst::PadDirection, input: &gst::Caps, _: gst::Caps) -> gst::Caps {
         if self.state.lock().refused.as_ref() == Some(input) {

@@ -36,8 +36,8 @@ struct OnDevice {
 pub struct Runner {
     pub tensor: Tensor,
     pub outputs: Vec<Array>,
-    /// `None` only while it is being dropped.
-    engine: Option<Engine>,
+    /// Before the rest, since dropping it waits for its work.
+    engine: Engine,
     pool: ActivePool,
     /// The GPU that has the outputs. With the CPU's provider they get there when they are needed.
     ordinal: Option<u32>,
@@ -149,7 +149,7 @@ impl Runner {
         let queue = worker.map(Worker::queue).transpose()?;
         let place =
             queue.as_ref().zip(ordinal).map(|(queue, ordinal)| Place { queue, ordinal, cache });
-        // SAFETY: the engine is dropped first, here and in `Drop`.
+        // SAFETY: the engine is dropped first, here and in `Self`.
         let engine = unsafe { Engine::new(model, tensor, provider, place.as_ref()) };
         let engine = engine.map_err(Error::Inference)?;
 
@@ -167,7 +167,7 @@ impl Runner {
         let pool =
             ActivePool::arrays(home.map(|it| (&it.context, it.own_stream.shared())), &outputs)?;
         drop(queue);
-        Ok(Self { tensor, outputs, engine: Some(engine), pool, ordinal, on_device })
+        Ok(Self { tensor, outputs, engine, pool, ordinal, on_device })
     }
 
     pub fn suits(&self, tensor: Tensor, device: Option<&Device>) -> bool {
@@ -185,7 +185,7 @@ impl Runner {
         input: &gst::BufferRef,
     ) -> Result<gst::Buffer, Error> {
         let input = Stored::find(input, &[self.tensor.as_array()], 0)?;
-        let engine = self.engine.as_mut().expect("it is not being dropped");
+        let engine = &mut self.engine;
         let mut output = self.pool.acquire()?;
         match self.on_device.as_mut().zip(device) {
             // Work on the buffers may be pending.
@@ -195,14 +195,5 @@ impl Runner {
             None => input.with_host_bytes(|bytes| run_on_host(engine, bytes, output.make_mut()))?,
         }
         Ok(output)
-    }
-}
-
-impl Drop for Runner {
-    fn drop(&mut self) {
-        let worker = self.on_device.as_ref().map(|it| &it.worker);
-        let _ = worker.map(Worker::drain);
-        let _current = worker.map(Worker::queue);
-        self.engine = None;
     }
 }

@@ -2,8 +2,10 @@
 #![allow(unsafe_code, reason = "hands ONNX Runtime our memory and our stream")]
 
 use std::io::Read;
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 use ort::memory::{AllocationDevice, AllocatorType, MemoryInfo, MemoryType};
 use ort::session::builder::SessionBuilder;
@@ -13,8 +15,11 @@ use ort::{AsPointer, ep, ortsys};
 
 use super::model::Port;
 use super::{Model, reason_of};
-use crate::gpu::Queue;
+use crate::gpu::{Context, Event, Queue, StreamHandle};
 use crate::image::{Array, ElementType, Tensor};
+
+/// ONNX Runtime frees its kernels' pinned arguments, some kilobytes a run, only in a run that waits.
+const RUNS_BETWEEN_WAITS: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
@@ -33,9 +38,11 @@ pub struct Place<'a> {
 }
 
 pub struct Engine {
-    session: Session,
+    session: ManuallyDrop<Session>,
     /// `None` on the CPU.
     ordinal: Option<u32>,
+    stream: Option<(Arc<Context>, StreamHandle)>,
+    runs_since_wait: u32,
     input: (Port, Array),
     outputs: Vec<(Port, Array)>,
 }
@@ -143,29 +150,39 @@ impl Engine {
         if let Some(place) = place {
             builder = with_gpu(builder, model, &input.1, provider, place)?;
         }
-        let mut session = builder.commit_from_file(&model.path)?;
+        let mut engine = Self {
+            session: ManuallyDrop::new(builder.commit_from_file(&model.path)?),
+            ordinal: place.map(|place| place.ordinal),
+            stream: place.map(|place| (place.queue.context().clone(), place.queue.stream())),
+            runs_since_wait: 0,
+            input,
+            outputs: Vec::new(),
+        };
+        engine.outputs = engine.run_on_black(&model.outputs)?;
+        Ok(engine)
+    }
 
-        let mut zeros = vec![0_u32; input.1.bytes().div_ceil(4)];
+    /// Waits, and gives the shapes of those outputs.
+    fn run_on_black(&mut self, ports: &[Port]) -> ort::Result<Vec<(Port, Array)>> {
+        let mut zeros = vec![0_u32; self.input.1.bytes().div_ceil(4)];
         // SAFETY: the run is over before the zeros are freed.
-        let black = unsafe { view(&session, &input, None, zeros.as_mut_ptr() as u64)? };
-        let made = session.run(ort::inputs![black])?;
+        let black = unsafe { view(&self.session, &self.input, None, zeros.as_mut_ptr() as u64)? };
+        let made = self.session.run(ort::inputs![black])?;
         let output = |port: &Port| {
             let shape = made.get(&port.name)?.dtype().tensor_shape()?;
             let sides = shape.iter().map(|&side| side as usize).collect();
             Some((port.clone(), Array { name: port.name.clone(), scalar: port.scalar, sides }))
         };
-        let outputs: Option<Vec<_>> = model.outputs.iter().map(output).collect();
-        let outputs = outputs.ok_or_else(|| ort::Error::new("the file has changed"))?;
-        drop(made);
-        Ok(Self { session, ordinal: place.map(|place| place.ordinal), input, outputs })
+        let outputs: Option<_> = ports.iter().map(output).collect();
+        outputs.ok_or_else(|| ort::Error::new("the file has changed"))
     }
 
     pub fn outputs(&self) -> Vec<Array> {
         self.outputs.iter().map(|(_, array)| array.clone()).collect()
     }
 
-    /// A GPU provider queues the work on its stream and does not wait. It makes the primary context
-    /// current, so call this, and drop the engine, only while that already is.
+    /// A GPU provider queues the work on its stream and seldom waits. It makes the primary context
+    /// current, so call this only while that already is.
     ///
     /// # Safety
     /// The addresses are of whole, aligned tensors in the provider's kind of memory, which stay
@@ -179,11 +196,31 @@ impl Engine {
                 targets = targets.with(&output.0.name).preallocate(&output.0.name, value);
             }
             let mut options = RunOptions::new()?.with_outputs(targets);
-            options.disable_device_sync()?;
+            self.runs_since_wait = (self.runs_since_wait + 1) % RUNS_BETWEEN_WAITS;
+            if self.runs_since_wait > 0 {
+                options.disable_device_sync()?;
+            }
             // SAFETY: as the caller promises.
             let input = unsafe { view(&self.session, &self.input, self.ordinal, input)? };
             self.session.run_with_options(ort::inputs![input], &options).map(drop)
         };
         run().map_err(reason_of)
+    }
+}
+
+impl Drop for Engine {
+    /// Pinned arguments that are left over are freed in a callback on the stream. If that outlives
+    /// the session it frees their arena too, which CUDA forbids there, and the process aborts.
+    fn drop(&mut self) {
+        let stream = self.stream.take();
+        let queue = stream.as_ref().and_then(|(gpu, stream)| Queue::enter(gpu, *stream).ok());
+        if let Some(queue) = &queue {
+            if self.runs_since_wait > 0 {
+                let _ = self.run_on_black(&[]);
+            }
+            let _ = Event::for_threads(queue).and_then(|finished| finished.drain(queue));
+        }
+        // SAFETY: it is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.session) };
     }
 }
