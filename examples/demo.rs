@@ -52,8 +52,7 @@ fn main() -> ExitCode {
 }
 
 fn demo(picture: &Path, video: Option<&Path>) -> Result<()> {
-    gst::init()?;
-    gstcudavision::plugin_register_static()?;
+    gstcudavision::register()?;
     let source = if video.is_some() { FROM_FILE } else { GENERATED };
     let sink = "capsfilter name=memory ! fakesink sync=false";
     let pipeline = gst::parse::launch(&format!("{source} ! {JOB} ! {sink}"))?;

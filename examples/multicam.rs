@@ -207,8 +207,7 @@ fn run() -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, is_interrupted.clone())?;
     }
-    gst::init()?;
-    gstcudavision::plugin_register_static()?;
+    gstcudavision::register()?;
 
     let mut sites = match count_gpus()?.min(uris.len()) {
         0 => vec![Site::new(None)?],

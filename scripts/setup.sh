@@ -98,10 +98,37 @@ need_newest_gstreamer() {
   need_conda_packages gstreamer gstreamer=1.28 gst-plugins-{base,good,bad}
 }
 
-# Builds the plugin, the examples and the test suite, and prints the suite's path.
+# Takes a source, the program to make, and pkg-config's flags.
+compile_with_nvcc() {
+  local prefix flag flags=()
+  prefix=$(need_conda_packages nvcc cuda-nvcc-impl=12.9 cuda-driver-dev)
+  for flag in "${@:3}"; do
+    [[ $flag == -pthread ]] || flags+=("$flag")
+  done
+  "$prefix/bin/nvcc" -ccbin c++ -arch=sm_75 "$1" -o "$2" "${flags[@]}" \
+    -L"$(dirname "$(find "$prefix/targets" -name libcuda.so)")" -lcuda
+}
+
+# Prints a folder that holds the system's PyGObject, and none of its other Python packages.
+pygobject_folder() {
+  need_packages python3-gi gir1.2-gstreamer-1.0 >&2
+  mkdir -p "$target/pygobject"
+  ln -sfn /usr/lib/python3/dist-packages/gi "$target/pygobject/gi"
+  echo "$target/pygobject"
+}
+
+# Lays the built Python package out in that folder.
+assemble_python_package() {
+  rm -rf "$1/cudavision"
+  mkdir -p "$1"
+  cp -r "$root/bindings/python/cudavision" "$1"
+  cp "$target/release/lib_native.so" "$1/cudavision/_native.abi3.so"
+}
+
+# Builds the plugin, the bindings, the examples and the test suite, and prints the suite's path.
 build_suite() {
-  cargo build --manifest-path "$root/Cargo.toml" --locked --release --lib --examples --test suite \
-    --message-format json-render-diagnostics | grep -oP '"executable":"\K[^"]+/suite-[^"]+'
+  cargo build --manifest-path "$root/Cargo.toml" --locked --release --workspace --lib --examples \
+    --test suite --message-format json-render-diagnostics | grep -oP '"executable":"\K[^"]+/suite-[^"]+'
 }
 
 # Builds the tests' RTSP camera against the system's GStreamer, and prints its path.

@@ -1,10 +1,40 @@
 //! GStreamer elements that keep video in CUDA memory and give OpenCV's bytes.
 //!
-//! Imports point one way: `elements`, `base`, `ops`, `gpu`, `image`. The last three know nothing
-//! of GStreamer, and are public only so that the benchmark can time them.
+//! An application calls [`register`], builds a pipeline, and reads what reaches its `appsink`
+//! through [`Sample`]:
+//!
+//! ```
+//! use gst::prelude::*;
+//!
+//! gstcudavision::register()?;
+//! let pipeline = gst::parse::launch(
+//!     "videotestsrc pattern=white ! video/x-raw,format=RGB,width=1280,height=720 \
+//!      ! cudaletterbox ! other/tensors,types=float32 ! appsink name=sink",
+//! )?;
+//! let sink = pipeline.downcast_ref::<gst::Bin>().unwrap().by_name("sink").unwrap();
+//! pipeline.set_state(gst::State::Playing)?;
+//! let batch = gstcudavision::Sample::new(sink.emit_by_name("pull-sample", &[]))?;
+//! pipeline.set_state(gst::State::Null)?;
+//!
+//! assert_eq!(batch.tensors().next().unwrap().shape, [1, 3, 640, 640]);
+//! // `device_address` would leave it on the GPU.
+//! assert_eq!(batch.host_slice::<f32>(0)?[320 * 640], 1.0);
+//! let whole = [0.0, 0.0, 640.0, 640.0];
+//! assert_eq!(batch.slots()[0].box_to_source(whole), [0.0, 0.0, 1280.0, 720.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! To build with no CUDA toolkit, a dependent workspace needs clang, and this in its `Cargo.toml`:
+//!
+//! ```toml
+//! [patch.crates-io]
+//! find_cuda_helper = { path = "../cudavision/no-toolkit" }
+//! ```
 
 mod base;
 mod elements;
+mod embed;
+// These three are public only so that the benchmark can time them.
 #[doc(hidden)]
 pub mod gpu;
 #[doc(hidden)]
@@ -13,6 +43,8 @@ pub mod image;
 pub mod ops;
 
 use gst::prelude::*;
+
+pub use embed::*;
 
 fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     base::register_metas();

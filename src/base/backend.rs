@@ -62,8 +62,7 @@ impl Request {
         if self.backend == Backend::Cpu {
             return Ok(None);
         }
-        let (library, gpus) = match probe() {
-            Ok(found) => found,
+        match probe() {
             Err(reason) if self.backend == Backend::Auto => {
                 gst::element_warning!(
                     element,
@@ -73,15 +72,10 @@ impl Request {
                 );
                 return Ok(None);
             }
-            Err(reason) => return Err(Error::NoCuda(reason)),
-        };
-        let ordinal = self.device_id.max(0) as u32;
-        if ordinal >= gpus {
-            return Err(Error::NoCuda(format!(
-                "cuda-device-id is {ordinal}, but the highest on this machine is {}",
-                gpus - 1
-            )));
+            _ => {}
         }
+        let ordinal = self.device_id.max(0) as u32;
+        let library = library_for(ordinal)?;
         let context = match self.find_context(element, library) {
             Some(context) => context,
             None => announce(element, primary_context(library, ordinal)?),
@@ -196,15 +190,27 @@ fn probe() -> Result<(&'static GstCuda, u32), String> {
     }
 }
 
+/// Fails unless the machine has that GPU.
+pub fn library_for(ordinal: u32) -> Result<&'static GstCuda, Error> {
+    let (library, gpus) = probe().map_err(Error::NoCuda)?;
+    if ordinal >= gpus {
+        return Err(Error::NoCuda(format!(
+            "cuda-device-id is {ordinal}, but the highest on this machine is {}",
+            gpus - 1
+        )));
+    }
+    Ok(library)
+}
+
 /// One object for each GPU, so that all pipelines of a process share it. Upstream would create a
 /// context of its own, which costs memory and which PyTorch and TensorRT do not use.
-fn primary_context(library: &'static GstCuda, ordinal: u32) -> Result<CudaContext, Error> {
+pub fn primary_context(library: &'static GstCuda, ordinal: u32) -> Result<CudaContext, Error> {
     static WRAPPED: Mutex<BTreeMap<u32, glib::WeakRef<gst::Object>>> = Mutex::new(BTreeMap::new());
     let mut wrapped = WRAPPED.lock();
     if let Some(object) = wrapped.get(&ordinal).and_then(glib::WeakRef::upgrade) {
         return Ok(CudaContext { library, object });
     }
-    let context = library.wrap(PrimaryContext::retain(ordinal)?, ordinal);
+    let context = library.wrap_primary(PrimaryContext::retain(ordinal)?, ordinal);
     let context =
         context.ok_or_else(|| Error::NoCuda(format!("libgstcuda refused GPU {ordinal}")))?;
     wrapped.insert(ordinal, context.object.downgrade());

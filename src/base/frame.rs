@@ -84,9 +84,12 @@ impl FrameSpec {
 }
 
 pub fn cuda_memory(buffer: &gst::BufferRef) -> Option<CudaMemory<'_>> {
+    as_cuda((buffer.n_memory() == 1).then(|| buffer.peek_memory(0))?)
+}
+
+pub fn as_cuda(memory: &gst::MemoryRef) -> Option<CudaMemory<'_>> {
     // Asks the allocator's name first, so that the CPU backend need not load the library.
-    let is_cuda = buffer.n_memory() == 1 && buffer.peek_memory(0).is_type("gst.cuda.memory");
-    is_cuda.then(GstCuda::get)?.ok()?.memory_of(buffer)
+    memory.is_type("gst.cuda.memory").then(GstCuda::get)?.ok()?.as_cuda(memory)
 }
 
 fn crop_of(buffer: &gst::BufferRef) -> Option<Rect> {

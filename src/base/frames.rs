@@ -148,6 +148,7 @@ pub fn source_event(source: u32) -> gst::Event {
     gst::event::CustomDownstreamSticky::new(fields.build())
 }
 
-pub fn source_in(event: &gst::EventRef) -> Option<i32> {
-    event.structure().filter(|fields| fields.name() == SOURCE)?.get("source").ok()
+pub fn source_in(event: &gst::EventRef) -> Option<u32> {
+    let fields = event.structure().filter(|fields| fields.name() == SOURCE)?;
+    fields.get::<i32>("source").ok()?.try_into().ok()
 }

@@ -119,16 +119,32 @@ impl GstCuda {
         Ok(Self { core, streams: Streams::find(library).ok() })
     }
 
-    /// A context object that holds on to `primary` for as long as it lives.
-    pub fn wrap(&'static self, primary: PrimaryContext, ordinal: u32) -> Option<CudaContext> {
-        // SAFETY: the handle is valid until `primary` is dropped, in the object's finalisation.
+    /// A context object that holds on to `owner` for as long as it lives.
+    ///
+    /// # Safety
+    /// `handle` is a context on that GPU, and stays valid while `owner` lives.
+    pub unsafe fn wrap(
+        &'static self,
+        handle: *mut c_void,
+        ordinal: u32,
+        owner: impl Send + 'static,
+    ) -> Option<CudaContext> {
+        // SAFETY: as the caller promises; `owner` is dropped in the object's finalisation.
         unsafe {
-            let raw =
-                (self.core.gst_cuda_context_new_wrapped)(primary.handle().cast(), ordinal as c_int);
+            let raw = (self.core.gst_cuda_context_new_wrapped)(handle, ordinal as c_int);
             let object = from_glib_full::<_, Option<gst::Object>>(raw)?;
-            object.set_data("cudavision-primary-context", primary);
+            object.set_data("cudavision-context-owner", owner);
             Some(CudaContext { library: self, object })
         }
+    }
+
+    pub fn wrap_primary(
+        &'static self,
+        primary: PrimaryContext,
+        ordinal: u32,
+    ) -> Option<CudaContext> {
+        // SAFETY: the hold keeps the handle valid.
+        unsafe { self.wrap(primary.handle().cast(), ordinal, primary) }
     }
 
     pub fn as_context(&'static self, object: gst::Object) -> Option<CudaContext> {

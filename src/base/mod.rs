@@ -20,6 +20,7 @@ pub mod regions;
 mod session;
 mod settings;
 pub mod silence;
+pub mod slots;
 mod transform;
 pub mod worker;
 

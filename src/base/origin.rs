@@ -144,7 +144,7 @@ pub fn slots_of(buffer: &gst::BufferRef, size: Option<Size>) -> Option<Vec<gst::
     })?
 }
 
-fn unchanged_slot(frame: &gst::BufferRef, size: Size) -> gst::Structure {
+pub fn unchanged_slot(frame: &gst::BufferRef, size: Size) -> gst::Structure {
     gst::Structure::builder("slot")
         .field("source", 0)
         .field("pts", frame.pts())
@@ -168,7 +168,7 @@ fn composed(mut slot: gst::Structure, mapping: &Mapping) -> Option<gst::Structur
     Some(slot)
 }
 
-fn numbers<T, const N: usize>(slot: &gst::StructureRef, name: &str) -> Option<[T; N]>
+pub fn numbers<T, const N: usize>(slot: &gst::StructureRef, name: &str) -> Option<[T; N]>
 where
     T: for<'a> glib::value::FromValue<'a>,
 {

@@ -11,12 +11,13 @@ use serde::Serialize;
 
 use crate::base::error::Error;
 use crate::base::filter::{self, filter_element};
-use crate::base::{caps, frames, origin, regions};
+use crate::base::slots::{self, Slot};
+use crate::base::{caps, frames, origin};
 use crate::image::Size;
 
 #[derive(Serialize)]
 struct Line<'a> {
-    source: i32,
+    source: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pts: Option<u64>,
     width: u32,
@@ -44,32 +45,26 @@ struct Region<'a> {
 }
 
 impl<'a> Region<'a> {
-    fn new(region: &'a gst::Structure) -> Option<Self> {
-        let number = |name| regions::number(region, name);
-        let short = |name| number(name).map(|it| it as f32).filter(|it| it.is_finite());
+    fn new(region: &'a slots::Region) -> Option<Self> {
+        let short = |number: f64| Some(number as f32).filter(|it| it.is_finite());
         Some(Self {
-            label: regions::label_of(region),
-            x: short("x")?,
-            y: short("y")?,
-            width: short("width")?,
-            height: short("height")?,
-            confidence: short("confidence"),
-            area: number("area").map(|area| area.round() as u64),
-            cx: number("cx"),
-            cy: number("cy"),
+            label: &region.label,
+            x: short(region.x)?,
+            y: short(region.y)?,
+            width: short(region.width)?,
+            height: short(region.height)?,
+            confidence: region.confidence.and_then(short),
+            area: region.area.map(|area| area.round() as u64),
+            cx: region.centroid.map(|(x, _)| x),
+            cy: region.centroid.map(|(_, y)| y),
         })
     }
 }
 
-fn line(
-    source: i32,
-    pts: Option<gst::ClockTime>,
-    size: Size,
-    regions: &[gst::Structure],
-) -> Vec<u8> {
-    let regions = regions.iter().filter_map(Region::new).collect();
-    let pts = pts.map(gst::ClockTime::nseconds);
-    let line = Line { source, pts, width: size.width, height: size.height, regions };
+fn line(slot: &Slot) -> Vec<u8> {
+    let (pts, (width, height)) = (slot.pts.map(gst::ClockTime::nseconds), slot.source_size);
+    let regions = slot.regions.iter().filter_map(Region::new).collect();
+    let line = Line { source: slot.source, pts, width, height, regions };
     let mut text = serde_json::to_vec(&line).expect("it has only strings and numbers");
     text.push(b'\n');
     text
@@ -91,7 +86,7 @@ filter_element! {
 #[derive(Clone, Copy, Default)]
 struct Stream {
     /// As `cudarestore` says.
-    source: i32,
+    source: u32,
     /// `None` for tensors.
     video_size: Option<Size>,
 }
@@ -168,24 +163,10 @@ impl BaseTransformImpl for Imp {
 }
 
 impl Imp {
-    /// What is derived from frames speaks of those, and any other video of itself.
     fn lines(&self, input: &gst::BufferRef) -> Result<Vec<u8>, Error> {
         let Stream { source, video_size } = *self.stream.lock();
-        let own = video_size.map(|size| regions::on_frame(input, size)).unwrap_or_default();
-        let of_slot = |slot: &&gst::StructureRef| {
-            let (to_source, size) = origin::way_back(slot)?;
-            let mut all = origin::regions_of(slot);
-            all.extend(own.iter().filter_map(|it| regions::mapped(it.clone(), to_source, size)));
-            // Outside a batch, a slot's source is 0.
-            let source = slot.get("source").ok().filter(|&it| it != 0).unwrap_or(source);
-            Some(line(source, slot.get("pts").ok(), size, &all))
-        };
-        let derived = origin::with_slots(input, |size, slots| {
-            let still_holds = video_size.is_none() || size == video_size;
-            still_holds.then(|| slots.iter().filter_map(of_slot).flatten().collect())
-        });
-        let plain = || Some(line(source, input.pts(), video_size?, &own));
-        derived.flatten().or_else(plain).ok_or_else(|| {
+        let slots = slots::of(input, video_size, source);
+        slots.map(|slots| slots.iter().flat_map(line).collect()).ok_or_else(|| {
             Error::Buffer(format!(
                 "it is not video of a size that we take, and has no {}",
                 origin::NAME

@@ -96,7 +96,7 @@ macro_rules! forward {
         std::arch::global_asm!(concat!(".hidden ", stringify!($name)));
 
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($argument: $type),*) -> CUresult {
+        pub(super) unsafe extern "C" fn $name($($argument: $type),*) -> CUresult {
             static REAL: OnceLock<Option<unsafe extern "C" fn($($type),*) -> c_uint>> = OnceLock::new();
             // SAFETY: the signature is the driver's, and our caller keeps the driver's contract.
             let code = unsafe {
@@ -116,6 +116,8 @@ forward! {
     cuDevicePrimaryCtxRelease_v2(device: CUdevice);
     cuCtxPushCurrent_v2(context: CUcontext);
     cuCtxPopCurrent_v2(context: *mut CUcontext);
+    cuCtxSynchronize();
+    cuCtxRecordEvent(context: CUcontext, event: CUevent);
     cuModuleLoadDataEx(
         module: *mut CUmodule, image: *const c_void, count: c_uint, options: *mut c_uint,
         values: *mut *mut c_void

@@ -21,6 +21,9 @@ pub const WARP: usize = 32;
 pub struct StreamHandle(usize);
 
 impl StreamHandle {
+    /// Of whichever context is current.
+    pub const DEFAULT: Self = Self(0);
+
     /// # Safety
     /// The stream outlives every use of the value, and is used only with its own context.
     pub unsafe fn new(stream: CUstream) -> Self {
@@ -95,6 +98,12 @@ impl<'a> Queue<'a> {
         self.stream
     }
 
+    /// Spins until the work of all of the context's streams has run.
+    pub fn drain_context(&self) -> Result<()> {
+        // SAFETY: the context is current.
+        check(unsafe { sys::cuCtxSynchronize() })
+    }
+
     /// # Safety
     /// `args` has the layout of the kernel's one parameter, and with this grid the kernel
     /// touches only memory that stays allocated until it has run.
@@ -152,6 +161,12 @@ impl Event {
     pub fn record(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: both handles are live.
         check(unsafe { sys::cuEventRecord(self.0.0, stream.raw()) })
+    }
+
+    /// Records all of the context's streams at once. Needs a driver for CUDA 12.5.
+    pub fn record_context(&self, queue: &Queue<'_>) -> Result<()> {
+        // SAFETY: both handles are live.
+        check(unsafe { super::driver::cuCtxRecordEvent(queue.context.handle(), self.0.0) })
     }
 
     /// Blocks until the recorded point is reached; returns at once if there is none.

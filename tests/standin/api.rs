@@ -137,6 +137,15 @@ export! { driver;
     fn cuCtxGetCurrent(context: &mut usize) {
         *context = CURRENT.with_borrow(|stack| stack.last().copied()).unwrap_or(0)
     }
+    fn cuCtxSynchronize() {
+        let context = driver.current()?;
+        driver.finish_context(context)
+    }
+    fn cuCtxRecordEvent(context: usize, event: usize) {
+        let joined = Stream::new(context, false);
+        driver.points_of(context).into_iter().for_each(|point| _ = joined.push(Work::After(point)));
+        live(&mut driver.events, event, "event").point = Some(joined.now())
+    }
     fn cuCtxGetLimit(value: &mut usize, _limit: u32) { *value = 1024 }
 
     fn cuMemGetInfo_v2(free: &mut usize, total: &mut usize) { (*free, *total) = (driver.free_bytes()?, DEVICE_BYTES) }
@@ -301,7 +310,7 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    cuCtxDisablePeerAccess cuCtxEnablePeerAccess cuCtxSetLimit cuCtxSynchronize cuDeviceGetUuid
+    cuCtxDisablePeerAccess cuCtxEnablePeerAccess cuCtxSetLimit cuDeviceGetUuid
     cuGLGetDevices_v2 cuGraphicsGLRegisterBuffer cuGraphicsGLRegisterImage cuGraphicsMapResources
     cuGraphicsResourceGetMappedPointer_v2 cuGraphicsResourceSetMapFlags_v2
     cuGraphicsSubResourceGetMappedArray cuGraphicsUnmapResources cuGraphicsUnregisterResource

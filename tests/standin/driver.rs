@@ -136,10 +136,10 @@ impl Driver {
         self.orphans.retain(|stream| stream.context != handle);
     }
 
-    /// Handle 0 is the current context's default stream.
+    /// Handles 0 and 1 are the current context's default stream.
     pub fn stream(&mut self, handle: usize) -> Result<Arc<Stream>> {
         let context = self.current()?;
-        if handle == 0 {
+        if handle <= 1 {
             return Ok(self.contexts[&context].default_stream.clone());
         }
         let stream = live(&mut self.streams, handle, "stream").clone();
@@ -177,10 +177,15 @@ impl Driver {
         self.awaited.push((point, waiting));
     }
 
-    pub fn finish_context(&mut self, context: usize) {
+    /// Where each stream of a context stands.
+    pub fn points_of(&mut self, context: usize) -> Vec<Point> {
         self.orphans.retain(|stream| !stream.now().is_reached());
         let default = &live(&mut self.contexts, context, "context").default_stream.clone();
-        let points: Vec<_> = self.streams_of(context).chain([default]).map(Stream::now).collect();
+        self.streams_of(context).chain([default]).map(Stream::now).collect()
+    }
+
+    pub fn finish_context(&mut self, context: usize) {
+        let points = self.points_of(context);
         self.awaited.extend(points.into_iter().map(|point| (point, Waiting::Spinning)));
     }
 

@@ -9,7 +9,7 @@ trials! {
 }
 
 fn imports_point_one_way(_: Backend) {
-    let layers = ["image", "gpu", "ops", "base", "elements"];
+    let layers = ["image", "gpu", "ops", "base", "elements", "embed"];
     for (height, layer) in layers.into_iter().enumerate() {
         let mut banned: Vec<_> =
             layers[height + 1..].iter().map(|above| format!("crate::{above}")).collect();

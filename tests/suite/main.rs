@@ -10,6 +10,7 @@ mod boxes;
 mod build;
 mod conformance;
 mod docs;
+mod embed;
 mod faults;
 mod footage;
 mod infer;
@@ -23,6 +24,7 @@ mod morph_steps;
 mod multicam;
 mod negotiation;
 mod overlay;
+mod reference;
 mod restore;
 mod standin;
 mod streams;
@@ -41,6 +43,7 @@ fn main() -> std::process::ExitCode {
         build::trials(),
         conformance::trials(),
         docs::trials(),
+        embed::trials(),
         faults::trials(),
         footage::trials(),
         infer::trials(),
@@ -54,6 +57,7 @@ fn main() -> std::process::ExitCode {
         multicam::trials(),
         negotiation::trials(),
         overlay::trials(),
+        reference::trials(),
         restore::trials(),
         standin::trials(),
         streams::trials(),

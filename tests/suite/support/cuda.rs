@@ -237,6 +237,58 @@ impl Drop for Gate {
     }
 }
 
+/// An application's stream, which is not ordered with the default one, and which copies a word from
+/// each address that it is given.
+pub struct Reader {
+    context: gst::Object,
+    pub stream: usize,
+    words: *mut u32,
+    count: usize,
+}
+
+impl Reader {
+    const ROOM: usize = 64;
+
+    pub fn new(context: gst::Object) -> Self {
+        let (mut stream, mut words) = (0, null_mut());
+        let results = within(&context, || {
+            [
+                call!(DRIVER.cuStreamCreate(&mut stream => *mut usize, 1 => u32) -> c_int),
+                call!(DRIVER.cuMemAllocHost_v2(&mut words => *mut *mut u32, 4 * Self::ROOM => usize) -> c_int),
+            ]
+        });
+        assert_eq!(results, [0; 2]);
+        Self { context, stream, words, count: 0 }
+    }
+
+    pub fn hold_up(&self, at_most: Duration) -> Gate {
+        Gate::new(&self.context, self.stream, at_most)
+    }
+
+    pub fn read(&mut self, address: u64) {
+        assert!(self.count < Self::ROOM);
+        let word = self.words.wrapping_add(self.count);
+        let copy = || call!(DRIVER.cuMemcpyDtoHAsync_v2(word => *mut u32, address => u64, 4 => usize, self.stream => usize) -> c_int);
+        assert_eq!(within(&self.context, copy), 0);
+        self.count += 1;
+    }
+
+    pub fn finish(self) -> Vec<u32> {
+        within(&self.context, || {
+            call!(DRIVER.cuStreamSynchronize(self.stream => usize) -> c_int);
+            // SAFETY: the copies have filled so many.
+            let words = unsafe { std::slice::from_raw_parts(self.words, self.count) }.to_vec();
+            call!(DRIVER.cuStreamDestroy_v2(self.stream => usize) -> c_int);
+            call!(DRIVER.cuMemFreeHost(self.words => *mut u32) -> c_int);
+            words
+        })
+    }
+}
+
+pub fn handle_of(context: &gst::Object) -> Handle {
+    call!(GSTCUDA.gst_cuda_context_get_handle(context.as_ptr().cast() => Handle) -> Handle)
+}
+
 /// Takes the device's free memory, all but pieces under 16 MiB, until it is dropped.
 pub struct Hoard {
     context: gst::Object,

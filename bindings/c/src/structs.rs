@@ -1,0 +1,87 @@
+//! The header's structs. Each goes on past what C sees, with what its pointers point to.
+
+use std::ffi::{CString, c_char, c_int, c_uint};
+
+use glib::translate::IntoGlib;
+
+const DOES_NOT_APPLY: f64 = -1.0;
+
+#[repr(C)]
+pub struct Edges(pub [f64; 4]);
+
+#[repr(C)]
+pub struct Tensor {
+    name: *const c_char,
+    data_type: c_int,
+    axes: c_uint,
+    shape: *const usize,
+    strides: *const usize,
+    _owned: (CString, gstcudavision::Tensor),
+}
+
+impl Tensor {
+    pub fn new(tensor: &gstcudavision::Tensor) -> Self {
+        let (name, tensor) = (CString::new(&*tensor.name).unwrap_or_default(), tensor.clone());
+        Self {
+            name: name.as_ptr(),
+            data_type: tensor.data_type as c_int,
+            axes: tensor.shape.len() as c_uint,
+            shape: tensor.shape.as_ptr(),
+            strides: tensor.strides.as_ptr(),
+            _owned: (name, tensor),
+        }
+    }
+}
+
+#[repr(C)]
+pub struct Region {
+    label: *const c_char,
+    edges: Edges,
+    class: c_int,
+    confidence: f64,
+    area: f64,
+    centroid: [f64; 2],
+    _owned: CString,
+}
+
+impl Region {
+    fn new(region: &gstcudavision::Region) -> Self {
+        let label = CString::new(&*region.label).unwrap_or_default();
+        Self {
+            label: label.as_ptr(),
+            edges: Edges([region.x, region.y, region.x + region.width, region.y + region.height]),
+            class: region.class.map_or(-1, |class| class as c_int),
+            confidence: region.confidence.unwrap_or(DOES_NOT_APPLY),
+            area: region.area.unwrap_or(DOES_NOT_APPLY),
+            centroid: region.centroid.map_or([DOES_NOT_APPLY; 2], Into::into),
+            _owned: label,
+        }
+    }
+}
+
+#[repr(C)]
+pub struct Slot {
+    source: c_uint,
+    pts: gst::ffi::GstClockTime,
+    source_size: [c_uint; 2],
+    content: [c_uint; 4],
+    to_output: [f64; 6],
+    to_source: [f64; 6],
+    pub regions: Vec<Region>,
+    pub inner: gstcudavision::Slot,
+}
+
+impl Slot {
+    pub fn new(slot: gstcudavision::Slot) -> Self {
+        Self {
+            source: slot.source,
+            pts: slot.pts.into_glib(),
+            source_size: slot.source_size.into(),
+            content: slot.content,
+            to_output: slot.to_output,
+            to_source: slot.to_source,
+            regions: slot.regions.iter().map(Region::new).collect(),
+            inner: slot,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+/* The C interface, on whichever backend the machine has. It is compiled as C and as C++. */
+#include <cudavision.h>
+
+static CudaVisionSample *first_sample(const char *description) {
+  g_autoptr(GstElement) pipeline = gst_parse_launch(description, NULL);
+  g_autoptr(GstElement) sink = gst_bin_get_by_name(GST_BIN(pipeline), "sink");
+  g_autoptr(GstSample) pulled = NULL;
+  g_assert_true(cudavision_prefer_cuda(sink, NULL));
+  gst_element_set_state(pipeline, GST_STATE_PLAYING);
+  g_signal_emit_by_name(sink, "try-pull-sample", 60 * GST_SECOND, &pulled);
+  gst_element_set_state(pipeline, GST_STATE_NULL);
+  return cudavision_sample_new(pulled, NULL);
+}
+
+static void assert_box(CudaVisionBox box, double left, double top, double right, double bottom) {
+  g_assert_cmpfloat_with_epsilon(box.left, left, 0.01);
+  g_assert_cmpfloat_with_epsilon(box.top, top, 0.01);
+  g_assert_cmpfloat_with_epsilon(box.right, right, 0.01);
+  g_assert_cmpfloat_with_epsilon(box.bottom, bottom, 0.01);
+}
+
+static void a_tensor_has_its_layout_and_geometry(void) {
+  g_autoptr(CudaVisionSample) sample = first_sample(
+      "cudabatch name=b ! appsink name=sink  videotestsrc pattern=white timestamp-offset=5000"
+      " ! video/x-raw,format=RGB,width=1920,height=1080 ! b.sink_7");
+  const CudaVisionTensor *tensor = cudavision_sample_get_tensor(sample, 0);
+  const gsize shape[] = {1, 3, 640, 640}, strides[] = {4915200, 1638400, 2560, 4};
+  g_assert_cmpint(tensor->type, ==, CUDAVISION_FLOAT32);
+  g_assert_cmpmem(tensor->shape, tensor->n_axes * sizeof(gsize), shape, sizeof shape);
+  g_assert_cmpmem(tensor->strides, tensor->n_axes * sizeof(gsize), strides, sizeof strides);
+  g_assert_null(cudavision_sample_get_tensor(sample, 1));
+
+  const float *values = (const float *)cudavision_sample_get_host_data(sample, 0, NULL);
+  g_assert_cmpfloat(values[139 * 640], ==, 114 / 255.0f);
+  g_assert_cmpfloat(values[140 * 640], ==, 1);
+  const gboolean has_pointer = cudavision_sample_get_device_data(sample, 0, NULL, NULL) != NULL;
+  g_autoptr(GstContext) context = cudavision_context_new(NULL, 0, NULL);
+  g_assert_cmpint(has_pointer, ==, context != NULL);
+  g_assert_cmpint(cudavision_sample_get_device(sample), ==, has_pointer ? 0 : -1);
+
+  const CudaVisionSlot *slot = cudavision_sample_get_slot(sample, 0);
+  const guint content[] = {0, 140, 640, 360};
+  const CudaVisionBox into_the_padding = {308.406, 376.330, 463.912, 500.436};
+  g_assert_cmpuint(slot->source, ==, 7);
+  g_assert_cmpuint(slot->pts, ==, 5000);
+  g_assert_true(slot->source_width == 1920 && slot->source_height == 1080);
+  g_assert_cmpmem(slot->content, sizeof content, content, sizeof content);
+  g_assert_true(slot->to_output[5] == 140 && slot->to_source[0] == 3);
+  assert_box(cudavision_slot_to_source(slot, into_the_padding), 925.22, 708.99, 1391.74, 1080);
+  g_assert_null(cudavision_sample_get_slot(sample, 1));
+  g_assert_null(cudavision_sample_get_region(sample, 0, 0));
+}
+
+static void a_frame_has_its_planes_and_regions(void) {
+  g_autoptr(CudaVisionSample) sample =
+      first_sample("videotestsrc ! video/x-raw,format=P010_10LE,width=34,height=18 ! appsink name=sink");
+  const CudaVisionTensor *chroma = cudavision_sample_get_tensor(sample, 1);
+  const gsize shape[] = {9, 17, 2};
+  g_assert_cmpint(chroma->type, ==, CUDAVISION_UINT16);
+  g_assert_cmpmem(chroma->shape, chroma->n_axes * sizeof(gsize), shape, sizeof shape);
+  g_assert_cmpuint(cudavision_sample_get_slot(sample, 0)->source_width, ==, 34);
+}
+
+static void failures_name_their_cause(void) {
+  g_autoptr(GError) no_sample = NULL, no_sink = NULL, no_gpu = NULL, no_tensor = NULL;
+  g_autoptr(GstElement) sink = gst_element_factory_make("fakesink", "other");
+  g_autoptr(CudaVisionSample) sample = first_sample("videotestsrc ! appsink name=sink");
+  g_assert_null(cudavision_sample_new(NULL, &no_sample));
+  g_assert_cmpstr(no_sample->message, ==, "The sample is NULL");
+  g_assert_false(cudavision_prefer_cuda(sink, &no_sink));
+  g_assert_cmpstr(no_sink->message, ==, "other is not an appsink");
+  g_assert_null(cudavision_context_new(NULL, 99, &no_gpu));
+  g_assert_true(g_str_has_prefix(no_gpu->message, "Cannot use CUDA"));
+  g_assert_null(cudavision_sample_get_host_data(sample, 5, &no_tensor));
+  g_assert_true(g_str_has_prefix(no_tensor->message, "There is no tensor 5"));
+}
+
+int main(int argc, char **argv) {
+  g_test_init(&argc, &argv, NULL);
+  g_assert_true(cudavision_register(NULL));
+  g_test_add_func("/tensor", a_tensor_has_its_layout_and_geometry);
+  g_test_add_func("/frame", a_frame_has_its_planes_and_regions);
+  g_test_add_func("/failures", failures_name_their_cause);
+  return g_test_run();
+}

@@ -1,0 +1,62 @@
+"""What a sample says of its source frames. Coordinates are pixel edges."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """Something that was found in a source frame, in that frame's pixels."""
+
+    label: str
+    x: float
+    y: float
+    width: float
+    height: float
+    class_id: int | None
+    confidence: float | None
+    area: float | None
+    centroid: tuple[float, float] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """One source frame, and where it lies in the picture that was derived from it."""
+
+    source: int
+    """The number of the cudabatch pad, else 0."""
+    pts: int | None
+    """The source frame's timestamp, in nanoseconds."""
+    source_size: tuple[int, int]
+    """Width and height."""
+    content: tuple[int, ...]
+    """x, y, width and height of the part of the picture that is not padding."""
+    to_output_matrix: tuple[float, ...]
+    """2x3, row by row."""
+    to_source_matrix: tuple[float, ...]
+    regions: list[Region]
+
+    def to_source(self, boxes: Any) -> Any:
+        """Maps boxes in the picture to the source frame, and clips them to it.
+
+        The last axis starts with left, top, right and bottom; what follows is kept. An array of
+        PyTorch, CuPy or NumPy gives a new one of its kind, on its device; a list gives NumPy's.
+        """
+        if not hasattr(boxes, "dtype"):
+            boxes = np.array(boxes, float)
+        if tuple(boxes.shape) == (0,):
+            boxes = boxes.reshape(0, 4)
+        if not boxes.shape or boxes.shape[-1] < 4:
+            raise ValueError(f"A box needs four numbers, but the shape is {tuple(boxes.shape)}")
+        # Half floats are a pixel apart from 1024 on.
+        if boxes.dtype.itemsize < 4:
+            boxes = boxes.float() if hasattr(boxes, "float") else boxes.astype("float32")
+        mapped = boxes * 1.0
+        for corner in (0, 2):
+            x, y = boxes[..., corner], boxes[..., corner + 1]
+            for axis, side in enumerate(self.source_size):
+                by_x, by_y, shift = self.to_source_matrix[3 * axis : 3 * axis + 3]
+                mapped[..., corner + axis] = (x * by_x + y * by_y + shift).clip(0, side)
+        return mapped

@@ -1,0 +1,233 @@
+//! A pipeline whose samples and messages are polled for. No streaming thread ever takes the GIL.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use gst::prelude::*;
+use gst_app::{AppSink, AppSinkCallbacks};
+use parking_lot::{Condvar, Mutex};
+use pyo3::prelude::*;
+
+use crate::sample::Sample;
+use crate::{failure, properties};
+
+const CUDA_CONTEXT: &str = "gst.cuda.context";
+/// Enough to overlap the pipeline with its consumer. A batch can take hundreds of megabytes.
+const QUEUE_LENGTH: u32 = 2;
+/// Older ones give way while no one polls.
+const MAX_WARNINGS: usize = 256;
+
+#[derive(Default)]
+struct News {
+    /// The first, since those that follow are its effects.
+    error: Option<String>,
+    warnings: VecDeque<String>,
+    has_ended: bool,
+    latency_changed: bool,
+    is_fresh: bool,
+}
+
+#[derive(Default)]
+struct Inbox {
+    news: Mutex<News>,
+    changed: Condvar,
+}
+
+impl Inbox {
+    fn tell(&self, change: impl FnOnce(&mut News)) {
+        let mut news = self.news.lock();
+        change(&mut news);
+        news.is_fresh = true;
+        self.changed.notify_all();
+    }
+
+    fn receive(&self, message: &gst::Message) {
+        let text = |error: glib::Error, details: Option<glib::GString>| {
+            let name = message.src().map(|source| source.name()).unwrap_or_default();
+            // Its first line is a place in the element's source code.
+            let details = details.as_ref().and_then(|it| it.split_once('\n'));
+            format!(
+                "{name}: {error}{}",
+                details.map(|it| format!(" ({})", it.1)).unwrap_or_default()
+            )
+        };
+        match message.view() {
+            gst::MessageView::Error(error) => self.tell(|news| {
+                news.error.get_or_insert_with(|| text(error.error(), error.debug()));
+            }),
+            gst::MessageView::Warning(warning) => self.tell(|news| {
+                news.warnings.push_back(text(warning.error(), warning.debug()));
+                news.warnings.drain(..news.warnings.len().saturating_sub(MAX_WARNINGS));
+            }),
+            gst::MessageView::Eos(_) => self.tell(|news| news.has_ended = true),
+            gst::MessageView::Latency(_) => self.tell(|news| news.latency_changed = true),
+            gst::MessageView::NeedContext(need) if need.context_type() == CUDA_CONTEXT => {
+                message.src().and_then(|it| it.downcast_ref()).map(give_primary_context);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The GPU that an element is set to or made for.
+fn device_of(element: &gst::Element) -> Option<u32> {
+    let value =
+        element.has_property("cuda-device-id").then(|| element.property_value("cuda-device-id"));
+    Some(value?.transform::<i64>().ok()?.get::<i64>().ok()?.max(0) as u32)
+}
+
+/// A decoder or an encoder would make a context of its own, which PyTorch cannot use.
+fn give_primary_context(element: &gst::Element) {
+    if let Ok(context) = gstcudavision::primary_context(device_of(element).unwrap_or(0)) {
+        element.set_context(&context);
+    }
+}
+
+/// For a pipeline whose bus is the application's.
+pub fn prepare_foreign_sink(sink: &gst::Element) -> Result<(), gstcudavision::Error> {
+    gstcudavision::prefer_cuda(sink)?;
+    let top = std::iter::successors(sink.parent(), |object| object.parent()).last();
+    if let Some(pipeline) = top.and_downcast::<gst::Bin>() {
+        let elements = pipeline.iterate_recurse().into_iter().flatten();
+        let users =
+            elements.filter(|it| device_of(it).is_some() && it.context(CUDA_CONTEXT).is_none());
+        users.for_each(|element| give_primary_context(&element));
+        // For the decoders that are made later.
+        if pipeline.context(CUDA_CONTEXT).is_none()
+            && let Ok(context) = gstcudavision::primary_context(0)
+        {
+            pipeline.set_context(&context);
+        }
+    }
+    Ok(())
+}
+
+fn parse(description: &str) -> PyResult<gst::Pipeline> {
+    if description.contains('\0') {
+        return Err(failure("The description has a NUL character"));
+    }
+    let parsed = gst::parse::launch_full(description, None, gst::ParseFlags::FATAL_ERRORS);
+    parsed.map_err(failure)?.downcast().or_else(|lone: gst::Element| {
+        let pipeline = gst::Pipeline::new();
+        pipeline.add(&lone).map(|()| pipeline).map_err(failure)
+    })
+}
+
+#[pyclass(frozen, module = "cudavision._native")]
+pub struct Pipeline {
+    pipeline: gst::Pipeline,
+    sinks: Vec<AppSink>,
+    /// The sink to ask first, so that none starves.
+    turn: AtomicUsize,
+    inbox: Arc<Inbox>,
+}
+
+impl Pipeline {
+    fn build(description: &str, keeps_sync: bool) -> PyResult<Self> {
+        gstcudavision::register().map_err(failure)?;
+        let (pipeline, inbox) = (parse(description)?, Arc::<Inbox>::default());
+        let elements = pipeline.iterate_recurse().into_iter().flatten();
+        let sinks: Vec<AppSink> = elements.filter_map(|it| it.downcast().ok()).collect();
+        for sink in &sinks {
+            gstcudavision::prefer_cuda(sink).map_err(failure)?;
+            sink.set_property("enable-last-sample", false);
+            if sink.max_buffers() == 0 {
+                sink.set_max_buffers(QUEUE_LENGTH);
+            }
+            if !keeps_sync {
+                sink.set_property("sync", false);
+            }
+            let inbox = inbox.clone();
+            let wake = move |_: &AppSink| {
+                inbox.tell(|_| ());
+                Ok(gst::FlowSuccess::Ok)
+            };
+            sink.set_callbacks(AppSinkCallbacks::builder().new_sample(wake).build());
+        }
+        let receiver = inbox.clone();
+        pipeline.bus().expect("a pipeline has one").set_sync_handler(move |_, message| {
+            receiver.receive(message);
+            gst::BusSyncReply::Drop
+        });
+        Ok(Self { pipeline, sinks, turn: AtomicUsize::new(0), inbox })
+    }
+
+    fn pull(&self) -> Option<(gst::Sample, &AppSink)> {
+        let first = self.turn.load(Ordering::Relaxed);
+        (first..first + self.sinks.len()).map(|turn| turn % self.sinks.len()).find_map(|turn| {
+            let sample = self.sinks[turn].try_pull_sample(gst::ClockTime::ZERO)?;
+            self.turn.store(turn + 1, Ordering::Relaxed);
+            Some((sample, &self.sinks[turn]))
+        })
+    }
+
+    fn wait_for_sample(&self, timeout: Duration) -> PyResult<Option<(Sample, String)>> {
+        for is_last_try in [false, true] {
+            let mut news = self.inbox.news.lock();
+            if let Some(error) = news.error.take() {
+                return Err(failure(error));
+            }
+            let latency_changed = std::mem::take(&mut news.latency_changed);
+            news.is_fresh = false;
+            drop(news);
+            if latency_changed {
+                let _ = self.pipeline.recalculate_latency();
+            }
+            if let Some((sample, sink)) = self.pull() {
+                let pad = sink.static_pad("sink").expect("a sink has one");
+                let sample = gstcudavision::Sample::new(sample).map_err(failure)?;
+                return Ok(Some((Sample(sample.with_source_of(&pad).into()), sink.name().into())));
+            }
+            let is_quiet = |news: &mut News| !(is_last_try || news.is_fresh || news.has_ended);
+            self.inbox.changed.wait_while_for(&mut self.inbox.news.lock(), is_quiet, timeout);
+        }
+        Ok(None)
+    }
+}
+
+#[pymethods]
+impl Pipeline {
+    #[new]
+    fn new(python: Python<'_>, description: &str, keeps_sync: bool) -> PyResult<Self> {
+        python.detach(|| Self::build(description, keeps_sync))
+    }
+
+    fn start(&self, python: Python<'_>) -> PyResult<()> {
+        python.detach(|| self.pipeline.set_state(gst::State::Playing)).map(drop).map_err(|error| {
+            failure(self.inbox.news.lock().error.take().unwrap_or_else(|| error.to_string()))
+        })
+    }
+
+    /// The next sample and the name of its sink, if one comes in time.
+    fn poll(&self, python: Python<'_>, seconds: f64) -> PyResult<Option<(Sample, String)>> {
+        python.detach(|| self.wait_for_sample(Duration::from_secs_f64(seconds)))
+    }
+
+    fn take_warnings(&self) -> Vec<String> {
+        self.inbox.news.lock().warnings.drain(..).collect()
+    }
+
+    fn has_ended(&self) -> bool {
+        self.inbox.news.lock().has_ended
+    }
+
+    /// From another thread: a source takes the event only once the sinks have room.
+    fn send_eos(&self) {
+        self.pipeline.call_async(|pipeline| _ = pipeline.send_event(gst::event::Eos::new()));
+    }
+
+    fn close(&self, python: Python<'_>) {
+        let _ = python.detach(|| self.pipeline.set_state(gst::State::Null));
+        self.inbox.tell(|news| (news.has_ended, news.error) = (true, None));
+    }
+
+    fn get<'py>(&self, python: Python<'py>, path: &str) -> PyResult<Bound<'py, PyAny>> {
+        properties::get(python, &self.pipeline, path)
+    }
+
+    fn set(&self, python: Python<'_>, path: &str, text: &str) -> PyResult<()> {
+        python.detach(|| properties::set(&self.pipeline, path, text))
+    }
+}
