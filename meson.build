@@ -43,7 +43,8 @@ import('pkgconfig').generate(
 
 registry = {'GST_REGISTRY': meson.current_build_dir() / 'registry.bin'}
 api = executable('api', 'bindings/c/tests/api.c', include_directories: 'bindings/c/include',
-  dependencies: gst, link_with: libraries[1], build_by_default: false)
+  dependencies: gst, link_args: libraries[1].full_path(), link_depends: libraries,
+  build_rpath: meson.current_build_dir(), build_by_default: false)
 test('the C interface', api, env: registry, timeout: 300)
 launch = find_program('gst-launch-1.0', required: false, disabler: true)
 test('the plugin', launch, depends: libraries, env: registry, timeout: 300,

@@ -1,6 +1,6 @@
 """Exports DETR to ONNX, and compares the pipeline's detections with the model's own Python code.
 
-    pip install torch torchvision transformers timm onnx onnxscript onnxruntime opencv-python-headless
+    pip install torch torchvision transformers timm onnx onnxscript onnxruntime opencv-python
     python examples/detr.py export detr.onnx
     python examples/detr.py check detr.onnx PICTURE_OR_VIDEO...
 
@@ -139,7 +139,7 @@ def check(path: Path, media: list[Path]) -> None:
     model = DetrForObjectDetection.from_pretrained(NAME).eval()
     processor, folder = AutoImageProcessor.from_pretrained(NAME), Path("detr-check")
     folder.mkdir(exist_ok=True)
-    objects, ious = 0, []
+    objects, ious = 0, list[float]()
     for name, frame in (named for file in media for named in frames(file)):
         theirs, size = by_python(model, processor, frame)
         ours = by_pipeline(path, frame, size, folder / f"{name}.png")

@@ -126,7 +126,9 @@ else:
     from gi.repository import Gst
     Gst.init([]), cudavision.register()
     pipeline = Gst.parse_launch(description + " name=sink emit-signals=true sync=false")
-    on_sample = lambda sink: consume(cudavision.Sample(sink.emit("pull-sample"))) or Gst.FlowReturn.OK
+    def on_sample(sink):
+        consume(cudavision.Sample(sink.emit("pull-sample")))
+        return Gst.FlowReturn.OK
     pipeline.get_by_name("sink").connect("new-sample", on_sample)
     pipeline.set_state(Gst.State.PLAYING)
     pipeline.get_bus().timed_pop_filtered(60 * Gst.SECOND, Gst.MessageType.EOS)
