@@ -129,12 +129,13 @@ fn median<const N: usize>(mut values: [f64; N]) -> f64 {
 }
 
 /// Frames a second, and µs of CPU a frame, in `N` rounds of one run. With `rest`, the cameras go
-/// into a batcher and that follows it.
+/// into a batcher and that follows it. `source` may go on after a `|`, where frames are counted.
 fn flat_out<const N: usize>(clip: &Path, source: &str, rest: Option<&str>) -> [[f64; 2]; N] {
     let branches = for_each(FLAT_OUT_CAMERAS, |index| {
         let end = if rest.is_some() { format!("batch.sink_{index}") } else { SINK.into() };
+        let (source, after) = source.split_once('|').unwrap_or((source, ""));
         format!(
-            "{} ! capsfilter name=decoded{index} caps=video/x-raw(memory:CUDAMemory) ! {end}",
+            "{} ! capsfilter name=decoded{index} caps=video/x-raw(memory:CUDAMemory) {after} ! {end}",
             source.replace('#', &index.to_string())
         )
     });
@@ -160,10 +161,14 @@ fn flat_out<const N: usize>(clip: &Path, source: &str, rest: Option<&str>) -> [[
 }
 
 fn flat_out_table(clip: &Path) {
+    let watching = format!(
+        "{DECODER} | ! cudamotion ! cudamorph operation=open ! cudablobs min-area=50 ! cudaregions2json"
+    );
     let jobs = [
         ("`nvh264dec` alone", DECODER, None),
         ("`nvh264dec` and `cudabatch`", DECODER, Some(SINK)),
         ("`cudaurisrc` and `cudabatch`", "cudaurisrc name=file# backend=cuda", Some(SINK)),
+        ("`nvh264dec`, `cudamotion`, open and `cudablobs`", &watching, None),
     ];
     let rounds =
         [(); ROUNDS].map(|()| jobs.map(|(_, source, rest)| flat_out::<1>(clip, source, rest)[0]));

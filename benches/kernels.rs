@@ -17,7 +17,7 @@ use gstcudavision::ops::letterbox::{
     self, Geometry, Letterbox, Loaded, LoadedBatch, Normalization, Slot,
 };
 use gstcudavision::ops::morph::{Filter, Morph, syntax};
-use gstcudavision::ops::{LoadedPlan, Plan, yuv2rgb};
+use gstcudavision::ops::{Finding, LoadedPlan, Plan, blobs, motion, yuv2rgb};
 use parking_lot::Mutex;
 
 const BT601: Colorimetry = Colorimetry { matrix: Matrix::Bt601, range: Range::Limited };
@@ -108,7 +108,7 @@ fn letterbox_plan(
 }
 
 /// Plans `FORMAT WIDTH HEIGHT` and then `convert|smooth FORMAT`, `letterbox|area|antialias|batch TYPE` or
-/// `morph STEPS`.
+/// `morph STEPS`, `motion SCALE` or `blobs CONNECTIVITY`.
 ///
 /// # Safety
 /// `description` is a C string.
@@ -149,6 +149,29 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
         ["morph", ..] => {
             let steps = syntax::steps(&words[4..].join(" "), &Filter::DEFAULT).unwrap();
             (Box::new(Morph::plan(&steps, input).unwrap()) as _, Shape::Picture(input))
+        }
+        ["motion", scale] => {
+            let params = motion::Params {
+                scale: scale.parse().unwrap(),
+                threshold: 4.0,
+                min_difference: 16,
+                learning_rate: 0.02,
+                scene_change: 0.6,
+                excluded: Vec::new(),
+            };
+            let mask =
+                Picture { format: Format::Gray8, size: motion::mask_size(size, params.scale) };
+            (Box::new(motion::Motion::plan(&params, input).unwrap()) as _, Shape::Picture(mask))
+        }
+        ["blobs", connectivity] => {
+            let params = blobs::Params {
+                has_diagonals: connectivity == "8",
+                min_area: 1,
+                max_area: u32::MAX,
+                max_blobs: 4096,
+                paints_labels: false,
+            };
+            (Box::new(blobs::Blobs::plan(params, size).unwrap()) as _, Shape::Picture(input))
         }
         _ => panic!("unknown job {words:?}"),
     };
@@ -192,7 +215,7 @@ fn device_planes(address: u64, (layouts, bytes): &Packed) -> PerPlane<DevicePlan
 }
 
 /// # Safety
-/// The addresses are of packed frames of the job's shapes on GPU 0, and `stream` is one of its
+/// The addresses are of packed frames of the job's shapes on GPU 0 (or 0 for no output), and `stream` is one of its
 /// primary context, the same on every call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn job_launch(job: &mut Job, input: u64, output: u64, stream: *mut c_void) {
@@ -205,7 +228,16 @@ pub unsafe extern "C" fn job_launch(job: &mut Job, input: u64, output: u64, stre
             (plan, context)
         });
         let queue = Queue::enter(context, stream).unwrap();
-        plan.launch(&queue, &device_planes(input, &job.input), &device_planes(output, &job.output))
-            .unwrap();
+        let output = if output == 0 { PerPlane::new() } else { device_planes(output, &job.output) };
+        plan.launch(&queue, &device_planes(input, &job.input), &output).unwrap();
     }
+}
+
+/// Once a launch has run, gives how many blobs it found, and writes the areas of those it lists.
+#[unsafe(no_mangle)]
+pub extern "C" fn job_blobs(job: &mut Job, areas: &mut [u32; 4096]) -> u32 {
+    let found = job.loaded.as_mut().unwrap().0.observer().unwrap().take_findings();
+    let [Finding::Blobs(list)] = &found[..] else { panic!("it is not a job of blobs") };
+    areas.iter_mut().zip(&list.blobs).for_each(|(area, blob)| *area = blob.area);
+    list.total as u32
 }

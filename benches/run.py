@@ -15,43 +15,31 @@ import subprocess
 import sys
 import tempfile
 import timeit
-from ctypes import c_uint64, c_void_p
 from functools import partial
+from types import ModuleType
 
+import blobs
 import boxes
 import cupy
 import cv2
 import cvcuda
+import motion
 import numpy as np
 import peer_cvcuda
 import peer_npp
 import timing
 from jobs import INSPECTION, JOBS, Array, Job
+from ours import Ours
 from timing import Binder, Call, DeviceArray
 
 # Peers round and convert colours in their own ways. This mean difference from OpenCV, as a share
 # of the result's spread, allows for that; an unrelated picture has about 1.1.
 PEER_TOLERANCE = 0.3
 COLD_STARTS = ["cudayuv2rgb", "cudaletterbox", "cudamorph", f'cudamorph steps="{INSPECTION}"']
+# Each has a HEADER, and a `row` for each of its CASES.
+OWN_TABLES: list[ModuleType] = [boxes, blobs, motion]
 COLD_TITLE = "First frame, in seconds"
 PIPELINE_TITLE = "a frozen 1080p NV12 frame to RGB in gst-launch"
-
-
-class Ours:
-    def __init__(self, library: ctypes.CDLL, job: Job) -> None:
-        library.job_new.restype = c_void_p
-        self.library, self.handle = library, c_void_p(library.job_new(job.description))
-
-    def bind(self, source: DeviceArray, target: DeviceArray) -> Call:
-        addresses = c_uint64(source.data.ptr), c_uint64(target.data.ptr)
-        stream = c_void_p(cupy.cuda.get_current_stream().ptr)
-        return partial(self.library.job_launch, self.handle, *addresses, stream)
-
-    def run_on_cpu(self, source: Array, target: Array) -> None:
-        self.library.job_run(self.handle, source.ctypes, target.ctypes)
-
-    def close(self) -> None:
-        self.library.job_free(self.handle)
 
 
 def without_spare_columns(made: DeviceArray, wanted: Array) -> DeviceArray:
@@ -83,7 +71,7 @@ def cpu_ratio(ours: Ours, job: Job, frame: Array, wanted: Array) -> float:
 
 def kernel_row(library: ctypes.CDLL, job: Job) -> list[str]:
     frame = job.random_input()
-    ours = Ours(library, job)
+    ours = Ours(library, job.description)
     blank = job.blank_output(frame)
     wanted = job.by_opencv(frame) if job.is_in_opencv else blank
     if not job.is_in_opencv:
@@ -178,8 +166,8 @@ def main(library_path: str, selection: str = "") -> None:
     library = ctypes.CDLL(library_path)
     with cupy.cuda.Stream():
         kernels = [kernel_row(library, job) for job in JOBS if re.search(selection, job.title)]
-        cases = boxes.CASES if re.search(selection, boxes.TITLE) else []
-        detections = [boxes.row(library, *case) for case in cases]
+        modules = [it for it in OWN_TABLES if re.search(selection, it.HEADER[0])]
+        tables = [(it.HEADER, [it.row(library, *case) for case in it.CASES]) for it in modules]
     pipelines = [pipeline_row()] if re.search(selection, PIPELINE_TITLE) else []
     starts = list(map(cold_start_row, COLD_STARTS)) if re.search(selection, COLD_TITLE) else []
 
@@ -189,7 +177,8 @@ def main(library_path: str, selection: str = "") -> None:
     print(f"CV-CUDA {cvcuda.__version__}, OpenCV {cv2.__version__}; µs a frame")
     peers = ["CV-CUDA", "NPP", "Lead over the best peer"]
     print_table(["Job", "Floor", "Ours", "Ours / floor", *peers, "CPU backend / OpenCV"], kernels)
-    print_table([f"{boxes.TITLE}: candidates a frame", "Boxes", "Floor", "Ours"], detections)
+    for header, rows in tables:
+        print_table(header, rows)
     print_table(["Pipeline", "cudayuv2rgb", "cudaconvertscale", "Ratio"], pipelines)
     print_table([COLD_TITLE, "Empty driver cache", "Filled cache"], starts)
 

@@ -51,6 +51,7 @@ DEVICE u32 lanes_where(bool holds) { return __nvvm_vote_ballot_sync(~0u, holds);
 DEVICE int count_bits(u32 word) { return __builtin_popcount(word); }
 // `word` is not 0.
 DEVICE int lowest_bit(u32 word) { return __builtin_ctz(word); }
+DEVICE int highest_bit(u32 word) { return 31 - __builtin_clz(word); }
 
 // Global memory. `address` is a multiple of sizeof(T).
 template <class T> DEVICE T load(u64 address) {
@@ -59,6 +60,13 @@ template <class T> DEVICE T load(u64 address) {
 template <class T> DEVICE void store(u64 address, T value) {
   *(__attribute__((address_space(1))) T *)address = value;
 }
+
+// For what other blocks may be writing: it passes by the multiprocessor's cache.
+template <class T> DEVICE T load_fresh(u64 address) {
+  return *(const volatile __attribute__((address_space(1))) T *)address;
+}
+// The whole GPU sees earlier writes before later ones.
+DEVICE void fence() { __nvvm_membar_gl(); }
 
 // `address + count * step` in one instruction, where clang would multiply 64 bits by 64.
 DEVICE u64 stepped(u64 address, int count, int step) {
@@ -72,16 +80,22 @@ DEVICE int multiply_add(int a, int b, int c) {
   return c;
 }
 
-// Gives the word as it was before.
-DEVICE u32 atomic_add(u64 address, u32 value) {
-  u32 word;
-  asm volatile("atom.global.add.u32 %0, [%1], %2;"
-               : "=r"(word)
-               : "l"(address), "r"(value)
-               : "memory");
-  return word;
-}
+// Each gives the word as it was before.
+#define ATOMIC(name, Word, operation, constraint)                                                  \
+  DEVICE Word name(u64 address, Word value) {                                                      \
+    Word word;                                                                                     \
+    asm volatile("atom.global." operation " %0, [%1], %2;"                                         \
+                 : "=" constraint(word)                                                            \
+                 : "l"(address), constraint(value)                                                 \
+                 : "memory");                                                                      \
+    return word;                                                                                   \
+  }
+ATOMIC(atomic_add, u32, "add.u32", "r")
+ATOMIC(atomic_min, u32, "min.u32", "r")
+ATOMIC(atomic_max, u32, "max.u32", "r")
+ATOMIC(atomic_add_wide, u64, "add.u64", "l")
 
+DEVICE u32 min_in_shared(u32 &word, u32 value) { return __nvvm_atom_min_gen_ui(&word, value); }
 DEVICE void count_in_shared(u32 &counter) { __nvvm_atom_add_gen_i((int *)&counter, 1); }
 
 DEVICE u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }

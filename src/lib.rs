@@ -59,6 +59,8 @@ fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         ("cudaboxes", elements::Boxes::static_type()),
         ("cudaoverlay", elements::Overlay::static_type()),
         ("cudaregions2json", elements::Regions2Json::static_type()),
+        ("cudamotion", elements::Motion::static_type()),
+        ("cudablobs", elements::Blobs::static_type()),
     ] {
         gst::Element::register(Some(plugin), name, gst::Rank::NONE, element)?;
     }

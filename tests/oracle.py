@@ -14,6 +14,7 @@ from functools import partial
 import cv2
 import numpy as np
 from oracle_morph import morphed
+from oracle_motion import MotionModel
 from PIL import Image
 
 CHROMA_DIVISORS = {
@@ -50,7 +51,7 @@ def unpack(data, format, width, height):
 
 
 def pack(picture, format):
-    if format.startswith("GRAY"):
+    if format.startswith("GRAY") or format in ("int32", "stats"):
         return picture.pixels.tobytes()
     if format in CHROMA_DIVISORS:
         return picture.pixels.tobytes() + picture.rest.tobytes()
@@ -135,6 +136,39 @@ def cudayuv2rgb(picture, options, request):
 
 def cudamorph(picture, options, request):
     return Picture(picture.format, morphed(picture.pixels, options), picture.rest)
+
+
+def cudablobs(picture, options, request):
+    """The labels, if a tensor is asked for; or as "stats", each blob's seven numbers as doubles."""
+    connectivity = int(options.get("connectivity", 8))
+    _, labels, stats, centroids = cv2.connectedComponentsWithStats(
+        np.ascontiguousarray(picture.pixels), connectivity=connectivity
+    )
+    areas = stats[:, cv2.CC_STAT_AREA]
+    kept = (areas >= int(options.get("min-area", 1))) & (
+        areas <= int(options.get("max-area", 2**30))
+    )
+    kept[0] = False
+    made = {
+        "int32": (np.cumsum(kept) * kept).astype(np.int32)[labels],
+        "stats": np.hstack([stats, centroids])[kept][: int(options.get("max-blobs", 4096))],
+    }
+    return Picture("GRAY8", made.get(request["output"], picture.pixels))
+
+
+def to_grey(picture):
+    if picture.pixels.ndim == 3:
+        return cv2.cvtColor(picture.pixels, cv2.COLOR_RGB2GRAY)
+    bits = 10 if picture.format.endswith("10LE") else 8 * picture.pixels.itemsize
+    return (picture.pixels >> bits - 8).astype(np.uint8)
+
+
+def cudamotion(picture, options, request):
+    """A request with `history` carries on from the one before."""
+    if not request["history"]:
+        cudamotion.model = MotionModel()
+    excluded = numbers(options.get("exclude", "<>"))
+    return Picture("GRAY8", cudamotion.model.step(to_grey(picture), options, excluded))
 
 
 def numbers(text):
@@ -230,7 +264,6 @@ def as_trained(rgb, framework):
 
 
 def answer(request, data):
-    elements = {element.__name__: element for element in (cudayuv2rgb, cudamorph, cudaletterbox)}
     picture = unpack(data, request["format"], request["width"], request["height"])
     if request["chain"] == "cudaoverlay":  # With no regions.
         return {name: request[name] for name in ("width", "height", "bytes")}, data
@@ -239,7 +272,7 @@ def answer(request, data):
     for link in request["chain"].split("!"):
         name, *settings = shlex.split(link)
         options = dict(setting.split("=", 1) for setting in settings)
-        picture = elements[name](picture, options, request)
+        picture = globals()[name](picture, options, request)
     output = request["output"]
     is_tensor = output in ("float32", "float16", "uint8")
     data = to_tensor(picture.pixels, output, options) if is_tensor else pack(picture, output)

@@ -11,6 +11,7 @@ use crate::image::{
 
 pub const VIDEO: &str = "video/x-raw";
 pub const TENSORS: &str = "other/tensors";
+const LABEL_TYPE: &str = "int32";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
@@ -125,6 +126,23 @@ pub fn batches(layouts: &[TensorLayout]) -> gst::Structure {
     fields
 }
 
+/// A label for each pixel of a picture of any size and rate.
+pub fn labels() -> gst::Structure {
+    let mut fields = tensors(&TensorLayout::ALL);
+    fields.set("types", LABEL_TYPE);
+    fields.remove_fields(["batch", "layout"]);
+    fields
+}
+
+/// Those of `names` that `from` has.
+pub fn copy_fields(from: &gst::StructureRef, to: &mut gst::StructureRef, names: &[&str]) {
+    for name in names {
+        if let Ok(value) = from.value(*name) {
+            to.set_value(*name, value.clone());
+        }
+    }
+}
+
 /// The formats that `structure` allows.
 pub fn formats_of(structure: &gst::StructureRef) -> impl Iterator<Item = Format> {
     let allowed = structure.value("format").ok();
@@ -166,6 +184,9 @@ pub fn shape_of(structure: &gst::StructureRef) -> Option<Shape> {
     let text = |name| structure.get::<&str>(name).ok();
     if structure.name() == VIDEO {
         return Some(Shape::Picture(Picture { format: Format::from_name(text("format")?)?, size }));
+    }
+    if text("types") == Some(LABEL_TYPE) {
+        return Some(Shape::Labels(size));
     }
     let element =
         ElementType::ALL.into_iter().find(|element| Some(element.name()) == text("types"))?;
@@ -231,6 +252,14 @@ pub fn sized_by_dimensions(structure: &gst::StructureRef) -> Option<gst::Structu
     let sides =
         structure.get::<&str>("dimensions").ok()?.split(':').map(|side| side.trim().parse().ok());
     let sides: Vec<i32> = sides.collect::<Option<_>>()?;
+    if structure.get("types") == Ok(LABEL_TYPE) {
+        let (&[width, height], outer) = sides.split_first_chunk()?;
+        let reading =
+            gst::Structure::builder(TENSORS).field("width", width).field("height", height);
+        return structure
+            .intersect(&reading.build())
+            .filter(|_| outer.iter().all(|&side| side == 1));
+    }
     let (&[a, b, c], outer) = sides.split_first_chunk()?;
     let (&batch, beyond) = outer.split_first().unwrap_or((&1, &[]));
     let readings = [(TensorLayout::Nchw, [a, b, c]), (TensorLayout::Nhwc, [b, c, a])];
@@ -246,11 +275,12 @@ pub fn sized_by_dimensions(structure: &gst::StructureRef) -> Option<gst::Structu
 }
 
 fn add_dimensions(structure: &mut gst::StructureRef) {
-    if let Some(Shape::Tensor(tensor)) = shape_of(structure)
-        && !structure.has_field("dimensions")
-    {
-        structure.set("dimensions", tensor.as_array().dimensions());
-    }
+    let dimensions = match shape_of(structure) {
+        Some(Shape::Tensor(tensor)) => tensor.as_array().dimensions(),
+        Some(Shape::Labels(size)) => format!("{}:{}", size.width, size.height),
+        _ => return,
+    };
+    structure.set_if("dimensions", dimensions, !structure.has_field("dimensions"));
 }
 
 /// What an element knows of its input when it plans.

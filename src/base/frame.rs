@@ -20,7 +20,7 @@ impl FrameSpec {
         let shape = super::caps::shape_of(caps.structure(0)?)?;
         let info = match shape {
             Shape::Picture(_) => Some(VideoInfo::from_caps(caps).ok()?),
-            Shape::Tensor(_) => None,
+            _ => None,
         };
         Some(Self { shape, info })
     }
@@ -29,6 +29,7 @@ impl FrameSpec {
     pub fn bytes(&self) -> usize {
         match self.shape {
             Shape::Tensor(tensor) => tensor.slot_bytes() * tensor.batch as usize,
+            Shape::Labels(size) => 4 * size.width as usize * size.height as usize,
             Shape::Picture(_) => self.info.as_ref().map_or(0, VideoInfo::size),
         }
     }

@@ -7,6 +7,7 @@ pub mod backend;
 pub mod caps;
 pub mod error;
 pub mod filter;
+mod findings;
 pub mod frame;
 pub mod frames;
 pub mod gstcuda;

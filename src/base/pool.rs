@@ -120,7 +120,7 @@ pub fn new_cuda_pool(
     } else {
         let carrier = match spec.shape {
             Shape::Picture(_) => Carrier::for_picture(context, stream, spec),
-            Shape::Tensor(_) => Carrier::dense(context, stream, spec.bytes()),
+            _ => Carrier::dense(context, stream, spec.bytes()),
         };
         FramePool::with(vec![Source::Carrier(carrier?)])
     };

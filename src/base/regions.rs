@@ -35,6 +35,16 @@ pub fn number(region: &gst::StructureRef, name: &str) -> Option<f64> {
 pub fn mapped(mut region: gst::Structure, to_source: Affine, size: Size) -> Option<gst::Structure> {
     let edges = to_source.map_edges(edges_of(&region)?, size)?;
     set_edges(&mut region, edges);
+    if let Some(area) = number(&region, "area") {
+        let [a, b, _, c, d, _] = to_source.0;
+        region.set("area", area * (a * d - b * c).abs());
+    }
+    // A centroid is a mean of pixels' numbers, and the matrix works on their edges.
+    if let Some((x, y)) = number(&region, "cx").zip(number(&region, "cy")) {
+        let (x, y) = to_source.apply(x + 0.5, y + 0.5);
+        region.set("cx", x - 0.5);
+        region.set("cy", y - 0.5);
+    }
     Some(region)
 }
 

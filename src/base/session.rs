@@ -2,19 +2,23 @@
 //! We wait only for output that cannot name our stream.
 #![allow(unsafe_code, reason = "launches the plan")]
 
+use super::backend::Device;
 use super::error::Error;
 use super::frame::{device_planes, unmappable};
 use super::gstcuda::CudaMemory;
 use super::intake::{Frame, Intake, get_or_try, map};
 use super::keeper::Keeper;
+use super::loan::Loan;
 use super::worker::Worker;
-use crate::gpu::Downloader;
-use crate::image::{PlaneLayout, PlaneMut, Shape};
+use crate::gpu::{DevicePlane, Downloader, Queue};
+use crate::image::{PerPlane, PlaneLayout, PlaneMut, Shape};
 use crate::ops::overlay::{self, Drawing};
-use crate::ops::{LoadedPlan, Plan};
+use crate::ops::{self, Finding, LoadedPlan, Plan};
 
 pub struct Session {
     plan: Option<Box<dyn LoadedPlan>>,
+    /// The one before, until the next has taken over what it learnt.
+    retired: Option<Box<dyn LoadedPlan>>,
     overlay: Option<overlay::Loaded>,
     intake: Intake,
     downloader: Option<Downloader>,
@@ -22,34 +26,85 @@ pub struct Session {
     pub worker: Worker,
 }
 
+fn planes_of<'a>(
+    input: &Frame<'_, &'a gst::Buffer>,
+    (device, queue): (&Device, &Queue<'_>),
+    intake: &mut Intake,
+    loan: &mut Loan<'a>,
+) -> Result<PerPlane<DevicePlane>, Error> {
+    let memory = device.context.own_memory_of(input.buffer);
+    let span = memory.map(|it| loan.take(it, gst::ffi::GST_MAP_READ)).transpose()?;
+    intake.planes(queue, input, span)
+}
+
 impl Session {
     pub fn new(worker: Worker) -> Self {
         let intake = Intake::default();
-        Self { plan: None, overlay: None, intake, downloader: None, keeper: None, worker }
+        Self {
+            plan: None,
+            retired: None,
+            overlay: None,
+            intake,
+            downloader: None,
+            keeper: None,
+            worker,
+        }
     }
 
     /// The next frame will load its plan afresh.
     pub fn unload(&mut self) -> Result<(), Error> {
         self.worker.drain()?;
-        self.plan = None;
+        if let Some(mut plan) = self.plan.take() {
+            self.retired = plan.observer().is_some().then_some(plan);
+        }
+        Ok(())
+    }
+
+    /// Call it before each frame.
+    pub fn load(&mut self, plan: &dyn Plan, time: Option<u64>) -> Result<(), Error> {
+        let loaded =
+            get_or_try(&mut self.plan, || Ok::<_, Error>(plan.load(&self.worker.queue()?)?))?;
+        if let Some(mut retired) = self.retired.take() {
+            ops::hand_over(retired.observer(), loaded.observer());
+            // The memory that it was left with is still being cleared.
+            self.worker.drain()?;
+        }
+        if let Some(observer) = loaded.observer() {
+            observer.set_time(time);
+        }
+        Ok(())
+    }
+
+    /// Waits if the plan needs that, or if `is_final`.
+    pub fn take_findings(&mut self, is_final: bool) -> Result<Vec<Finding>, Error> {
+        let plan = self.plan.as_mut().or(self.retired.as_mut());
+        let Some(observer) = plan.and_then(|plan| plan.observer()) else { return Ok(Vec::new()) };
+        if is_final || observer.must_be_awaited() {
+            self.worker.drain()?;
+        }
+        Ok(observer.take_findings())
+    }
+
+    /// Runs a plan that only looks, and whose findings must be awaited. After an error, as below.
+    pub fn look(&mut self, input: Frame<'_, &gst::Buffer>) -> Result<(), Error> {
+        let (queue, mut loan) = (self.worker.queue()?, self.worker.loan());
+        let source = planes_of(&input, (&self.worker.device, &queue), &mut self.intake, &mut loan)?;
+        // SAFETY: the planes are checked, and the caller waits for the work.
+        unsafe { self.plan.as_ref().expect("it was loaded").launch(&queue, &source, &[])? };
         Ok(())
     }
 
     /// After an error, drop the session before the buffers: work on them may be pending.
     pub fn run(
         &mut self,
-        plan: &dyn Plan,
         input: Frame<'_, &gst::Buffer>,
         output: Frame<'_, &mut gst::BufferRef>,
         output_shape: Shape,
     ) -> Result<(), Error> {
         let Worker { device, stream, .. } = &self.worker;
         let (queue, mut loan) = (self.worker.queue()?, self.worker.loan());
-        let plan = get_or_try(&mut self.plan, || plan.load(&queue))?;
-
-        let input_memory = device.context.own_memory_of(input.buffer);
-        let span = input_memory.map(|it| loan.take(it, gst::ffi::GST_MAP_READ)).transpose()?;
-        let source = self.intake.planes(&queue, &input, span)?;
+        let plan = self.plan.as_ref().expect("it was loaded");
+        let source = planes_of(&input, (&self.worker.device, &queue), &mut self.intake, &mut loan)?;
 
         let Some(output_memory) = device.context.library.memory_of(output.buffer) else {
             let downloader =

@@ -42,6 +42,12 @@ pub struct Slot {
     /// The way back.
     pub to_source: [f64; 6],
     pub regions: Vec<Region>,
+    /// Whether `cudablobs` found more than it may list.
+    pub is_truncated: bool,
+}
+
+fn is_truncated(regions: &[gst::Structure]) -> bool {
+    regions.iter().any(|region| region.get("truncated") == Ok(true))
 }
 
 impl Region {
@@ -78,7 +84,7 @@ impl Slot {
         let (to_source, size) = origin::way_back(slot)?;
         let mapped =
             on_picture.iter().filter_map(|it| regions::mapped(it.clone(), to_source, size));
-        let regions = origin::regions_of(slot).into_iter().chain(mapped);
+        let regions: Vec<_> = origin::regions_of(slot).into_iter().chain(mapped).collect();
         // Outside a batch, a slot's source is 0.
         let in_batch = slot.get::<i32>("source").ok().filter(|&source| source > 0);
         Some(Self {
@@ -88,7 +94,8 @@ impl Slot {
             content: origin::numbers::<i32, 4>(slot, "content")?.map(|side| side.max(0) as u32),
             to_output: origin::numbers(slot, "to-output")?,
             to_source: to_source.0,
-            regions: regions.filter_map(|region| Region::read(&region)).collect(),
+            regions: regions.iter().filter_map(Region::read).collect(),
+            is_truncated: is_truncated(&regions),
         })
     }
 }
@@ -103,6 +110,7 @@ pub fn of(buffer: &gst::BufferRef, video_size: Option<Size>, source: u32) -> Opt
     });
     derived.flatten().or_else(|| {
         let itself = Slot::read(&origin::unchanged_slot(buffer, video_size?), &[], source)?;
-        Some(vec![Slot { regions: own.iter().filter_map(Region::read).collect(), ..itself }])
+        let regions = own.iter().filter_map(Region::read).collect();
+        Some(vec![Slot { regions, is_truncated: is_truncated(&own), ..itself }])
     })
 }

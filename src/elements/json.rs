@@ -23,6 +23,8 @@ struct Line<'a> {
     width: u32,
     height: u32,
     regions: Vec<Region<'a>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    truncated: bool,
 }
 
 /// A model's numbers have 32 bits; more would print its 0.9 as 0.8999999761581421.
@@ -64,7 +66,8 @@ impl<'a> Region<'a> {
 fn line(slot: &Slot) -> Vec<u8> {
     let (pts, (width, height)) = (slot.pts.map(gst::ClockTime::nseconds), slot.source_size);
     let regions = slot.regions.iter().filter_map(Region::new).collect();
-    let line = Line { source: slot.source, pts, width, height, regions };
+    let line =
+        Line { source: slot.source, pts, width, height, regions, truncated: slot.is_truncated };
     let mut text = serde_json::to_vec(&line).expect("it has only strings and numbers");
     text.push(b'\n');
     text

@@ -1,23 +1,28 @@
 //! The elements: each one's properties and caps, and the step from its settings to a plan.
 
 mod batch;
+mod blobs;
 mod boxes;
 mod color;
 mod infer;
 mod json;
 mod letterbox;
 mod morph;
+mod motion;
+mod numbers;
 mod overlay;
 mod restore;
 mod urisrc;
 mod yuv2rgb;
 
 pub use batch::Batch;
+pub use blobs::Blobs;
 pub use boxes::Boxes;
 pub use infer::Infer;
 pub use json::Regions2Json;
 pub use letterbox::Letterbox;
 pub use morph::Morph;
+pub use motion::Motion;
 pub use overlay::Overlay;
 pub use restore::Restore;
 pub use urisrc::UriSrc;

@@ -126,6 +126,14 @@ impl DeviceMemory {
         Ok(Self(InContext::new(queue.context(), buffer)))
     }
 
+    /// For the kernels that are queued after this call.
+    pub fn zeroed(queue: &Queue<'_>, bytes: usize) -> Result<Self> {
+        let memory = Self::allocate(queue, bytes)?;
+        // SAFETY: it has so many bytes.
+        check(unsafe { sys::cuMemsetD8Async(memory.address(), 0, bytes, queue.stream().raw()) })?;
+        Ok(memory)
+    }
+
     /// A table for the kernels that are queued after this call.
     pub fn with_table(queue: &Queue<'_>, table: &[impl Pod]) -> Result<Self> {
         let memory = Self::allocate(queue, size_of_val(table))?;

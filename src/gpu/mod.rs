@@ -6,6 +6,7 @@ mod memory;
 mod module;
 mod queue;
 mod staging;
+mod views;
 
 pub use context::{Context, PrimaryContext, device_count};
 pub use driver::Error;
@@ -13,5 +14,6 @@ pub use memory::{DeviceFrame, DeviceMemory, DevicePlane, DeviceSpan, HostMemory,
 pub use module::{Kernel, Ptx};
 pub use queue::{Event, Grid, OwnedStream, Queue, StreamHandle, WARP};
 pub use staging::{ByteUploader, Downloader, Uploader};
+pub use views::{DeviceComponent, DeviceLuma};
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -59,6 +59,15 @@ pub struct Grid {
 }
 
 impl Grid {
+    /// One row of blocks with at least so many threads.
+    pub fn linear(threads: usize, warps_per_block: usize) -> Self {
+        Self {
+            blocks_across: threads.div_ceil(WARP * warps_per_block),
+            blocks_down: 1,
+            warps_per_block,
+        }
+    }
+
     /// Blocks of `block_bytes` by `block_rows` that cover `extent`.
     pub fn covering(
         extent: Extent,

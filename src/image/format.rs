@@ -305,6 +305,8 @@ impl Tensor {
 pub enum Shape {
     Picture(Picture),
     Tensor(Tensor),
+    /// A dense tensor with an `int32` for each pixel.
+    Labels(Size),
 }
 
 impl Shape {
@@ -312,6 +314,7 @@ impl Shape {
         match self {
             Self::Picture(picture) => picture.size,
             Self::Tensor(tensor) => tensor.size,
+            Self::Labels(size) => size,
         }
     }
 
@@ -319,6 +322,7 @@ impl Shape {
     pub fn extents(self) -> PerPlane<Extent> {
         match self {
             Self::Picture(picture) => picture.extents(),
+            Self::Labels(size) => Picture { format: Format::Rgba, size }.extents(),
             Self::Tensor(tensor) => {
                 let mut extents = tensor.as_picture().extents();
                 for extent in &mut extents {
@@ -334,6 +338,7 @@ impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Picture(picture) => picture.fmt(f),
+            Self::Labels(size) => write!(f, "{size} int32 tensor"),
             Self::Tensor(tensor @ Tensor { batch: 2.., .. }) => {
                 write!(f, "{} x {} {} tensor", tensor.batch, tensor.size, tensor.element.name())
             }

@@ -6,6 +6,7 @@ mod color;
 mod format;
 mod geometry;
 mod layout;
+mod luma;
 mod plane;
 mod resample;
 mod source;
@@ -17,6 +18,7 @@ pub use format::{
 };
 pub use geometry::{Affine, MAX_SIDE, Rect, Size};
 pub use layout::{Extent, LayoutError, PerPlane, PlaneLayout};
+pub use luma::Luma;
 pub use plane::{Plane, PlaneMut};
 pub use resample::{Arithmetic, Filter, Interpolation, LinearTap, Resampling, Scaling};
 pub use source::{Siting, Source};

@@ -1,13 +1,17 @@
 //! The operations. Each turns its parameters and the shapes of input and output into a plan,
 //! which makes every decision; the two backends only execute it.
 
+pub mod blobs;
 pub mod boxes;
 pub mod copy;
 pub mod infer;
 pub mod letterbox;
 pub mod morph;
+pub mod motion;
 pub mod overlay;
 pub mod yuv2rgb;
+
+use std::any::Any;
 
 use crate::gpu::{self, DevicePlane, Queue};
 use crate::image::{Affine, Plane, PlaneMut, Rect};
@@ -28,7 +32,40 @@ pub struct Mapping {
     pub to_source: Affine,
 }
 
+#[derive(Debug, PartialEq)]
+pub enum Finding {
+    Blobs(blobs::BlobList),
+    /// With the time of its frame.
+    SceneChange(Option<u64>),
+}
+
+/// A plan, on either backend, that learns from frames or finds things in them.
+pub trait Observer: Any {
+    /// Takes over what the plan before it has learnt, if that still holds.
+    fn inherit(&mut self, _earlier: &mut dyn Any) {}
+
+    /// Of the next frame.
+    fn set_time(&mut self, _time: Option<u64>) {}
+
+    /// Whether findings can be taken only once the work has run.
+    fn must_be_awaited(&self) -> bool {
+        false
+    }
+
+    /// What is new since the last call.
+    fn take_findings(&mut self) -> Vec<Finding>;
+}
+
 pub trait Plan: Send {
+    /// Whether the output is the input again. It can then be given no output planes.
+    fn only_looks(&self) -> bool {
+        false
+    }
+
+    fn observer(&mut self) -> Option<&mut dyn Observer> {
+        None
+    }
+
     /// `None` if pixels stay where they are.
     fn mapping(&self) -> Option<Mapping> {
         None
@@ -43,6 +80,10 @@ pub trait Plan: Send {
 
 /// A plan on one stream of one GPU. Drop it only once its launches have run.
 pub trait LoadedPlan: Send {
+    fn observer(&mut self) -> Option<&mut dyn Observer> {
+        None
+    }
+
     /// Queues the work, and does not wait for it.
     ///
     /// # Safety
@@ -55,4 +96,11 @@ pub trait LoadedPlan: Send {
         input: &[DevicePlane],
         output: &[DevicePlane],
     ) -> gpu::Result<()>;
+}
+
+/// Lets `new` take over from `old`, if both are observers.
+pub fn hand_over(old: Option<&mut dyn Observer>, new: Option<&mut dyn Observer>) {
+    if let Some((old, new)) = old.zip(new) {
+        new.inherit(old);
+    }
 }

@@ -162,6 +162,10 @@ export! { driver;
     fn cuMemcpyHtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: usize) {
         driver.copy(transfer(from, to, bytes, true), stream, true)?
     }
+    fn cuMemsetD8Async(to: u64, value: u8, bytes: usize, stream: usize) {
+        let filled = vec![value; bytes];
+        driver.copy(transfer(filled.as_ptr() as u64, to, bytes, true), stream, true)?
+    }
     fn cuMemcpyDtoHAsync_v2(to: u64, from: u64, bytes: usize, stream: usize) {
         driver.copy(transfer(from, to, bytes, false), stream, true)?
     }

@@ -67,6 +67,7 @@ inline u32 lanes_where(bool holds) {
 
 inline int count_bits(u32 word) { return __builtin_popcount(word); }
 inline int lowest_bit(u32 word) { return __builtin_ctz(word); }
+inline int highest_bit(u32 word) { return 31 - __builtin_clz(word); }
 
 template <class T> T &in_global_memory(u64 address) {
   return *(T *)machine.resolve(machine.memory, address, sizeof(T));
@@ -80,10 +81,30 @@ inline int multiply_add(int a, int b, int c) { return a * b + c; }
 
 inline void count_in_shared(u32 &counter) { counter++; }
 
-inline u32 atomic_add(u64 address, u32 value) {
+// Other threads run first. Gives the word as it was before.
+template <class T, class Change> T atomically(T &word, Change change) {
   machine.pause(machine.fiber, Pause::ATOMIC, 0, 0);
-  return (in_global_memory<u32>(address) += value) - value;
+  const T before = word;
+  word = change(before);
+  return before;
 }
+inline u32 min_in_shared(u32 &word, u32 value) {
+  return atomically(word, [=](u32 old) { return old < value ? old : value; });
+}
+inline u32 atomic_min(u64 address, u32 value) { return min_in_shared(in_global_memory<u32>(address), value); }
+inline u32 atomic_max(u64 address, u32 value) {
+  return atomically(in_global_memory<u32>(address), [=](u32 old) { return old > value ? old : value; });
+}
+inline u32 atomic_add(u64 address, u32 value) {
+  return atomically(in_global_memory<u32>(address), [=](u32 old) { return old + value; });
+}
+inline u64 atomic_add_wide(u64 address, u64 value) {
+  return atomically(in_global_memory<u64>(address), [=](u64 old) { return old + value; });
+}
+template <class T> T load_fresh(u64 address) {
+  return atomically(in_global_memory<T>(address), [](T old) { return old; });
+}
+inline void fence() {}
 
 inline u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
 inline float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }

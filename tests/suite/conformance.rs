@@ -56,7 +56,9 @@ pub fn subjects() -> Vec<Subject> {
     let subject = |element: &gst::Element| {
         let formats = |pad| Some(formats_in(&element.static_pad(pad)?.pad_template_caps()));
         let is_transform = element.type_().parent()?.name() == "GstCudaVisionTransform";
-        let name = element.factory().filter(|_| is_transform)?.name().into();
+        let name = element.factory().filter(|_| is_transform)?.name();
+        // So that earlier frames have no bearing. Its own module has it remember them.
+        let name = name.replace("cudamotion", "cudamotion min-difference=255");
         Some(Subject { name, inputs: formats("sink")?, outputs: formats("src")? })
     };
     elements().iter().filter_map(subject).collect()
@@ -367,7 +369,7 @@ fn lying_metas_are_errors(backend: Backend) {
             (other("NV12", (32, 16)), "is 32x16, too small for 32x32"),
             (cropped, "too small for 32x32 at (4294967295, 2)"),
         ] {
-            for subject in subjects() {
+            for subject in subjects().iter().filter(|it| it.inputs.contains(&frame.format)) {
                 subject.pipeline(backend).assert_refuses(&frame.sample_of(buffer.clone()), cause);
             }
         }

@@ -6,6 +6,7 @@
 mod bad_input;
 mod batch;
 mod batch_live;
+mod blobs;
 mod boxes;
 mod build;
 mod conformance;
@@ -21,6 +22,7 @@ mod metas;
 mod morph;
 mod morph_elements;
 mod morph_steps;
+mod motion;
 mod multicam;
 mod negotiation;
 mod overlay;
@@ -39,6 +41,7 @@ fn main() -> std::process::ExitCode {
         bad_input::trials(),
         batch::trials(),
         batch_live::trials(),
+        blobs::trials(),
         boxes::trials(),
         build::trials(),
         conformance::trials(),
@@ -54,6 +57,7 @@ fn main() -> std::process::ExitCode {
         morph::trials(),
         morph_elements::trials(),
         morph_steps::trials(),
+        motion::trials(),
         multicam::trials(),
         negotiation::trials(),
         overlay::trials(),

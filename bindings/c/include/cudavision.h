@@ -61,6 +61,7 @@ typedef struct {
   guint source_width, source_height;
   guint content[4];                  /* x, y, width and height of what is not padding */
   double to_output[6], to_source[6]; /* 2x3 matrices, row by row */
+  gboolean is_truncated;             /* cudablobs found more than it may list */
 } CudaVisionSlot;
 
 /* Starts GStreamer and registers the elements, which this library holds too. A program needs it

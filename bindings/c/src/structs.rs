@@ -67,6 +67,7 @@ pub struct Slot {
     content: [c_uint; 4],
     to_output: [f64; 6],
     to_source: [f64; 6],
+    is_truncated: glib::ffi::gboolean,
     pub regions: Vec<Region>,
     pub inner: gstcudavision::Slot,
 }
@@ -80,6 +81,7 @@ impl Slot {
             content: slot.content,
             to_output: slot.to_output,
             to_source: slot.to_source,
+            is_truncated: slot.is_truncated.into_glib(),
             regions: slot.regions.iter().map(Region::new).collect(),
             inner: slot,
         }

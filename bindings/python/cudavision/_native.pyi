@@ -12,7 +12,7 @@ _Region: TypeAlias = tuple[
     tuple[float, float] | None,
 ]
 _Slot: TypeAlias = tuple[
-    int, int | None, tuple[int, int], list[int], list[list[float]], list[_Region]
+    int, int | None, tuple[int, int], list[int], list[list[float]], list[_Region], bool
 ]
 
 __version__: str

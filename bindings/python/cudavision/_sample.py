@@ -43,8 +43,8 @@ class Sample(Array):
     def slots(self) -> list[Slot]:
         """The source frames, in the batch's order. Video that is not derived has one, itself."""
         return [
-            Slot(source, pts, size, tuple(content), tuple(forth), tuple(back), regions)
-            for source, pts, size, content, (forth, back), found in self._native.slots()
+            Slot(source, pts, size, tuple(content), tuple(forth), tuple(back), regions, is_cut)
+            for source, pts, size, content, (forth, back), found, is_cut in self._native.slots()
             for regions in [[Region(*fields) for fields in found]]
         ]
 

@@ -37,6 +37,8 @@ class Slot:
     """2x3, row by row."""
     to_source_matrix: tuple[float, ...]
     regions: list[Region]
+    is_truncated: bool
+    """Whether cudablobs found more than it may list."""
 
     def to_source(self, boxes: Any) -> Any:
         """Maps boxes in the picture to the source frame, and clips them to it.

@@ -13,7 +13,7 @@ use crate::{dlpack, failure};
 type TensorFields = (String, &'static str, Vec<usize>, Vec<usize>);
 type RegionFields =
     (String, f64, f64, f64, f64, Option<u32>, Option<f64>, Option<f64>, Option<(f64, f64)>);
-type SlotFields = (u32, Option<u64>, (u32, u32), [u32; 4], [[f64; 6]; 2], Vec<RegionFields>);
+type SlotFields = (u32, Option<u64>, (u32, u32), [u32; 4], [[f64; 6]; 2], Vec<RegionFields>, bool);
 
 #[pyclass(frozen, module = "cudavision._native")]
 pub struct Sample(pub Arc<gstcudavision::Sample>);
@@ -64,7 +64,15 @@ impl Sample {
         let slot = |it: Slot| {
             let (pts, regions) = (it.pts.map(Into::into), it.regions.into_iter().map(region));
             let matrices = [it.to_output, it.to_source];
-            (it.source, pts, it.source_size, it.content, matrices, regions.collect())
+            (
+                it.source,
+                pts,
+                it.source_size,
+                it.content,
+                matrices,
+                regions.collect(),
+                it.is_truncated,
+            )
         };
         self.0.slots().into_iter().map(slot).collect()
     }

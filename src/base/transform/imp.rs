@@ -12,7 +12,7 @@ use crate::base::error::Error;
 use crate::base::filter::{self, Filter, FilterExt, NOT_NEGOTIATED};
 use crate::base::frame::FrameSpec;
 use crate::base::pool::{self, Offer};
-use crate::base::{CAT, Operator, VideoInput};
+use crate::base::{CAT, Operator, VideoInput, findings};
 
 #[derive(Default)]
 pub struct Transform {
@@ -49,6 +49,14 @@ impl BaseTransformImpl for Transform {
         *self.state.lock() = None;
         self.needs_default_strides.store(false, Ordering::Relaxed);
         Ok(())
+    }
+
+    fn sink_event(&self, event: gst::Event) -> bool {
+        if matches!(event.type_(), gst::EventType::Eos | gst::EventType::FlushStop) {
+            let found = self.state.lock().as_mut().map(State::end_stream);
+            findings::post(&found.unwrap_or_default(), self.obj().upcast_ref());
+        }
+        self.parent_sink_event(event)
     }
 
     fn src_event(&self, event: gst::Event) -> bool {
@@ -209,7 +217,12 @@ impl Transform {
         let device = self.obj().opened().device_for(&input)?;
         self.update_plan(&input)?;
         let segment = self.obj().segment();
-        self.state.lock().as_mut().ok_or(NOT_NEGOTIATED)?.process(device.as_ref(), input, &segment)
+        let mut state = self.state.lock();
+        let (output, found) =
+            state.as_mut().ok_or(NOT_NEGOTIATED)?.process(device.as_ref(), input, &segment)?;
+        drop(state);
+        findings::post(&found, self.obj().upcast_ref());
+        Ok(output)
     }
 
     /// Plans again if a property has changed, renegotiating first if it bears on the caps.

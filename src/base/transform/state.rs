@@ -8,6 +8,8 @@ use super::{Artist, Operator};
 use crate::base::backend::{Device, Stream};
 use crate::base::caps::{Memory, VideoInput};
 use crate::base::error::Error;
+use crate::base::filter::NOT_NEGOTIATED;
+use crate::base::findings;
 use crate::base::frame::{FrameSpec, cuda_memory, unmappable, visible_part, with_host_planes};
 use crate::base::frames::{self, FramesMeta};
 use crate::base::intake::Frame;
@@ -16,8 +18,8 @@ use crate::base::pool::{ActivePool, Offer};
 use crate::base::session::Session;
 use crate::base::worker::Worker;
 use crate::image::{PlaneLayout, PlaneMut, Shape};
-use crate::ops::Plan;
 use crate::ops::overlay::Drawing;
+use crate::ops::{self, Finding, Plan};
 
 /// What a plan was made from.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,6 +76,15 @@ impl State {
         self.plan = None;
     }
 
+    /// What is still to be reported at an end or a flush. Nothing that was learnt outlasts those.
+    pub fn end_stream(&mut self) -> Vec<Finding> {
+        if self.plan.take_if(|(_, plan)| plan.observer().is_some()).is_none() {
+            return Vec::new();
+        }
+        let session = self.session.take();
+        session.and_then(|mut session| session.take_findings(true).ok()).unwrap_or_default()
+    }
+
     /// What to plan from, unless the current plan will do for `buffer`.
     pub fn missing_plan(&self, revision: u64, buffer: &gst::BufferRef) -> Option<PlanKey> {
         let visible = visible_part(buffer, self.video.picture);
@@ -82,7 +93,8 @@ impl State {
     }
 
     pub fn plan(&mut self, key: PlanKey, operator: &dyn Operator) -> Result<(), Error> {
-        let plan = operator.plan(&key.input, self.output.shape)?;
+        let mut plan = operator.plan(&key.input, self.output.shape)?;
+        ops::hand_over(self.plan.as_mut().and_then(|(_, old)| old.observer()), plan.observer());
         self.session.as_mut().map(Session::unload).transpose()?;
         (self.plan, self.keeps_frames) = (Some((key, plan)), operator.keeps_frames());
         self.artist = operator.artist(&key.input);
@@ -104,15 +116,32 @@ impl State {
         device: Option<&Arc<Device>>,
         input: gst::Buffer,
         segment: &gst::Segment,
-    ) -> Result<gst::Buffer, Error> {
+    ) -> Result<(gst::Buffer, Vec<Finding>), Error> {
         let layouts = self.input.layouts(&input)?;
         self.prepare(device, &input)?;
-        let Some(mut artist) = self.artist.take() else {
-            return self.run_plan(&input, &layouts, segment);
+        if let Some(mut artist) = self.artist.take() {
+            let drawn = self.draw(artist.drawing(&input), input, &layouts, segment);
+            self.artist = Some(artist);
+            return Ok((drawn?, Vec::new()));
+        }
+        let only_looks = self.plan.as_ref().is_some_and(|(_, plan)| plan.only_looks());
+        let mut output = if only_looks && self.can_pass(&input, &layouts) {
+            self.execute(&input, &layouts, None)?;
+            input
+        } else {
+            self.run_plan(&input, &layouts, segment)?
         };
-        let drawn = self.draw(artist.drawing(&input), input, &layouts, segment);
-        self.artist = Some(artist);
-        drawn
+        let found = match (&mut self.session, &mut self.plan) {
+            (Some(session), _) => {
+                session.take_findings(false).inspect_err(|_| self.session = None)?
+            }
+            (_, plan) => {
+                let observer = plan.as_mut().and_then(|(_, plan)| plan.observer());
+                observer.map(|observer| observer.take_findings()).unwrap_or_default()
+            }
+        };
+        findings::attach(&found, &mut output, self.output.shape);
+        Ok((output, found))
     }
 
     /// Whether downstream can have `input` itself, where the caps on both sides are alike.
@@ -155,39 +184,55 @@ impl State {
         Ok(frame)
     }
 
+    /// With no `output`, the plan only looks.
+    fn execute(
+        &mut self,
+        input: &gst::Buffer,
+        layouts: &[PlaneLayout],
+        output: Option<Frame<'_, &mut gst::BufferRef>>,
+    ) -> Result<(), Error> {
+        let (_, plan) = self.plan.as_mut().ok_or(NOT_NEGOTIATED)?;
+        let time = input.pts().map(gst::ClockTime::nseconds);
+        if let Some(session) = &mut self.session {
+            let source = Frame { buffer: input, layouts };
+            let launched = session.load(plan.as_ref(), time).and_then(|()| match output {
+                Some(target) => session.run(source, target, self.output.shape),
+                None => session.look(source),
+            });
+            return launched.inspect_err(|_| (self.session, self.pool) = (None, None));
+        }
+        if let Some(observer) = plan.observer() {
+            observer.set_time(time);
+        }
+        let mut run = |target: &mut [PlaneMut<'_>]| {
+            with_host_planes(input, layouts, |source| {
+                plan.run(source, target);
+                Ok(())
+            })
+        };
+        let Some(Frame { buffer, layouts }) = output else { return run(&mut []) };
+        run(&mut PlaneMut::split(&mut buffer.map_writable().map_err(|_| unmappable())?, layouts)?)
+    }
+
     fn run_plan(
         &mut self,
         input: &gst::Buffer,
         input_layouts: &[PlaneLayout],
         segment: &gst::Segment,
     ) -> Result<gst::Buffer, Error> {
-        let (Some(pool), Some((_, plan))) = (&self.pool, &mut self.plan) else {
-            return Err(Error::Flow(gst::FlowError::NotNegotiated));
-        };
-        let mut buffer = pool.acquire()?;
+        let mut buffer = self.pool.as_ref().ok_or(NOT_NEGOTIATED)?.acquire()?;
         let output = buffer.make_mut();
-        let output_layouts = self.output.layouts(output)?;
-
-        if let Some(session) = &mut self.session {
-            let source = Frame { buffer: input, layouts: input_layouts };
-            let target = Frame { buffer: &mut *output, layouts: &output_layouts };
-            if let Err(error) = session.run(plan.as_ref(), source, target, self.output.shape) {
-                (self.session, self.pool) = (None, None);
-                return Err(error);
-            }
-        } else {
-            let mut map = output.map_writable().map_err(|_| unmappable())?;
-            let mut target = PlaneMut::split(&mut map, &output_layouts)?;
-            with_host_planes(input, input_layouts, |source| {
-                plan.run(source, &mut target);
-                Ok(())
-            })?;
-        }
+        let layouts = self.output.layouts(output)?;
+        self.execute(
+            input,
+            input_layouts,
+            Some(Frame { buffer: &mut *output, layouts: &layouts }),
+        )?;
         let change = Change {
             picture: self.video.picture,
             input: &self.input,
             output: &self.output,
-            mapping: plan.mapping(),
+            mapping: self.plan.as_ref().and_then(|(_, plan)| plan.mapping()),
         };
         metas::carry_over(input, output, &change);
         if self.keeps_frames {
@@ -223,7 +268,7 @@ impl State {
             self.session = Some(Session::new(Worker::new(device.clone(), stream.clone())?));
         }
         // A tensor stays on the device under either caps, until someone maps it.
-        let in_cuda_memory = matches!(self.output.shape, Shape::Tensor(_)) || self.is_pitched();
+        let in_cuda_memory = !matches!(self.output.shape, Shape::Picture(_)) || self.is_pitched();
         self.pool = Some(if in_cuda_memory {
             ActivePool::cuda(
                 &device.context,

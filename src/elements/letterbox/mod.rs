@@ -69,9 +69,7 @@ impl Operator for Settings {
         } else {
             vec![caps::video(Format::all())]
         };
-        if let Ok(framerate) = structure.value("framerate") {
-            others.iter_mut().for_each(|other| other.set_value("framerate", framerate.clone()));
-        }
+        others.iter_mut().for_each(|other| caps::copy_fields(structure, other, &["framerate"]));
         others
     }
 

@@ -8,6 +8,7 @@ pub mod prelude {
     pub use crate::base::Watched;
     pub use crate::elements::color::{MatrixChoice, RangeChoice};
     pub use crate::elements::letterbox::settings::*;
+    pub use crate::elements::numbers::Numbers;
     pub use crate::image::{Interpolation, MAX_SIDE};
     pub use crate::ops::letterbox::{Align, Fit, Rounding};
 }

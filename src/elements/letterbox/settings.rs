@@ -2,7 +2,8 @@
 
 use crate::base::VideoInput;
 use crate::elements::color::{MatrixChoice, RangeChoice, overridden};
-use crate::image::{Interpolation, Rect, Size, Tensor, TensorLayout};
+use crate::elements::numbers::Numbers;
+use crate::image::{Interpolation, Size, Tensor, TensorLayout};
 use crate::ops::PlanError;
 use crate::ops::letterbox::{Align, Fit, Geometry, Normalization, Params, Rounding};
 
@@ -40,51 +41,6 @@ pub enum ChannelOrder {
     Rgb,
     #[enum_value(name = "Blue first", nick = "bgr")]
     Bgr,
-}
-
-/// The value of a list property, kept as it was given so that a bad one can be reported.
-#[derive(Clone, Default)]
-pub struct Numbers(pub gst::Array);
-
-impl PartialEq for Numbers {
-    fn eq(&self, other: &Self) -> bool {
-        let bits = |list: &Self| {
-            list.parse().map(|numbers| numbers.into_iter().map(f64::to_bits).collect::<Vec<_>>())
-        };
-        bits(self) == bits(other)
-    }
-}
-
-impl Numbers {
-    fn parse(&self) -> Option<Vec<f64>> {
-        self.0.iter().map(|value| value.transform::<f64>().ok()?.get().ok()).collect()
-    }
-
-    fn refuse(&self, name: &str, wanted: &str) -> PlanError {
-        use gst::prelude::*;
-        let given = self.0.to_value().serialize().unwrap_or_default();
-        PlanError(format!("{name} is {given}, but must be {wanted}"))
-    }
-
-    fn per_channel(&self, name: &str, unset: f32) -> Result<[f32; 3], PlanError> {
-        match self.parse().as_deref() {
-            Some([]) => Ok([unset; 3]),
-            Some(&[all]) => Ok([all as f32; 3]),
-            Some(&[a, b, c]) => Ok([a as f32, b as f32, c as f32]),
-            _ => Err(self.refuse(name, "one number or three")),
-        }
-    }
-
-    fn rect(&self, name: &str) -> Result<Option<Rect>, PlanError> {
-        let is_whole = |number: f64| f64::from(number as u32) == number;
-        match self.parse().as_deref() {
-            Some([]) => Ok(None),
-            Some(&[x, y, width, height]) if [x, y, width, height].into_iter().all(is_whole) => {
-                Ok(Some(Rect::new(x as u32, y as u32, width as u32, height as u32)))
-            }
-            _ => Err(self.refuse(name, "<x,y,width,height>, in whole numbers from 0 on")),
-        }
-    }
 }
 
 #[derive(Clone, PartialEq)]

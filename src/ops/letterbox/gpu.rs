@@ -3,23 +3,15 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::Letterbox;
-use crate::gpu::{DeviceFrame, DeviceMemory, DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
-use crate::image::{
-    Arithmetic, Component, Conversion, Extent, Filter, Format, LinearTap, Resampling, Source,
+use crate::gpu::{
+    DeviceComponent, DeviceFrame, DeviceMemory, DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP,
 };
+use crate::image::{Arithmetic, Conversion, Extent, Filter, Format, LinearTap, Resampling, Source};
 use crate::ops::LoadedPlan;
 
 // As in `cuda/letterbox.cuh`.
 const WARPS: usize = 8;
 const PIXELS: usize = 4;
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct DeviceComponent {
-    address: u64,
-    pitch: u32,
-    step: u32,
-}
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -35,13 +27,7 @@ struct DeviceSource {
 impl DeviceSource {
     fn new(source: &Source, planes: &[DevicePlane]) -> Self {
         Self {
-            components: source.components.map(|Component { plane, offset, step }| {
-                DeviceComponent {
-                    address: planes[plane].address() + offset as u64,
-                    pitch: planes[plane].pitch() as u32,
-                    step: step as u32,
-                }
-            }),
+            components: source.components.map(|it| DeviceComponent::new(planes, it)),
             conversion: source.conversion.unwrap_or_else(Conversion::zeroed),
             chroma_shift: source.chroma_shift,
             chroma_lag: source.chroma_lag.unwrap_or_default(),

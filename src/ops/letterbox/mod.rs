@@ -92,6 +92,7 @@ impl Letterbox {
 
     pub fn plan(params: &Params, input: Picture, output: Shape) -> Result<Self, PlanError> {
         let (format, element, blue_first) = match output {
+            Shape::Labels(_) => unreachable!("no caps of a letterbox have them"),
             Shape::Picture(picture) => {
                 (picture.format, ElementType::Uint8, picture.format.is_reversed())
             }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use frame::{Frame, OTHER_FORMATS, RGB_FORMATS, YUV_FORMATS};
 use gst::prelude::*;
-pub use oracle::expected;
+pub use oracle::{expected, expected_next};
 pub use pipeline::{
     CUDA_VIDEO, Pipeline, TIMEOUT, convert, convert_sample, eventually, output_caps, run, watch,
 };

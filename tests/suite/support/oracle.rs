@@ -9,9 +9,10 @@ use super::Frame;
 /// The sources are built in, since a GPU machine may not have the checkout.
 const LOADER: &str = "
 import sys, types
-module = sys.modules['oracle_morph'] = types.ModuleType('oracle_morph')
-exec(sys.argv[1], vars(module))
-exec(sys.argv[2])
+*modules, main = sys.argv[1:]
+for name, source in zip(modules[::2], modules[1::2]):
+    exec(source, vars(sys.modules.setdefault(name, types.ModuleType(name))))
+exec(main)
 ";
 
 pub fn python() -> Command {
@@ -29,12 +30,10 @@ struct Oracle {
 impl Oracle {
     fn start() -> Self {
         let mut process = python()
-            .args([
-                "-c",
-                LOADER,
-                include_str!("../../oracle_morph.py"),
-                include_str!("../../oracle.py"),
-            ])
+            .args(["-c", LOADER])
+            .args(["oracle_morph", include_str!("../../oracle_morph.py")])
+            .args(["oracle_motion", include_str!("../../oracle_motion.py")])
+            .arg(include_str!("../../oracle.py"))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
@@ -42,12 +41,18 @@ impl Oracle {
         Self { answers: BufReader::new(process.stdout.take().unwrap()), process }
     }
 
-    fn ask(&mut self, input: &Frame, chain: &str, output: &str) -> std::io::Result<Frame> {
+    fn ask(
+        &mut self,
+        input: &Frame,
+        chain: &str,
+        output: &str,
+        history: bool,
+    ) -> std::io::Result<Frame> {
         let request = serde_json::json!({
             "chain": chain, "format": input.format, "width": input.width, "height": input.height,
             "aspect": f64::from(input.pixel_aspect.0) / f64::from(input.pixel_aspect.1),
             "siting": input.chroma_site.unwrap_or("mpeg2"),
-            "bytes": input.bytes.len(), "output": output,
+            "bytes": input.bytes.len(), "output": output, "history": history,
         });
         let requests = self.process.stdin.as_mut().unwrap();
         requests.write_all(format!("{request}\n").as_bytes())?;
@@ -72,11 +77,20 @@ impl Drop for Oracle {
 
 /// What OpenCV makes of `input`, doing what the elements in `chain` should.
 pub fn expected(input: &Frame, chain: &str, output: &str) -> Frame {
+    ask(input, chain, output, false)
+}
+
+/// The same for an element that remembers, after the frames that this thread asked about last.
+pub fn expected_next(input: &Frame, chain: &str, output: &str) -> Frame {
+    ask(input, chain, output, true)
+}
+
+fn ask(input: &Frame, chain: &str, output: &str, history: bool) -> Frame {
     thread_local! {
         static ORACLE: RefCell<Option<Oracle>> = const { RefCell::new(None) };
     }
     let mut oracle = ORACLE.take().unwrap_or_else(Oracle::start);
-    let answer = oracle.ask(input, chain, output);
+    let answer = oracle.ask(input, chain, output, history);
     let answer = answer.unwrap_or_else(|error| {
         panic!("OpenCV gave no answer to {chain} (use scripts/test): {error}")
     });

@@ -236,7 +236,7 @@ pub fn watch(
 /// The caps that ask for a video format or a tensor type.
 pub fn output_caps(output: &str) -> String {
     match output {
-        "float32" | "float16" | "uint8" => format!("other/tensors,types={output}"),
+        "float32" | "float16" | "uint8" | "int32" => format!("other/tensors,types={output}"),
         _ => format!("video/x-raw,format={output}"),
     }
 }

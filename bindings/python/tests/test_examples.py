@@ -1,0 +1,46 @@
+"""The examples that are written in Python."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from cudavision import Pipeline
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+pytestmark = pytest.mark.skipif(not EXAMPLES.exists(), reason="needs the checkout")
+
+
+def lines_of(example, *arguments):
+    command = [sys.executable, EXAMPLES / example, *arguments]
+    return subprocess.check_output(command, text=True, timeout=120).splitlines()
+
+
+def write_video(path, frames):
+    np.array(frames).tofile(f"{path}.raw")
+    height, width = frames[0].shape
+    shape = f"format=gray8 width={width} height={height} framerate=10/1"
+    source = f"filesrc location={path}.raw ! rawvideoparse {shape}"
+    list(Pipeline(f"{source} ! jpegenc quality=98 ! matroskamux ! filesink location={path}"))
+
+
+def test_objects_are_counted_under_uneven_light(tmp_path):
+    discs = np.zeros((120, 300), np.uint8)
+    for index in range(7):
+        cv2.circle(discs, (25 + 41 * index, 30 + 10 * index), 12, 60, cv2.FILLED)
+    cv2.imwrite(str(tmp_path / "photo.png"), discs + (np.arange(300) * 0.4).astype(np.uint8))
+    assert lines_of("count.py", tmp_path / "photo.png", "--largest=31")[-1] == "7 objects"
+
+
+def test_motion_starts_and_ends(tmp_path):
+    frames = np.full((30, 96, 160), 60, np.uint8)
+    for index in range(10, 16):
+        frames[index, 20:60, 10 * index - 90 :][:, :40] = 220
+    write_video(tmp_path / "in.mkv", frames)
+    lines = lines_of("motion.py", tmp_path / "in.mkv", tmp_path / "drawn.mkv")
+    assert lines == ["1.00 s: motion starts", "1.50 s: motion ends"]
+    drawn = list(Pipeline(f"cudaurisrc uri=file://{tmp_path}/drawn.mkv ! cudayuv2rgb ! appsink"))
+    edges = [int(frame.numpy()[20, 30, 0]) for frame in drawn]
+    assert len(edges) == 30 and edges[9] == pytest.approx(60, abs=3) and 65 < edges[10] != 220

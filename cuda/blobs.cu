@@ -1,0 +1,307 @@
+// Connected components and their statistics, by union-find on runs.
+//
+// A word is 32 pixels of a row, and a node is a run of foreground within a word. Nodes are numbered
+// in OpenCV's order and the lowest is its component's root, so a count of earlier roots is the label.
+//
+// `blobs_tiles`   a thread for each word: joins runs within a tile, and sums them up at their roots.
+// `blobs_seams`   the same threads: joins across the edges of tiles.
+// `blobs_gather`  a thread for each 32 nodes: adds each tile's sums to those of the final root.
+// `blobs_filter`  the same threads: drops roots by their area.
+// `blobs_list`    the same threads: numbers the roots, and writes the list.
+// `blobs_paint`   a thread for each pixel of PAINTED_WORDS words: writes the labels.
+#include "block.cuh"
+
+constexpr int WARPS = 8, THREADS = WARPS * WARP;
+constexpr int TILE_WORDS = 8, TILE_ROWS = THREADS / TILE_WORDS;
+constexpr int RUNS_IN_WORD = 16, TILE_NODES = THREADS * RUNS_IN_WORD;
+constexpr int PAINTED_WORDS = 4;
+constexpr int RECORD_BYTES = 32;
+
+struct Args {
+  Plane mask, labels;
+  // A bit for each pixel, in whole tiles.
+  u64 bits;
+  // For each node. The last two hold only at roots, and `blobs_list` leaves the label in `tops`.
+  u64 parents, records, tops;
+  // A bit for each node that is a root, and their count in each block.
+  u64 roots, counts;
+  // In host memory: up to `max_blobs` of `ops::blobs::Blob`, and how many there would be.
+  u64 results, total;
+  int words_across, root_words;
+  u32 has_diagonals, min_area, max_area, max_blobs;
+};
+
+// With diagonals, OpenCV goes by blocks of 2x2 pixels, which no two components share.
+struct Numbering {
+  int words_across;
+  bool by_blocks;
+
+  DEVICE u32 node(int x, int y) const {
+    const u32 place = (y >> by_blocks) * words_across * RUNS_IN_WORD + (x >> 1);
+    return place << by_blocks | (y & by_blocks);
+  }
+};
+
+// Of the run that has this bit.
+DEVICE int start_of(u32 word, int bit) {
+  const u32 gaps = ~word & ~(~0u << bit);
+  return gaps ? highest_bit(gaps) + 1 : 0;
+}
+
+DEVICE u32 starts_of(u32 word) { return word & ~(word << 1); }
+
+struct Neighbours {
+  u32 left, up_left, up, up_right;
+};
+
+// Calls `join` with two nodes for each place where a run of `word` touches a neighbour's.
+template <class Join>
+DEVICE void join_neighbours(Numbering numbering, int x, int y, u32 word, Neighbours near, Join join) {
+  const auto link = [&](int bit, u32 other, int other_bit, int across, int up) INLINED {
+    join(numbering.node(x + start_of(word, bit), y),
+         numbering.node(x + 32 * across + start_of(other, other_bit), y - up));
+  };
+  u32 straight = starts_of(word & near.up), leftward = 0, rightward = 0;
+  if (numbering.by_blocks) {
+    const u32 uncovered = word & ~near.up;
+    leftward = uncovered & ~(word << 1) & (near.up << 1 | near.up_left >> 31);
+    rightward = uncovered & ~(word >> 1) & (near.up >> 1 | near.up_right << 31);
+  }
+  if (word & near.left >> 31) link(0, near.left, 31, -1, 0);
+  while (straight | leftward | rightward) {
+    const int bit = lowest_bit(straight | leftward | rightward);
+    const u32 only = 1u << bit;
+    int other_bit = bit;
+    if (straight & only) straight ^= only;
+    else if (leftward & only) leftward ^= only, other_bit--;
+    else rightward ^= only, other_bit++;
+    const int across = other_bit >> 5;
+    link(bit, across < 0 ? near.up_left : across > 0 ? near.up_right : near.up, other_bit & 31, across, 1);
+  }
+}
+
+// `lower(node, parent)` lowers a node's parent atomically, and gives the one before.
+template <class Find, class Lower> DEVICE void unite(u32 a, u32 b, Find find, Lower lower) {
+  for (;;) {
+    a = find(a), b = find(b);
+    if (a == b) return;
+    const u32 low = a < b ? a : b, high = a < b ? b : a, before = lower(high, low);
+    if (before == high) return;
+    // Another thread got there first.
+    a = low, b = before;
+  }
+}
+
+// Halves the path as it goes, so that threads on one long path shorten it for each other.
+DEVICE u32 root_of(u64 parents, u32 node) {
+  for (u32 parent = load_fresh<u32>(parents + 4ull * node); parent != node;) {
+    const u32 next = load_fresh<u32>(parents + 4ull * parent);
+    if (next != parent) atomic_min(parents + 4ull * node, next);
+    node = parent, parent = next;
+  }
+  return node;
+}
+
+// Right and bottom are the last pixels'.
+struct Record {
+  u64 sum_x, sum_y;
+  u32 area, left, right, bottom;
+
+  static DEVICE Record of_run(u32 word, int start, u32 x, u32 y) {
+    const u32 rest = ~(word >> start), length = rest ? lowest_bit(rest) : 32;
+    x += start;
+    return {(2 * x + length - 1) * length / 2, y * length, length, x, x + length - 1, y};
+  }
+
+  static DEVICE Record at(u64 address) {
+    const u32x4 sums = load<u32x4>(address), rest = load<u32x4>(address + 16);
+    return {(u64)sums.y << 32 | sums.x, (u64)sums.w << 32 | sums.z, rest.x, rest.y, rest.z, rest.w};
+  }
+
+  DEVICE u32x4 sums() const { return {u32(sum_x), u32(sum_x >> 32), u32(sum_y), u32(sum_y >> 32)}; }
+
+  DEVICE void add_to(u64 address) const {
+    atomic_add_wide(address, sum_x), atomic_add_wide(address + 8, sum_y);
+    atomic_add(address + 16, area), atomic_min(address + 20, left);
+    atomic_max(address + 24, right), atomic_max(address + 28, bottom);
+  }
+};
+
+DEVICE u64 record_of(const Args &args, u32 node) { return args.records + (u64)RECORD_BYTES * node; }
+
+DEVICE u32 foreground_of(const Plane &mask, int x, int y) {
+  const int pixels = y < mask.rows ? clamp(mask.row_bytes - x, 0, 32) : 0;
+  u32x4 halves[2];
+  UNROLL for (int i = 0; i < 2; i++) halves[i] = pixels > 16 * i ? load<u32x4>(mask.at(x + 16 * i, y)) : 0;
+  u32 word = 0;
+  UNROLL for (int i = 0; i < 8; i++) {
+    const u32 bytes = halves[i / 4][i % 4];
+    const u32 top_bits = (((bytes & 0x7f7f7f7f) + 0x7f7f7f7f) | bytes) & 0x80808080;
+    word |= top_bits * 0x00204081 >> 28 << 4 * i;
+  }
+  return pixels < 32 ? word & ~(~0u << pixels) : word;
+}
+
+KERNEL(THREADS) blobs_tiles(Args args) {
+  SHARED u32 words[THREADS], padded_parents[TILE_NODES + TILE_NODES / WARP];
+  const auto parent = [&](u32 node) INLINED -> u32 & { return padded_parents[node + node / WARP]; };
+  const bool by_blocks = args.has_diagonals;
+  const Numbering in_tile = {TILE_WORDS, by_blocks}, in_frame = {args.words_across, by_blocks};
+  const int thread = thread_in_block(), column = thread % TILE_WORDS, row = thread / TILE_WORDS;
+  const int left = block_x() * TILE_WORDS * 32, top = block_y() * TILE_ROWS;
+  const int x = left + 32 * column, y = top + row;
+
+  const u32 word = words[thread] = foreground_of(args.mask, x, y);
+  store(args.bits + 4 * (y * args.words_across + x / 32), word);
+  for (u32 starts = starts_of(word); starts; starts &= starts - 1) {
+    const u32 node = in_tile.node(32 * column + lowest_bit(starts), row);
+    parent(node) = node;
+  }
+  sync_block();
+
+  const bool has_left = column > 0, has_right = column < TILE_WORDS - 1, has_up = row > 0;
+  const Neighbours near = {has_left ? words[thread - 1] : 0,
+                           has_up && has_left ? words[thread - TILE_WORDS - 1] : 0,
+                           has_up ? words[thread - TILE_WORDS] : 0,
+                           has_up && has_right ? words[thread - TILE_WORDS + 1] : 0};
+  const auto lower = [&](u32 node, u32 to) INLINED { return min_in_shared(parent(node), to); };
+  const auto find = [&](u32 node) INLINED {
+    // An atomic that changes nothing, since others write meanwhile.
+    for (u32 next; (next = lower(node, node)) != node;) node = next;
+    return node;
+  };
+  join_neighbours(in_tile, 32 * column, row, word, near, [&](u32 a, u32 b) INLINED { unite(a, b, find, lower); });
+  sync_block();
+
+  u32 others = 0, roots = 0;
+  for (u32 starts = starts_of(word); starts; starts &= starts - 1) {
+    const int start = lowest_bit(starts);
+    const u32 local = in_tile.node(32 * column + start, row), node = in_frame.node(x + start, y);
+    if (parent(local) != local) {
+      others |= 1u << start;
+      continue;
+    }
+    const Record run = Record::of_run(word, start, x, y);
+    store(record_of(args, node), run.sums());
+    store(record_of(args, node) + 16, u32x4{run.area, run.left, run.right, run.bottom});
+    store<u32>(args.parents + 4ull * node, node), store<u32>(args.tops + 4ull * node, y);
+    roots |= 1u << node % 32;
+  }
+  // Two words share 32 nodes: side by side, or by blocks one above the other.
+  const int partner = by_blocks ? TILE_WORDS : 1;
+  roots |= from_later_lane(roots, partner);
+  if (!(thread & partner)) store(args.roots + 4 * (in_frame.node(x, y) / 32), roots);
+  sync_block();
+
+  // Runs that follow one another in a component are added at once.
+  Record sum = {};
+  u32 owner = 0;
+  for (; others; others &= others - 1) {
+    const int start = lowest_bit(others);
+    u32 local = in_tile.node(32 * column + start, row);
+    while (parent(local) != local) local = parent(local);
+    const u32 place = local >> by_blocks, across = TILE_WORDS * RUNS_IN_WORD;
+    const int root_y = top + (place / across << by_blocks | (local & by_blocks));
+    const u32 root = in_frame.node(left + place % across * 2, root_y);
+    store(args.parents + 4ull * in_frame.node(x + start, y), root);
+    if (y < root_y) atomic_min(args.tops + 4ull * root, y);
+
+    const Record run = Record::of_run(word, start, x, y);
+    if (sum.area > 0 && root == owner) {
+      sum.sum_x += run.sum_x, sum.sum_y += run.sum_y, sum.area += run.area, sum.right = run.right;
+      continue;
+    }
+    if (sum.area > 0) sum.add_to(record_of(args, owner));
+    sum = run, owner = root;
+  }
+  if (sum.area > 0) sum.add_to(record_of(args, owner));
+}
+
+KERNEL(THREADS) blobs_seams(Args args) {
+  const int column = thread_in_block() % TILE_WORDS, row = thread_in_block() / TILE_WORDS;
+  const int index = block_x() * TILE_WORDS + column, y = block_y() * TILE_ROWS + row;
+  const bool is_left = column == 0, is_right = column == TILE_WORDS - 1, is_top = row == 0;
+  const auto word_if = [&](bool is_wanted, int across, int up) INLINED {
+    is_wanted &= y >= up && index + across >= 0 && index + across < args.words_across;
+    return is_wanted ? load<u32>(args.bits + 4 * ((y - up) * args.words_across + index + across)) : 0;
+  };
+  const u32 word = word_if(is_left || is_right || is_top, 0, 0);
+  const Neighbours near = {word_if(is_left, -1, 0), word_if(is_left || is_top, -1, 1),
+                           word_if(is_top, 0, 1), word_if(is_right || is_top, 1, 1)};
+  const auto find = [&](u32 node) INLINED { return root_of(args.parents, node); };
+  const auto lower = [&](u32 node, u32 to) INLINED { return atomic_min(args.parents + 4ull * node, to); };
+  join_neighbours({args.words_across, args.has_diagonals != 0}, 32 * index, y, word, near,
+                  [&](u32 a, u32 b) INLINED { unite(a, b, find, lower); });
+}
+
+// Keeps the roots for which `stays` holds, and counts them.
+template <class Stays> DEVICE void sift_roots(const Args &args, Stays stays) {
+  SHARED u32 scratch[WARPS];
+  const int index = block_x() * THREADS + thread_in_block();
+  const u32 roots = index < args.root_words ? load<u32>(args.roots + 4 * index) : 0;
+  u32 kept = 0;
+  for (u32 rest = roots; rest; rest &= rest - 1)
+    if (stays(32 * index + lowest_bit(rest))) kept |= rest & -rest;
+  if (kept != roots) store(args.roots + 4 * index, kept);
+  const u32 count = sums_in_block(count_bits(kept), scratch).all;
+  if (thread_in_block() == 0) store(args.counts + 4 * block_x(), count);
+}
+
+KERNEL(THREADS) blobs_gather(Args args) {
+  sift_roots(args, [&](u32 node) INLINED {
+    const u32 root = root_of(args.parents, node);
+    if (root == node) return true;
+    const u32 top = load<u32>(args.tops + 4ull * node);
+    Record::at(record_of(args, node)).add_to(record_of(args, root));
+    atomic_min(args.tops + 4ull * root, top);
+    return false;
+  });
+}
+
+KERNEL(THREADS) blobs_filter(Args args) {
+  sift_roots(args, [&](u32 node) INLINED {
+    const u32 area = load<u32>(record_of(args, node) + 16);
+    if (area >= args.min_area && area <= args.max_area) return true;
+    store<u32>(args.tops + 4ull * node, 0);
+    return false;
+  });
+}
+
+KERNEL(THREADS) blobs_list(Args args) {
+  SHARED u32 scratch[2][WARPS];
+  const int index = block_x() * THREADS + thread_in_block();
+  u32 roots = index < args.root_words ? load<u32>(args.roots + 4 * index) : 0, earlier = 0;
+  for (int block = thread_in_block(); block < block_x(); block += THREADS)
+    earlier += load<u32>(args.counts + 4 * block);
+  u32 rank = sums_in_block(earlier, scratch[0]).all + sums_in_block(count_bits(roots), scratch[1]).before;
+  if (index == args.root_words - 1) store<u32>(args.total, rank + count_bits(roots));
+
+  for (; roots && (rank < args.max_blobs || args.labels.address); roots &= roots - 1, rank++) {
+    const u32 node = 32 * index + lowest_bit(roots);
+    if (rank < args.max_blobs) {
+      const u32 top = load<u32>(args.tops + 4ull * node);
+      const Record it = Record::at(record_of(args, node));
+      const u64 result = args.results + (u64)RECORD_BYTES * rank;
+      store(result, it.sums());
+      store(result + 16, u32x4{it.area, it.left | top << 16, it.right | it.bottom << 16, 0});
+    }
+    store<u32>(args.tops + 4ull * node, rank + 1);
+  }
+}
+
+KERNEL(THREADS) blobs_paint(Args args) {
+  const Numbering numbering = {args.words_across, args.has_diagonals != 0};
+  const int lane = thread_x(), y = block_y() * WARPS + thread_y();
+  if (y >= args.labels.rows) return;
+  const u32x4 words = load<u32x4>(args.bits + 4 * (y * args.words_across + block_x() * PAINTED_WORDS));
+  UNROLL for (int i = 0; i < PAINTED_WORDS; i++) {
+    const int x = 32 * (block_x() * PAINTED_WORDS + i);
+    u32 label = 0;
+    if (words[i] >> lane & 1) {
+      u32 node = numbering.node(x + start_of(words[i], lane), y);
+      for (u32 next; (next = load<u32>(args.parents + 4ull * node)) != node;) node = next;
+      label = load<u32>(args.tops + 4ull * node);
+    }
+    if (4 * (x + lane) < args.labels.row_bytes) store(args.labels.at(4 * (x + lane), y), label);
+  }
+}
