@@ -23,7 +23,7 @@ import boxes
 import cupy
 import cv2
 import cvcuda
-import motion
+import masks
 import numpy as np
 import peer_cvcuda
 import peer_npp
@@ -37,7 +37,7 @@ from timing import Binder, Call, DeviceArray
 PEER_TOLERANCE = 0.3
 COLD_STARTS = ["cudayuv2rgb", "cudaletterbox", "cudamorph", f'cudamorph steps="{INSPECTION}"']
 # Each has a HEADER, and a `row` for each of its CASES.
-OWN_TABLES: list[ModuleType] = [boxes, blobs, motion]
+OWN_TABLES: list[ModuleType] = [boxes, blobs, masks]
 COLD_TITLE = "First frame, in seconds"
 PIPELINE_TITLE = "a frozen 1080p NV12 frame to RGB in gst-launch"
 

@@ -18,9 +18,7 @@ def main(photo: str, largest: int, least_area: int, are_dark: bool) -> None:
     pipeline["blobs::min-area"] = least_area
     for mask in pipeline:
         for it in mask.regions:
-            print(
-                f"{it.area:.0f} pixels in {it.width:.0f}x{it.height:.0f} at ({it.x:.0f}, {it.y:.0f})"
-            )
+            print(f"{it.area:.0f} pixels in {it.width:g}x{it.height:g} at ({it.x:g}, {it.y:g})")
         print(f"{'More than ' * mask.slots[0].is_truncated}{len(mask.regions)} objects")
 
 

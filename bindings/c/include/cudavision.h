@@ -7,7 +7,11 @@
 #ifndef CUDAVISION_H
 #define CUDAVISION_H
 
+/* GLib before 2.76 trips over nvcc's macro of this name. */
+#pragma push_macro("__noinline__")
+#undef __noinline__
 #include <gst/gst.h>
+#pragma pop_macro("__noinline__")
 
 G_BEGIN_DECLS
 

@@ -9,7 +9,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use glib::ffi::{GError, gboolean};
-use glib::translate::{IntoGlib, IntoGlibPtr, from_glib_none};
+use glib::translate::{Borrowed, IntoGlib, IntoGlibPtr, from_glib_borrow, from_glib_none};
 use gst::ffi::{GstContext, GstElement, GstSample};
 
 use self::structs::{Edges, Region, Slot, Tensor};
@@ -53,10 +53,11 @@ pub unsafe extern "C" fn cudavision_prefer_cuda(
 ) -> gboolean {
     let prefer = || {
         started(&mut error)?;
-        // SAFETY: it is an element, or null.
-        let sink: Option<gst::Element> = unsafe { from_glib_none(appsink) };
-        let sink = report(sink.ok_or("The appsink is NULL"), error.as_deref_mut())?;
-        report(gstcudavision::prefer_cuda(&sink), error)
+        // SAFETY: it is an element, or null. A reference of our own would sink a floating one.
+        let sink: Borrowed<Option<gst::Element>> = unsafe { from_glib_borrow(appsink) };
+        let sink =
+            report(Option::as_ref(&sink).ok_or("The appsink is NULL"), error.as_deref_mut())?;
+        report(gstcudavision::prefer_cuda(sink), error)
     };
     prefer().is_some().into_glib()
 }
