@@ -10,7 +10,7 @@ import timing
 from jobs import BATCH, SIDE, Array
 
 ANCHORS, CLASSES = 8400, 80
-TITLE = f"cudaboxes, {BATCH}x{4 + CLASSES}x{ANCHORS}"
+HEADER = [f"cudaboxes, {BATCH}x{4 + CLASSES}x{ANCHORS}: candidates", "Boxes", "Floor", "Ours"]
 # The type, the candidates in a frame, and the objects that they crowd around.
 CASES = [
     ("float32", 300, 30),

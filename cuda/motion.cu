@@ -122,7 +122,7 @@ template <int SCALE> DEVICE void detect(const Args &args, u32 (&scratch)[2][WARP
 }
 
 #define MOTION(name, SCALE)                                                                        \
-  KERNEL(THREADS) name(Args args) {                                                                \
+  KERNEL(THREADS, 4) name(Args args) {                                                             \
     SHARED u32 scratch[2][WARPS], must_wipe;                                                       \
     detect<SCALE>(args, scratch, must_wipe);                                                       \
   }

@@ -105,7 +105,7 @@ compile_with_nvcc() {
   for flag in "${@:3}"; do
     [[ $flag == -pthread ]] || flags+=("$flag")
   done
-  "$prefix/bin/nvcc" -ccbin c++ -arch=sm_75 "$1" -o "$2" "${flags[@]}" \
+  "$prefix/bin/nvcc" -ccbin c++ -arch=sm_75 -w "$1" -o "$2" "${flags[@]}" \
     -L"$(dirname "$(find "$prefix/targets" -name libcuda.so)")" -lcuda
 }
 

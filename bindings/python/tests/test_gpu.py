@@ -84,10 +84,8 @@ def test_sixteen_pipelines_share_pytorchs_context(counting, driver):
         return context.value
 
     # Left alone, cudaupload would make a context of its own.
-    descriptions = [
-        f"{counting} ! {TENSOR}",
-        "videotestsrc ! video/x-raw,format=RGBA ! cudaupload ! appsink",
-    ]
+    uploaded = "videotestsrc ! cudaupload ! video/x-raw(memory:CUDAMemory),format=RGBA ! appsink"
+    descriptions = [f"{counting} ! {TENSOR}", uploaded]
     pipelines = [Pipeline(description) for description in descriptions * 8]
     contexts = {context_of(torch.from_dlpack(next(pipeline))) for pipeline in pipelines}
     assert contexts == {context_of(torch.zeros(1).cuda())}
@@ -130,6 +128,8 @@ else:
         consume(cudavision.Sample(sink.emit("pull-sample")))
         return Gst.FlowReturn.OK
     pipeline.get_by_name("sink").connect("new-sample", on_sample)
+    pipeline.set_state(Gst.State.PAUSED), pipeline.get_state(60 * Gst.SECOND)
+    import torch  # It crashes if it is first imported on a thread that Python did not start.
     pipeline.set_state(Gst.State.PLAYING)
     pipeline.get_bus().timed_pop_filtered(60 * Gst.SECOND, Gst.MessageType.EOS)
     pipeline.set_state(Gst.State.NULL)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use ort::memory::{AllocationDevice, AllocatorType, MemoryInfo, MemoryType};
+use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
 use ort::session::builder::SessionBuilder;
 use ort::session::{OutputSelector, RunOptions, Session};
 use ort::value::DynValue;
@@ -42,6 +42,8 @@ pub struct Engine {
     /// `None` on the CPU.
     ordinal: Option<u32>,
     stream: Option<(Arc<Context>, StreamHandle)>,
+    /// The session's pinned arena, which must outlive it.
+    pinned: Option<Allocator>,
     runs_since_wait: u32,
     input: (Port, Array),
     outputs: Vec<(Port, Array)>,
@@ -72,7 +74,6 @@ fn with_gpu(
     let (ordinal, stream) = (place.ordinal as i32, place.queue.stream().raw().cast());
     // SAFETY: the caller of `Engine::new` keeps the stream.
     let cuda = unsafe { ep::CUDA::default().with_compute_stream(stream) }.with_device_id(ordinal);
-    let cuda = cuda.with_prefer_nhwc(std::env::var_os("NHWC").is_some());
     // The host only queues work.
     let mut builder = builder.with_intra_threads(1)?;
     // Each runs the nodes that those before it cannot.
@@ -116,6 +117,11 @@ unsafe fn view(
     Ok(unsafe { DynValue::from_ptr(value, Some(session.allocator())) })
 }
 
+fn pinned_arena(session: &Session, ordinal: u32) -> ort::Result<Allocator> {
+    let (device, kind) = (AllocationDevice::CUDA_PINNED, AllocatorType::Device);
+    Allocator::new(session, MemoryInfo::new(device, ordinal as i32, kind, MemoryType::CPUOutput)?)
+}
+
 impl Engine {
     /// Builds the model and runs it once, which shows the shapes of its outputs. `place` is for
     /// the GPU providers.
@@ -154,10 +160,14 @@ impl Engine {
             session: ManuallyDrop::new(builder.commit_from_file(&model.path)?),
             ordinal: place.map(|place| place.ordinal),
             stream: place.map(|place| (place.queue.context().clone(), place.queue.stream())),
+            pinned: None,
             runs_since_wait: 0,
             input,
             outputs: Vec::new(),
         };
+        // Older versions know it only under GPU 0.
+        let arena = |it: u32| pinned_arena(&engine.session, it);
+        engine.pinned = engine.ordinal.map(|it| arena(it).or_else(|_| arena(0))).transpose()?;
         engine.outputs = engine.run_on_black(&model.outputs)?;
         Ok(engine)
     }
@@ -209,18 +219,16 @@ impl Engine {
 }
 
 impl Drop for Engine {
-    /// Pinned arguments that are left over are freed in a callback on the stream. If that outlives
-    /// the session it frees their arena too, which CUDA forbids there, and the process aborts.
+    /// The session frees leftover pinned arguments in a callback on the stream. If that held the
+    /// last reference to their arena it would free it, which CUDA forbids there, and abort.
     fn drop(&mut self) {
         let stream = self.stream.take();
         let queue = stream.as_ref().and_then(|(gpu, stream)| Queue::enter(gpu, *stream).ok());
-        if let Some(queue) = &queue {
-            if self.runs_since_wait > 0 {
-                let _ = self.run_on_black(&[]);
-            }
-            let _ = Event::for_threads(queue).and_then(|finished| finished.drain(queue));
-        }
+        let drain = || _ = queue.as_ref().map(|it| Event::for_threads(it)?.drain(it));
+        drain();
         // SAFETY: it is not used again.
         unsafe { ManuallyDrop::drop(&mut self.session) };
+        drain();
+        self.pinned = None;
     }
 }
