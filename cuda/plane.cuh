@@ -23,3 +23,11 @@ DEVICE int byte_of(u32 word, int index) { return pick_bytes(word, 0, 0x4440 + in
 DEVICE u32 straddle(u32 low, u32 high, int skip) {
   return pick_bytes(low, high, 0x3210 + 0x1111 * skip);
 }
+
+// OpenCV's BORDER_REFLECT_101, however far outside `at` is.
+DEVICE int mirrored(int at, int size) {
+  if ((u32)at < (u32)size) return at;
+  if (size == 1) return 0;
+  ROLLED while ((u32)at >= (u32)size) at = at < 0 ? -at : 2 * size - 2 - at;
+  return at;
+}

@@ -119,6 +119,9 @@ DEVICE float add_rounded(float a, float b) {
   return a;
 }
 
+DEVICE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+DEVICE float square_root(float value) { return __nvvm_sqrt_rn_f(value); }
+
 // Each hex digit of `selector` picks a byte: 0 to 3 from `low`, 4 to 7 from `high`.
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __nvvm_prmt(low, high, selector); }
 
@@ -148,8 +151,24 @@ template <int HALF> DEVICE u32 weighted_pair(u32 weights, u32 bytes) {
   return sum;
 }
 
-DEVICE u32 add_bytes(u32 bytes, u32 sum) {
-  asm("dp4a.u32.u32 %0, %1, 0x01010101, %0;" : "+r"(sum) : "r"(bytes));
+// `sum` and each byte times its weight.
+DEVICE u32 weighted_bytes(u32 bytes, u32 weights, u32 sum) {
+  asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes), "r"(weights));
+  return sum;
+}
+DEVICE u32 add_bytes(u32 bytes, u32 sum) { return weighted_bytes(bytes, 0x01010101, sum); }
+
+DEVICE u64 add_product(u64 sum, u32 a, u32 b) {
+  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(sum) : "r"(a), "r"(b));
+  return sum;
+}
+
+// `sum + |a - b|`.
+DEVICE u32 add_distance(u32 a, u32 b, u32 sum) { return __nvvm_sad_ui(a, b, sum); }
+// Summed over the bytes.
+DEVICE u32 distance_of_bytes(u32 a, u32 b) {
+  u32 sum;
+  asm("vabsdiff4.u32.u32.u32.add %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(0));
   return sum;
 }
 

@@ -61,6 +61,8 @@ fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         ("cudaregions2json", elements::Regions2Json::static_type()),
         ("cudamotion", elements::Motion::static_type()),
         ("cudablobs", elements::Blobs::static_type()),
+        ("cudasmooth", elements::Smooth::static_type()),
+        ("cudaequalize", elements::Equalize::static_type()),
     ] {
         gst::Element::register(Some(plugin), name, gst::Rank::NONE, element)?;
     }

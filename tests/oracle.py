@@ -138,6 +138,33 @@ def cudamorph(picture, options, request):
     return Picture(picture.format, morphed(picture.pixels, options), picture.rest)
 
 
+def cudasmooth(picture, options, request):
+    side, sigma = int(options.get("kernel-size", 5)), float(options.get("sigma", 0))
+    side, pixels = side and side | 1, np.ascontiguousarray(picture.pixels)
+    if options.get("method") != "bilateral":
+        return Picture(picture.format, cv2.GaussianBlur(pixels, (side, side), sigma), picture.rest)
+    sigmas = float(options.get("sigma-color", 25)), sigma or 0.3 * max(side // 2, 1) + 0.5
+    if pixels.itemsize == 1:
+        return Picture(picture.format, cv2.bilateralFilter(pixels, side, *sigmas), picture.rest)
+    # OpenCV has it for floats, not for 16 bits.
+    smooth = cv2.bilateralFilter(pixels.astype(np.float32), side, *sigmas)
+    return Picture(picture.format, smooth.round().astype(np.uint16))
+
+
+def cudaequalize(picture, options, request):
+    pixels = np.ascontiguousarray(picture.pixels)
+    if options.get("method") == "clahe":
+        tiles = (int(options.get("tiles", 8)),) * 2
+        made = cv2.createCLAHE(float(options.get("clip-limit", 2)), tiles).apply(pixels)
+    elif pixels.itemsize == 1:
+        made = cv2.equalizeHist(pixels)
+    else:  # Its rule, with more levels.
+        counts = np.bincount(pixels.ravel()).cumsum() - (pixels == pixels.min()).sum()
+        gain = np.float32(65535) / np.float32(counts[-1] or 1)
+        made = (counts.astype(np.float32) * gain).round()[pixels] if counts[-1] else pixels
+    return Picture(picture.format, made.astype(pixels.dtype), picture.rest)
+
+
 def cudablobs(picture, options, request):
     """The labels, if a tensor is asked for; or as "stats", each blob's seven numbers as doubles."""
     connectivity = int(options.get("connectivity", 8))

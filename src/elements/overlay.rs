@@ -53,14 +53,6 @@ pub struct Imp {
 }
 
 impl Operator for Settings {
-    fn counterparts(
-        &self,
-        _: gst::PadDirection,
-        structure: &gst::StructureRef,
-    ) -> Vec<gst::Structure> {
-        vec![structure.to_owned()]
-    }
-
     fn plan(&self, _: &VideoInput, _: Shape) -> Result<Box<dyn Plan>, PlanError> {
         Ok(Box::new(PlainCopy))
     }

@@ -29,6 +29,8 @@ macro_rules! embed {
 impl Ptx {
     pub const BLOBS: Self = embed!("blobs");
     pub const MOTION: Self = embed!("motion");
+    pub const EQUALIZE: Self = embed!("equalize");
+    pub const SMOOTH: Self = embed!("smooth");
     pub const BOXES: Self = embed!("boxes");
     pub const OVERLAY: Self = embed!("overlay");
     pub const YUV2RGB_420: Self = embed!("yuv2rgb_420");

@@ -1,6 +1,7 @@
 //! Pictures and tensors as plain data: formats, checked views, geometry and the tables of
 //! constants that both backends read.
 
+mod arithmetic;
 mod array;
 mod color;
 mod format;
@@ -11,6 +12,7 @@ mod plane;
 mod resample;
 mod source;
 
+pub use arithmetic::{mirrored, nearest};
 pub use array::{Array, Scalar};
 pub use color::{Colorimetry, Conversion, Matrix, Range};
 pub use format::{

@@ -4,11 +4,13 @@
 pub mod blobs;
 pub mod boxes;
 pub mod copy;
+pub mod equalize;
 pub mod infer;
 pub mod letterbox;
 pub mod morph;
 pub mod motion;
 pub mod overlay;
+pub mod smooth;
 pub mod yuv2rgb;
 
 use std::any::Any;

@@ -119,6 +119,8 @@ inline float greater(float a, float b) { return a > b ? a : b; }
 inline int round_to_even(float value) { return __builtin_rintf(value); }
 inline float multiply_rounded(float a, float b) { return a * b; }
 inline float add_rounded(float a, float b) { return a + b; }
+inline float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float square_root(float value) { return __builtin_sqrtf(value); }
 
 inline u32 pick_bytes(u32 low, u32 high, u32 selector) {
   // The hardware gives the digits 8 to 15 a meaning that no kernel wants.
@@ -141,8 +143,19 @@ template <int HALF> u32 weighted_pair(u32 weights, u32 bytes) {
          (weights >> 16) * (bytes >> (16 * HALF + 8) & 255);
 }
 
-inline u32 add_bytes(u32 bytes, u32 sum) {
-  return sum + weighted_pair<0>(0x10001, bytes) + weighted_pair<1>(0x10001, bytes);
+inline u32 weighted_bytes(u32 bytes, u32 weights, u32 sum) {
+  for (int bit = 0; bit < 32; bit += 8) sum += (bytes >> bit & 255) * (weights >> bit & 255);
+  return sum;
+}
+inline u32 add_bytes(u32 bytes, u32 sum) { return weighted_bytes(bytes, 0x01010101, sum); }
+
+inline u64 add_product(u64 sum, u32 a, u32 b) { return sum + (u64)a * b; }
+
+inline u32 add_distance(u32 a, u32 b, u32 sum) { return sum + (a > b ? a - b : b - a); }
+inline u32 distance_of_bytes(u32 a, u32 b) {
+  u32 sum = 0;
+  for (int bit = 0; bit < 32; bit += 8) sum = add_distance(a >> bit & 255, b >> bit & 255, sum);
+  return sum;
 }
 
 inline u32 min_f32(u32 a, u32 b) { return float_of(a) < float_of(b) ? a : b; }

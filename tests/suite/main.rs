@@ -12,6 +12,7 @@ mod build;
 mod conformance;
 mod docs;
 mod embed;
+mod equalize;
 mod faults;
 mod footage;
 mod infer;
@@ -28,6 +29,7 @@ mod negotiation;
 mod overlay;
 mod reference;
 mod restore;
+mod smooth;
 mod standin;
 mod streams;
 mod support;
@@ -47,6 +49,7 @@ fn main() -> std::process::ExitCode {
         conformance::trials(),
         docs::trials(),
         embed::trials(),
+        equalize::trials(),
         faults::trials(),
         footage::trials(),
         infer::trials(),
@@ -63,6 +66,7 @@ fn main() -> std::process::ExitCode {
         overlay::trials(),
         reference::trials(),
         restore::trials(),
+        smooth::trials(),
         standin::trials(),
         streams::trials(),
         urisrc::trials(),

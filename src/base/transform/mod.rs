@@ -18,9 +18,11 @@ pub trait Operator {
     /// What can be on the other pad when the pad of `direction` has `structure`, best first.
     fn counterparts(
         &self,
-        direction: gst::PadDirection,
+        _direction: gst::PadDirection,
         structure: &gst::StructureRef,
-    ) -> Vec<gst::Structure>;
+    ) -> Vec<gst::Structure> {
+        vec![structure.to_owned()]
+    }
 
     /// Settles the fields of the output for which the first allowed value is not the best.
     fn fixate(&self, _output: &mut gst::StructureRef) {}

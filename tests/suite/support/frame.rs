@@ -227,11 +227,17 @@ impl Frame {
         if self.bytes == expected.bytes {
             return;
         }
-        let pairs = self.bytes.iter().zip(&expected.bytes).enumerate();
-        let mut wrong = pairs.filter(|(_, (made, wanted))| made.abs_diff(**wanted) > levels);
+        let samples = |frame: &Self| -> Vec<u16> {
+            match &*frame.format {
+                "GRAY16_LE" => bytemuck::pod_collect_to_vec(&frame.bytes),
+                _ => frame.bytes.iter().map(|&byte| byte.into()).collect(),
+            }
+        };
+        let pairs = samples(self).into_iter().zip(samples(expected)).enumerate();
+        let mut wrong = pairs.filter(|(_, (made, wanted))| made.abs_diff(*wanted) > levels.into());
         if let Some((index, (made, wanted))) = wrong.next() {
             panic!(
-                "{what}: byte {index} of {self} is {made}, not {wanted}, and {} more differ",
+                "{what}: sample {index} of {self} is {made}, not {wanted}, and {} more differ",
                 wrong.count()
             );
         }

@@ -1,0 +1,181 @@
+// Gaussian and bilateral filters, with a mirrored border.
+//
+// `gaussian_N`    8-bit grey and radius N, in registers: a thread takes 4 pixels of STRIP rows.
+// `gaussian_any`  a warp takes SEGMENT samples of a row: down into shared memory, and then across.
+// `bilateral`     a block loads a tile, and a thread takes one column of COLUMN rows.
+#include "block.cuh"
+
+constexpr int WARPS = 8, THREADS = WARPS * WARP;
+constexpr int STRIP = 8, SEGMENT = 256, TILE_WIDTH = 64, TILE_HEIGHT = 32, COLUMN = 8;
+// These mirror `ops::smooth`.
+constexpr int MAX_GAUSSIAN_RADIUS = 31, MAX_BILATERAL_RADIUS = 15;
+
+struct Args {
+  Plane input, output;
+  // Words. A Gaussian's run from the centre out. A bilateral filter's are pairs: a place in the
+  // window, and its weight. `likeness` has a weight for each difference.
+  u64 taps, likeness;
+  // For `gaussian_N`: a byte for each pixel from 8 left of the centre to 7 right of it.
+  u32 weights[4];
+  int radius, tap_count, width, unused;
+};
+
+template <int RADIUS> DEVICE void gaussian_in_registers(const Args &args) {
+  const int x = (block_x() * WARP + thread_x()) * 4, top = (block_y() * WARPS + thread_y()) * STRIP;
+  const int width = args.width, height = args.input.rows;
+  if (x >= width || top >= height) return;
+  const bool is_first = x == 0, is_last = x + 4 >= width, is_at_edge = is_first || x + 8 > width;
+
+  u32 words[STRIP + 2 * RADIUS][3];
+  UNROLL for (int row = 0; row < STRIP + 2 * RADIUS; row++) {
+    const int y = top + row - RADIUS;
+    const u64 at = args.input.at(x, max(y < height ? max(y, -y) : 2 * height - 2 - y, 0));
+    words[row][0] = is_first ? 0 : load<u32>(at - 4);
+    words[row][1] = load<u32>(at);
+    words[row][2] = is_last ? 0 : load<u32>(at + 4);
+  }
+  if (is_at_edge) {
+    u32 for_own = 0, for_next = 0;
+    UNROLL for (int i = 0; i < 4; i++) {
+      const auto source = [&](int at) INLINED { return min(at, 2 * width - 2 - at) - x; };
+      for_own |= clamp(source(x + i) + 4, 0, 7) << 4 * i;
+      for_next |= clamp(source(x + 4 + i) + (is_last ? 4 : 0), 0, 7) << 4 * i;
+    }
+    UNROLL for (auto &[before, own, next] : words) {
+      if (is_first) before = pick_bytes(own, next, 0x1234);
+      next = pick_bytes(is_last ? before : own, is_last ? own : next, for_next);
+      own = pick_bytes(before, own, for_own);
+    }
+  }
+
+  u32 across[STRIP + 2 * RADIUS][4] = {};
+  UNROLL for (int i = 0; i < 4; i++) {
+    UNROLL for (int word = 0; word < 3; word++) {
+      const int first = 4 * word - 4 - i;
+      if (first > RADIUS || first + 3 < -RADIUS) continue;
+      const u32 weights = straddle(args.weights[(first + 8) / 4], args.weights[((first + 8) / 4 + 1) % 4], (first + 8) % 4);
+      UNROLL for (int row = 0; row < STRIP + 2 * RADIUS; row++)
+        across[row][i] = weighted_bytes(words[row][word], weights, across[row][i]);
+    }
+  }
+  UNROLL for (int row = 0; row < STRIP; row++) {
+    u32 sums[4];
+    UNROLL for (int i = 0; i < 4; i++) {
+      sums[i] = 32768;
+      UNROLL for (int tap = -RADIUS; tap <= RADIUS; tap++)
+        sums[i] += across[row + RADIUS + tap][i] * (args.weights[(tap + 8) / 4] >> (tap + 8) % 4 * 8 & 255);
+    }
+    const u32 levels = pick_bytes(pick_bytes(sums[0], sums[1], 0x62), pick_bytes(sums[2], sums[3], 0x62), 0x5410);
+    if (top + row < height) store(args.output.at(x, top + row), levels);
+  }
+}
+
+KERNEL(THREADS) gaussian_1(Args args) { gaussian_in_registers<1>(args); }
+KERNEL(THREADS) gaussian_2(Args args) { gaussian_in_registers<2>(args); }
+KERNEL(THREADS) gaussian_3(Args args) { gaussian_in_registers<3>(args); }
+KERNEL(THREADS) gaussian_4(Args args) { gaussian_in_registers<4>(args); }
+
+using Segments = u32[WARPS][SEGMENT + 2 * 4 * MAX_GAUSSIAN_RADIUS];
+
+template <class Sample, class Sum, int CHANNELS> DEVICE void gaussian(const Args &args, Segments &rows) {
+  const int first = block_x() * SEGMENT, y = block_y() * WARPS + thread_y(), radius = args.radius;
+  if (y >= args.input.rows) return;
+  const int count = min(args.width * CHANNELS - first, SEGMENT), reach = radius * CHANNELS;
+  const auto tap = [&](int distance) INLINED { return load<u32>(args.taps + 4 * distance); };
+  const auto sample = [&](int at, int row) INLINED -> u32 {
+    return load<Sample>(args.input.at(at * sizeof(Sample), mirrored(row, args.input.rows)));
+  };
+  u32 *const columns = rows[thread_y()];
+  for (int i = thread_x(); i < count + 2 * reach; i += WARP) {
+    const u32 shifted = first + i;
+    const int at = mirrored(int(shifted / CHANNELS) - radius, args.width) * CHANNELS + shifted % CHANNELS;
+    u32 sum = tap(0) * sample(at, y);
+    ROLLED for (int k = 1; k <= radius; k++) sum += tap(k) * (sample(at, y - k) + sample(at, y + k));
+    columns[i] = sum;
+  }
+  sync_warp();
+  for (int i = thread_x(); i < count; i += WARP) {
+    const u32 *const centre = columns + i + reach;
+    Sum sum = (Sum)tap(0) * *centre + ((Sum)1 << (16 * sizeof(Sample) - 1));
+    ROLLED for (int k = 1; k <= radius; k++) sum += tap(k) * ((Sum)centre[-k * CHANNELS] + centre[k * CHANNELS]);
+    const bool is_alpha = CHANNELS == 4 && i % 4 == 3;
+    store<Sample>(args.output.at((first + i) * sizeof(Sample), y),
+                  is_alpha ? sample(first + i, y) : sum >> 16 * sizeof(Sample));
+  }
+}
+
+// The number in a name is the bytes of a pixel.
+#define GAUSSIAN(name, ...)                                                                        \
+  KERNEL(THREADS) name(Args args) {                                                                \
+    SHARED Segments rows;                                                                          \
+    gaussian<__VA_ARGS__>(args, rows);                                                             \
+  }
+GAUSSIAN(gaussian_any_1, u8, u32, 1)
+GAUSSIAN(gaussian_any_2, u16, u64, 1)
+GAUSSIAN(gaussian_any_3, u8, u32, 3)
+GAUSSIAN(gaussian_any_4, u8, u32, 4)
+
+constexpr int PITCH = TILE_WIDTH + 2 * MAX_BILATERAL_RADIUS;
+constexpr int TILE_CELLS = PITCH * (TILE_HEIGHT + 2 * MAX_BILATERAL_RADIUS);
+
+// For 8-bit grey, each lane has a column of `table` to itself, so that lookups never collide. The
+// tile then holds levels times the bytes of one of its rows.
+template <int BYTES, class Cell, int ENTRIES>
+DEVICE void bilateral(const Args &args, Cell (&tile)[TILE_CELLS], u32 (&table)[ENTRIES]) {
+  constexpr int CHANNELS = BYTES < 3 ? 1 : 3, SCALE = BYTES == 1 ? 4 * WARP : 1;
+  const int left = block_x() * TILE_WIDTH, top = block_y() * TILE_HEIGHT, radius = args.radius;
+  for (int i = thread_in_block(); i < ENTRIES; i += THREADS)
+    table[i] = load<u32>(args.likeness + 4 * (BYTES == 1 ? i / WARP : i));
+  for (int column = thread_x(); column < TILE_WIDTH + 2 * radius; column += WARP) {
+    const int x = mirrored(min(left + column - radius, args.width + radius), args.width);
+    for (int row = thread_y(); row < TILE_HEIGHT + 2 * radius; row += WARPS) {
+      const int y = mirrored(min(top + row - radius, args.input.rows + radius), args.input.rows);
+      const u64 at = args.input.at(x * BYTES, y);
+      u32 cell = BYTES == 2 ? load<u16>(at) : load<u8>(at) * SCALE;
+      if (CHANNELS == 3) cell |= load<u8>(at + 1) << 8 | load<u8>(at + 2) << 16;
+      tile[row * PITCH + column] = cell;
+    }
+  }
+  sync_block();
+
+  const int column = thread_in_block() % TILE_WIDTH, row = thread_in_block() / TILE_WIDTH * COLUMN;
+  const Cell *const window = tile + row * PITCH + column;
+  u32 centres[COLUMN], totals[COLUMN] = {};
+  u64 sums[COLUMN][CHANNELS] = {};
+  UNROLL for (int i = 0; i < COLUMN; i++) centres[i] = window[(i + radius) * PITCH + radius];
+  u32x2 next = load<u32x2>(args.taps);
+  ROLLED for (int index = 1; index <= args.tap_count; index++) {
+    const u32x2 tap = next;
+    next = load<u32x2>(args.taps + 8 * min(index, args.tap_count - 1));
+    UNROLL for (int i = 0; i < COLUMN; i++) {
+      const u32 cell = window[tap.x + i * PITCH];
+      u32 weight = tap.y;
+      if (BYTES == 1) weight *= *(const u32 *)((const u8 *)table + add_distance(cell, centres[i], 4 * thread_x()));
+      if (BYTES == 2) weight *= load<u32>(args.likeness + 4 * add_distance(cell, centres[i], 0));
+      if (BYTES >= 3) weight *= table[distance_of_bytes(cell, centres[i])];
+      totals[i] += weight;
+      UNROLL for (int c = 0; c < CHANNELS; c++) sums[i][c] = add_product(sums[i][c], weight, CHANNELS == 1 ? cell : byte_of(cell, c));
+    }
+  }
+  UNROLL for (int i = 0; i < COLUMN; i++) {
+    const int byte = (left + column) * BYTES, y = top + row + i;
+    if (left + column >= args.width || y >= args.output.rows) return;
+    UNROLL for (int c = 0; c < CHANNELS; c++) {
+      const int level = round_to_even(float(sums[i][c] / SCALE) / float(totals[i]));
+      if (BYTES == 2) store<u16>(args.output.at(byte, y), level);
+      else store<u8>(args.output.at(byte + c, y), level);
+    }
+    if (BYTES == 4) store(args.output.at(byte + 3, y), load<u8>(args.input.at(byte + 3, y)));
+  }
+}
+
+#define BILATERAL(BYTES, Cell, ENTRIES)                                                            \
+  KERNEL(THREADS, 2) bilateral_##BYTES(Args args) {                                                \
+    SHARED Cell tile[TILE_CELLS];                                                                  \
+    SHARED u32 table[ENTRIES];                                                                     \
+    bilateral<BYTES>(args, tile, table);                                                           \
+  }
+BILATERAL(1, u16, 256 * WARP)
+BILATERAL(2, u16, 1)
+BILATERAL(3, u32, 766)
+BILATERAL(4, u32, 766)
