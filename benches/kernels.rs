@@ -13,11 +13,13 @@ use gstcudavision::image::{
     Colorimetry, ElementType, Format, Interpolation, Matrix, PerPlane, Picture, Plane, PlaneLayout,
     PlaneMut, Range, Shape, Siting, Size, Tensor, TensorLayout,
 };
+use gstcudavision::ops::equalize::Equalize;
 use gstcudavision::ops::letterbox::{
     self, Geometry, Letterbox, Loaded, LoadedBatch, Normalization, Slot,
 };
 use gstcudavision::ops::morph::{Filter, Morph, syntax};
-use gstcudavision::ops::{Finding, LoadedPlan, Plan, blobs, motion, yuv2rgb};
+use gstcudavision::ops::smooth::Smooth;
+use gstcudavision::ops::{Finding, LoadedPlan, Plan, blobs, fuse, motion, yuv2rgb};
 use parking_lot::Mutex;
 
 const BT601: Colorimetry = Colorimetry { matrix: Matrix::Bt601, range: Range::Limited };
@@ -107,8 +109,29 @@ fn letterbox_plan(
     (Letterbox::plan(&params, input, output).unwrap(), output)
 }
 
-/// Plans `FORMAT WIDTH HEIGHT` and then `convert|smooth FORMAT`, `letterbox|area|antialias|batch TYPE` or
-/// `morph STEPS`, `motion SCALE` or `blobs CONNECTIVITY`.
+fn radius(side: &str) -> usize {
+    side.parse::<usize>().unwrap() / 2
+}
+
+/// The second picture follows the first in the input.
+fn fusion_plan(method: &str, pictures: [Picture; 2]) -> (Box<dyn Plan>, Shape) {
+    let method: fuse::Method =
+        glib::EnumClass::new::<fuse::Method>().to_value_by_nick(method).unwrap().get().unwrap();
+    let sensors = [0, 1].map(|number| fuse::Sensor {
+        number,
+        picture: pictures[number],
+        colorimetry: BT601,
+        weight: 1.0,
+        homography: None,
+        window: None,
+    });
+    let size = pictures[usize::from(method.sharpens())].size;
+    let output = Picture { format: method.output_format(pictures[0].format), size };
+    let params = fuse::Params { method, rule: Default::default(), levels: 6 };
+    (Box::new(fuse::Fuse::plan(params, &sensors, output).unwrap()), Shape::Picture(output))
+}
+
+/// Plans `FORMAT WIDTH HEIGHT`, and then the words of one of the jobs below.
 ///
 /// # Safety
 /// `description` is a C string.
@@ -119,6 +142,7 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
         unsafe { CStr::from_ptr(description) }.to_str().unwrap().split(' ').collect();
     let size = Size::new(words[1].parse().unwrap(), words[2].parse().unwrap());
     let input = Picture { format: Format::from_name(words[0]).unwrap(), size };
+    let mut extents = input.extents();
     let (plan, output) = match words[3..] {
         [operation @ ("convert" | "smooth"), format] => {
             let format = Format::from_name(format).unwrap();
@@ -173,10 +197,27 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
             };
             (Box::new(blobs::Blobs::plan(params, size).unwrap()) as _, Shape::Picture(input))
         }
+        ["gaussian", side] => {
+            (Box::new(Smooth::gaussian(radius(side), 0.0, input)) as _, Shape::Picture(input))
+        }
+        ["bilateral", side] => (
+            Box::new(Smooth::bilateral(radius(side), 3.0, 40.0, input)) as _,
+            Shape::Picture(input),
+        ),
+        ["equalize"] => (Box::new(Equalize::global(input)) as _, Shape::Picture(input)),
+        ["clahe"] => (Box::new(Equalize::clahe(input, 8, 2.0)) as _, Shape::Picture(input)),
+        ["fuse", method, width, height] => {
+            let grey = Picture {
+                format: Format::Gray8,
+                size: Size::new(width.parse().unwrap(), height.parse().unwrap()),
+            };
+            extents.extend(grey.extents());
+            fusion_plan(method, [input, grey])
+        }
         _ => panic!("unknown job {words:?}"),
     };
     let (input, output) = (
-        PlaneLayout::stacked(&input.extents(), ROW_ALIGNMENT),
+        PlaneLayout::stacked(&extents, ROW_ALIGNMENT),
         PlaneLayout::stacked(&output.extents(), ROW_ALIGNMENT),
     );
     Box::new(Job { plan, loaded: None, input, output })

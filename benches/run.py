@@ -23,6 +23,8 @@ import boxes
 import cupy
 import cv2
 import cvcuda
+import filters
+import fusion
 import masks
 import numpy as np
 import peer_cvcuda
@@ -37,7 +39,7 @@ from timing import Binder, Call, DeviceArray
 PEER_TOLERANCE = 0.3
 COLD_STARTS = ["cudayuv2rgb", "cudaletterbox", "cudamorph", f'cudamorph steps="{INSPECTION}"']
 # Each has a HEADER, and a `row` for each of its CASES.
-OWN_TABLES: list[ModuleType] = [boxes, blobs, masks]
+OWN_TABLES: list[ModuleType] = [boxes, blobs, masks, filters, fusion]
 COLD_TITLE = "First frame, in seconds"
 PIPELINE_TITLE = "a frozen 1080p NV12 frame to RGB in gst-launch"
 

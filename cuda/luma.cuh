@@ -3,7 +3,7 @@
 #include "source.cuh"
 
 struct Luma {
-  enum Kind : u32 { BYTES, LOW_TEN_BITS, RGB };
+  enum Kind : u32 { BYTES, LOW_TEN_BITS, RGB, SIXTEEN_BITS };
 
   Component components[3];
   Kind kind;
@@ -16,6 +16,7 @@ struct Luma {
   DEVICE int at(int x, int y) const {
     const u64 first = components[0].at(x, y);
     if (kind == LOW_TEN_BITS) return load<u16>(first) >> 2 & 255;
+    if (kind == SIXTEEN_BITS) return load<u16>(first);
     if (kind == BYTES) return load<u8>(first);
     return of_rgb(load<u8>(first), load<u8>(components[1].at(x, y)), load<u8>(components[2].at(x, y)));
   }

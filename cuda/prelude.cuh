@@ -120,6 +120,7 @@ DEVICE float add_rounded(float a, float b) {
 }
 
 DEVICE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+DEVICE double fused_wide(double a, double b, double c) { return __builtin_fma(a, b, c); }
 DEVICE float square_root(float value) { return __nvvm_sqrt_rn_f(value); }
 
 // Each hex digit of `selector` picks a byte: 0 to 3 from `low`, 4 to 7 from `high`.

@@ -61,6 +61,7 @@ fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         ("cudaregions2json", elements::Regions2Json::static_type()),
         ("cudamotion", elements::Motion::static_type()),
         ("cudablobs", elements::Blobs::static_type()),
+        ("cudafuse", elements::Fuse::static_type()),
         ("cudasmooth", elements::Smooth::static_type()),
         ("cudaequalize", elements::Equalize::static_type()),
     ] {

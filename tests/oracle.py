@@ -13,6 +13,7 @@ from functools import partial
 
 import cv2
 import numpy as np
+from oracle_fuse import fused
 from oracle_morph import morphed
 from oracle_motion import MotionModel
 from PIL import Image
@@ -198,6 +199,33 @@ def cudamotion(picture, options, request):
     return Picture("GRAY8", cudamotion.model.step(to_grey(picture), options, excluded))
 
 
+def remember(picture, options, request):
+    """Keeps a sensor's picture for `cudafuse`, with its pad's properties."""
+    sensor = {name: numbers(value) for name, value in ({"weight": "1"} | options).items()}
+    is_yuv, is_first = picture.format in CHROMA_DIVISORS, not request["history"]
+    is_plane = picture.format == "GRAY8" or (
+        is_yuv and picture.format[0] in "NIY" and picture.format[-1] != "E"
+    )
+    is_plane &= picture.format != "YUY2"
+    rgb = to_rgb(picture, {}, request)
+    sensor |= {"picture": picture, "rgb": rgb, "is_plane": is_plane}
+    sensor["is_rgb"] = not is_plane and picture.format != "GRAY16_LE"
+    if is_first and sensor["is_rgb"]:
+        picture, is_yuv = Picture("RGB", rgb), False
+    sensor["luma"] = picture.pixels if picture.format == "GRAY16_LE" else to_grey(picture)
+    sensor["range"] = (16, 235) if is_yuv else (0, 255)
+    remember.sensors = [sensor] if is_first else [*remember.sensors, sensor]
+    return Picture("GRAY8", rgb[:1, :1, 0])
+
+
+def cudafuse(canvas, options, request):
+    """Fuses the sensors that were remembered. The request's own picture has the output's size."""
+    made = fused(remember.sensors, options, canvas.pixels.shape[:2])
+    first = remember.sensors[0]["picture"]
+    rest = first.rest if first.format == request["output"] else None
+    return Picture(request["output"], made.round().clip(0, 255).astype(np.uint8), rest)
+
+
 def numbers(text):
     return json.loads(text.strip('"').replace("<", "[").replace(">", "]"))
 
@@ -294,7 +322,7 @@ def answer(request, data):
     picture = unpack(data, request["format"], request["width"], request["height"])
     if request["chain"] == "cudaoverlay":  # With no regions.
         return {name: request[name] for name in ("width", "height", "bytes")}, data
-    if not request["chain"].startswith("cuda"):
+    if not request["chain"].startswith(("cuda", "remember")):
         return as_trained(picture.pixels, request["chain"])
     for link in request["chain"].split("!"):
         name, *settings = shlex.split(link)

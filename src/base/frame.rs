@@ -138,22 +138,32 @@ pub fn unmappable() -> Error {
     Error::Buffer("its memory cannot be mapped".into())
 }
 
-/// Calls `read` with the planes on the host. Each is mapped by itself, since mapping a buffer
-/// with a memory for each plane as a whole would copy it.
+/// A frame's planes on the host. Each is mapped by itself, since mapping a buffer with a memory
+/// for each plane as a whole would copy it.
+pub struct HostFrame<'a>(PerPlane<(gst::BufferMap<'a, gst::buffer::Readable>, PlaneLayout)>);
+
+impl<'a> HostFrame<'a> {
+    pub fn map(buffer: &'a gst::BufferRef, layouts: &[PlaneLayout]) -> Result<Self, Error> {
+        let map = |&layout: &PlaneLayout| {
+            let (memories, offset) =
+                buffer.find_memory(layout.span_within(buffer.size())?).ok_or_else(unmappable)?;
+            let map = buffer.map_range_readable(memories).map_err(|_| unmappable())?;
+            Ok((map, PlaneLayout { offset, ..layout }))
+        };
+        layouts.iter().map(map).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn planes(&self) -> impl Iterator<Item = Result<Plane<'_>, LayoutError>> {
+        self.0.iter().map(|(map, layout)| Plane::new(map, *layout))
+    }
+}
+
 pub fn with_host_planes<T>(
     buffer: &gst::BufferRef,
     layouts: &[PlaneLayout],
     read: impl FnOnce(&[Plane<'_>]) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let mut maps = PerPlane::new();
-    for &layout in layouts {
-        let (memories, offset) =
-            buffer.find_memory(layout.span_within(buffer.size())?).ok_or_else(unmappable)?;
-        let map = buffer.map_range_readable(memories).map_err(|_| unmappable())?;
-        maps.push((map, PlaneLayout { offset, ..layout }));
-    }
-    let planes = maps.iter().map(|(map, layout)| Plane::new(map, *layout));
-    read(&planes.collect::<Result<PerPlane<_>, _>>()?)
+    read(&HostFrame::map(buffer, layouts)?.planes().collect::<Result<PerPlane<_>, _>>()?)
 }
 
 pub fn device_planes(

@@ -152,3 +152,18 @@ pub fn source_in(event: &gst::EventRef) -> Option<u32> {
     let fields = event.structure().filter(|fields| fields.name() == SOURCE)?;
     fields.get::<i32>("source").ok()?.try_into().ok()
 }
+
+/// The source id for a requested pad: the number in its name, or else the lowest that is free.
+pub fn source_id(
+    template: &gst::PadTemplate,
+    name: Option<&str>,
+    is_taken: impl Fn(u32) -> bool,
+) -> Option<u32> {
+    let pattern = template.name_template();
+    let Some(name) = name.filter(|&name| name != pattern) else {
+        return (0..).find(|&source| !is_taken(source));
+    };
+    // The origin meta holds it as an int.
+    let number: i32 = name.strip_prefix(pattern.trim_end_matches("%u"))?.parse().ok()?;
+    number.try_into().ok().filter(|&source| !is_taken(source))
+}

@@ -11,7 +11,7 @@ use super::keeper::Keeper;
 use super::loan::Loan;
 use super::worker::Worker;
 use crate::gpu::{DevicePlane, Downloader, Queue};
-use crate::image::{PerPlane, PlaneLayout, PlaneMut, Shape};
+use crate::image::{PlaneLayout, PlaneMut, Shape};
 use crate::ops::overlay::{self, Drawing};
 use crate::ops::{self, Finding, LoadedPlan, Plan};
 
@@ -20,31 +20,37 @@ pub struct Session {
     /// The one before, until the next has taken over what it learnt.
     retired: Option<Box<dyn LoadedPlan>>,
     overlay: Option<overlay::Loaded>,
-    intake: Intake,
+    /// For each input.
+    intakes: Vec<Intake>,
     downloader: Option<Downloader>,
     keeper: Option<Keeper>,
     pub worker: Worker,
 }
 
+/// Of all inputs, one after the other.
 fn planes_of<'a>(
-    input: &Frame<'_, &'a gst::Buffer>,
+    inputs: &[Frame<'_, &'a gst::Buffer>],
     (device, queue): (&Device, &Queue<'_>),
-    intake: &mut Intake,
+    intakes: &mut Vec<Intake>,
     loan: &mut Loan<'a>,
-) -> Result<PerPlane<DevicePlane>, Error> {
-    let memory = device.context.own_memory_of(input.buffer);
-    let span = memory.map(|it| loan.take(it, gst::ffi::GST_MAP_READ)).transpose()?;
-    intake.planes(queue, input, span)
+) -> Result<Vec<DevicePlane>, Error> {
+    intakes.resize_with(inputs.len(), Intake::default);
+    let mut planes = Vec::new();
+    for (input, intake) in inputs.iter().zip(intakes) {
+        let memory = device.context.own_memory_of(input.buffer);
+        let span = memory.map(|it| loan.take(it, gst::ffi::GST_MAP_READ)).transpose()?;
+        planes.extend(intake.planes(queue, input, span)?);
+    }
+    Ok(planes)
 }
 
 impl Session {
     pub fn new(worker: Worker) -> Self {
-        let intake = Intake::default();
         Self {
             plan: None,
             retired: None,
             overlay: None,
-            intake,
+            intakes: Vec::new(),
             downloader: None,
             keeper: None,
             worker,
@@ -54,6 +60,8 @@ impl Session {
     /// The next frame will load its plan afresh.
     pub fn unload(&mut self) -> Result<(), Error> {
         self.worker.drain()?;
+        // Its inputs may have other sizes.
+        self.intakes.clear();
         if let Some(mut plan) = self.plan.take() {
             self.retired = plan.observer().is_some().then_some(plan);
         }
@@ -86,9 +94,10 @@ impl Session {
     }
 
     /// Runs a plan that only looks, and whose findings must be awaited. After an error, as below.
-    pub fn look(&mut self, input: Frame<'_, &gst::Buffer>) -> Result<(), Error> {
+    pub fn look(&mut self, inputs: &[Frame<'_, &gst::Buffer>]) -> Result<(), Error> {
         let (queue, mut loan) = (self.worker.queue()?, self.worker.loan());
-        let source = planes_of(&input, (&self.worker.device, &queue), &mut self.intake, &mut loan)?;
+        let source =
+            planes_of(inputs, (&self.worker.device, &queue), &mut self.intakes, &mut loan)?;
         // SAFETY: the planes are checked, and the caller waits for the work.
         unsafe { self.plan.as_ref().expect("it was loaded").launch(&queue, &source, &[])? };
         Ok(())
@@ -97,14 +106,15 @@ impl Session {
     /// After an error, drop the session before the buffers: work on them may be pending.
     pub fn run(
         &mut self,
-        input: Frame<'_, &gst::Buffer>,
+        inputs: &[Frame<'_, &gst::Buffer>],
         output: Frame<'_, &mut gst::BufferRef>,
         output_shape: Shape,
     ) -> Result<(), Error> {
         let Worker { device, stream, .. } = &self.worker;
         let (queue, mut loan) = (self.worker.queue()?, self.worker.loan());
         let plan = self.plan.as_ref().expect("it was loaded");
-        let source = planes_of(&input, (&self.worker.device, &queue), &mut self.intake, &mut loan)?;
+        let source =
+            planes_of(inputs, (&self.worker.device, &queue), &mut self.intakes, &mut loan)?;
 
         let Some(output_memory) = device.context.library.memory_of(output.buffer) else {
             let downloader =
@@ -128,8 +138,10 @@ impl Session {
         if output_memory.stream().is_none_or(|theirs| theirs.handle() != stream.handle()) {
             self.worker.drain()
         } else if loan.has_unordered() {
-            let start = || Keeper::start(&queue, device, stream);
-            Ok(get_or_try(&mut self.keeper, start)?.keep(input.buffer)?)
+            let keeper = get_or_try(&mut self.keeper, || Keeper::start(&queue, device, stream))?;
+            let mut lent =
+                inputs.iter().filter(|it| device.context.own_memory_of(it.buffer).is_some());
+            Ok(lent.try_for_each(|input| keeper.keep(input.buffer))?)
         } else {
             loan.give_back()
         }

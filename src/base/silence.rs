@@ -12,7 +12,7 @@ pub const GAP_PERIOD: Duration = Duration::from_millis(250);
 
 /// Caps for a video pad that has not had a frame yet. GStreamer allows no segment before the
 /// first caps, and no gap before a segment.
-fn provisional_caps(pad: &gst::Pad) -> Option<gst::Caps> {
+pub fn provisional_caps(pad: &gst::Pad) -> Option<gst::Caps> {
     let offered = caps::in_memories(&[caps::video(Format::all())], &[Memory::System, Memory::Cuda]);
     let chosen = caps::choose(&offered, pad, |fields| {
         fields.fixate_field_nearest_int("width", 320);

@@ -28,6 +28,10 @@ macro_rules! embed {
 
 impl Ptx {
     pub const BLOBS: Self = embed!("blobs");
+    pub const FUSE_BANDS: Self = embed!("fuse_bands");
+    pub const FUSE_MOMENTS: Self = embed!("fuse_moments");
+    pub const FUSE_PIXELS: Self = embed!("fuse_pixels");
+    pub const FUSE_SHARPEN: Self = embed!("fuse_sharpen");
     pub const MOTION: Self = embed!("motion");
     pub const EQUALIZE: Self = embed!("equalize");
     pub const SMOOTH: Self = embed!("smooth");

@@ -8,6 +8,8 @@ pub enum LumaKind {
     Bytes,
     LowTenBits,
     Rgb,
+    /// GRAY16 as it is, for `Luma::at` alone.
+    SixteenBits,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +19,11 @@ pub struct Luma {
 }
 
 impl Luma {
+    pub const SIXTEEN_BITS: Self = Self {
+        components: [Component { plane: 0, offset: 0, step: 2 }; 3],
+        kind: LumaKind::SixteenBits,
+    };
+
     pub fn of(format: Format) -> Self {
         let mut components = format.components();
         let kind = match format {
@@ -43,22 +50,28 @@ impl Luma {
             as u8
     }
 
+    /// One channel of RGB, as grey.
+    pub fn channel(self, index: usize) -> Self {
+        Self { components: [self.components[index]; 3], kind: LumaKind::Bytes }
+    }
+
+    #[inline(always)]
+    pub fn at(self, planes: &[Plane<'_>], x: usize, y: usize) -> u16 {
+        let bytes = |it: Component| &planes[it.plane].row(y)[it.offset + x * it.step..];
+        let first = bytes(self.components[0]);
+        match self.kind {
+            LumaKind::Bytes => first[0].into(),
+            LumaKind::LowTenBits => u16::from_le_bytes([first[0], first[1]]) >> 2 & 255,
+            LumaKind::Rgb => Self::of_rgb(self.components.map(|it| bytes(it)[0])).into(),
+            LumaKind::SixteenBits => u16::from_le_bytes([first[0], first[1]]),
+        }
+    }
+
     /// Fills `levels` with the start of row `y`.
     pub fn read(self, planes: &[Plane<'_>], y: usize, levels: &mut [u8]) {
-        let step = self.components[0].step;
-        let [first, second, third] = [0, 1, 2].map(|index| {
-            let component = self.components[if self.kind == LumaKind::Rgb { index } else { 0 }];
-            &planes[component.plane].row(y)[component.offset..]
-        });
         if self.is_plane() {
-            return levels.copy_from_slice(&first[..levels.len()]);
+            return levels.copy_from_slice(&planes[0].row(y)[..levels.len()]);
         }
-        for (level, at) in levels.iter_mut().zip((0..).step_by(step)) {
-            *level = match self.kind {
-                LumaKind::Bytes => first[at],
-                LumaKind::LowTenBits => (u16::from_le_bytes([first[at], first[at + 1]]) >> 2) as u8,
-                LumaKind::Rgb => Self::of_rgb([first[at], second[at], third[at]]),
-            };
-        }
+        levels.iter_mut().enumerate().for_each(|(x, level)| *level = self.at(planes, x, y) as u8);
     }
 }

@@ -5,6 +5,7 @@ pub mod blobs;
 pub mod boxes;
 pub mod copy;
 pub mod equalize;
+pub mod fuse;
 pub mod infer;
 pub mod letterbox;
 pub mod morph;
@@ -55,7 +56,9 @@ pub trait Observer: Any {
     }
 
     /// What is new since the last call.
-    fn take_findings(&mut self) -> Vec<Finding>;
+    fn take_findings(&mut self) -> Vec<Finding> {
+        Vec::new()
+    }
 }
 
 pub trait Plan: Send {

@@ -120,6 +120,7 @@ inline int round_to_even(float value) { return __builtin_rintf(value); }
 inline float multiply_rounded(float a, float b) { return a * b; }
 inline float add_rounded(float a, float b) { return a + b; }
 inline float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double fused_wide(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline float square_root(float value) { return __builtin_sqrtf(value); }
 
 inline u32 pick_bytes(u32 low, u32 high, u32 selector) {

@@ -15,6 +15,8 @@ mod embed;
 mod equalize;
 mod faults;
 mod footage;
+mod fuse;
+mod fuse_timing;
 mod infer;
 mod json;
 mod leaks;
@@ -52,6 +54,8 @@ fn main() -> std::process::ExitCode {
         equalize::trials(),
         faults::trials(),
         footage::trials(),
+        fuse::trials(),
+        fuse_timing::trials(),
         infer::trials(),
         json::trials(),
         leaks::trials(),

@@ -44,3 +44,34 @@ def test_motion_starts_and_ends(tmp_path):
     drawn = list(Pipeline(f"cudaurisrc uri=file://{tmp_path}/drawn.mkv ! cudayuv2rgb ! appsink"))
     edges = [int(frame.numpy()[20, 30, 0]) for frame in drawn]
     assert len(edges) == 30 and edges[9] == pytest.approx(60, abs=3) and 65 < edges[10] != 220
+
+
+def test_four_pairs_give_opencvs_homography_and_a_fused_video(tmp_path):
+    corners = np.float32([[0, 0], [39, 0], [39, 29], [0, 29]])
+    places = np.float32([[80, 10], [150, 14], [146, 80], [84, 70]])
+    points = [
+        "--points",
+        *(f"{x},{y}:{u},{v}" for (x, y), (u, v) in zip(corners, places, strict=True)),
+    ]
+    write_video(tmp_path / "visible.mkv", np.full((5, 96, 160), 40, np.uint8))
+    write_video(tmp_path / "thermal.mkv", np.full((2, 30, 40), 230, np.uint8))
+    videos = [tmp_path / f"{name}.mkv" for name in ("visible", "thermal", "fused")]
+    (line,) = lines_of("fuse.py", *videos, *points)
+    cells = [float(it) for it in line.split('"')[1].strip("<>").split(",")]
+    assert cells == pytest.approx(cv2.getPerspectiveTransform(corners, places).ravel(), abs=1e-5)
+    frames = [
+        it.numpy()
+        for it in Pipeline(f"cudaurisrc uri={videos[2].as_uri()} ! cudayuv2rgb ! appsink")
+    ]
+    assert len(frames) == 5 and frames[4][45, 115, 0] > 150 > 70 > frames[4][45, 10, 0]
+
+
+def test_two_equal_pictures_score_the_most_that_qabf_gives(tmp_path):
+    squares = (np.indices((32, 32)) // 8).sum(0).astype(np.uint8) % 2 * 200
+    for kind in "visible", "infrared":
+        (tmp_path / kind).mkdir()
+        cv2.imwrite(str(tmp_path / kind / "squares.png"), squares)
+    best = 0.9994 / (1 + np.exp(-7.5)) * 0.9879 / (1 + np.exp(-4.4))
+    assert float(lines_of("score_fusion.py", tmp_path)[-1].split()[1]) == pytest.approx(
+        best, abs=1e-4
+    )

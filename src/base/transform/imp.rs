@@ -131,11 +131,11 @@ impl BaseTransformImpl for Transform {
         let offer = Offer::of(query);
         filter::decline_pools(query);
         if let Some(state) = &mut *self.state.lock() {
-            if state.is_pitched() && !offer.reads_video_meta {
+            if state.output.is_pitched() && !offer.reads_video_meta {
                 self.needs_default_strides.store(true, Ordering::Relaxed);
                 state.forget_plan();
             }
-            state.set_offer(offer);
+            state.output.set_offer(offer);
         }
         Ok(())
     }
@@ -209,7 +209,7 @@ impl Transform {
             .opened()
             .device()
             .filter(|_| caps.features(0).map(Memory::of) == Some(Memory::Cuda))?;
-        let stream = self.state.lock().as_ref()?.preferred_stream(&device, None);
+        let stream = self.state.lock().as_ref()?.output.preferred_stream(&device, None);
         pool::new_cuda_pool(&device.context, stream.shared(), caps, &FrameSpec::from_caps(caps)?)
     }
 

@@ -1,6 +1,5 @@
 //! The batching thread: waits for what is due, negotiates, and pushes.
 
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
@@ -9,14 +8,14 @@ use gst_base::subclass::prelude::*;
 
 use super::Imp;
 use super::packer::Packer;
-use super::pad::Arrived;
-use super::schedule::{Due, Phase, Taken};
+use super::schedule::{self, Taken};
 use crate::base::backend::ActiveBackend;
 use crate::base::caps::{self, Memory};
 use crate::base::error::Error;
+use crate::base::gather::{Arrived, Due, Phase};
 use crate::base::intake::get_or_try;
 use crate::base::pool::Offer;
-use crate::base::silence::{GAP_PERIOD, clock_time};
+use crate::base::silence::clock_time;
 use crate::base::{CAT, Operator, arrays, frames};
 use crate::elements::letterbox::properties::prelude::Settings;
 use crate::image::{Shape, Tensor};
@@ -36,8 +35,6 @@ struct Negotiated {
 pub struct Output {
     /// The batch size when nothing else decides it. 0 until a pad is linked.
     pub cameras_at_start: usize,
-    /// The running time of the last batch or gap.
-    pub last_time: Option<gst::ClockTime>,
     negotiated: Option<Negotiated>,
 }
 
@@ -45,92 +42,59 @@ impl Imp {
     /// Does one piece of work, or none.
     pub(super) fn turn(&self, output: &mut Output) -> Result<(), Error> {
         let timeout = Duration::from_millis(self.batching.snapshot().timeout.into());
-        if self.inbox.read(|shared| shared.schedule.timeout) != timeout {
-            self.inbox.change(|shared| shared.schedule.timeout = timeout);
+        if self.base().set_timeout(timeout) {
             self.obj().set_latency(clock_time(timeout), None);
         }
-        let Some(due) = self.inbox.wait(GAP_PERIOD) else { return Ok(()) };
-        if matches!(due, Due::Nothing(_)) && !self.wants_gap(due) {
-            return Ok(());
-        }
+        let Some(due) = self.base().next_due() else { return Ok(()) };
         let settings = self.settings.snapshot();
         if self.negotiate_if_needed(output, &settings)? {
             // What is due depends on the number of slots.
             return Ok(());
         }
         match due {
-            Due::Batch => self.push_batch(output, &settings),
+            Due::Output => self.push_batch(output, &settings),
             Due::EndOfStream => Err(Error::Flow(gst::FlowError::Eos)),
             Due::End(source) => {
-                self.inbox.change_camera(source, |camera| {
+                self.base().inbox().change_camera(source, |camera| {
                     if camera.phase == Phase::Ended {
                         camera.phase = Phase::Gone;
                     }
                 });
-                self.push_event(frames::ended_event(source));
+                self.push_event(Some(frames::ended_event(source)));
                 Ok(())
             }
             Due::Nothing(_) => {
-                let now = self.live_time(Instant::now());
-                if let Some(time) = now.and_then(|time| self.position_at(output, time)) {
-                    self.push_event(gst::event::Gap::builder(time).build());
-                }
+                self.push_event(self.base().gap());
                 Ok(())
             }
         }
     }
 
-    /// A camera that has never sent anything may yet say that it is live, and so end the wait.
-    fn wants_gap(&self, due: Due) -> bool {
-        let unknown = |source| {
-            self.inbox.read(|shared| {
-                shared.schedule.cameras.get(&source).is_some_and(|camera| camera.is_live.is_none())
-            })
-        };
-        for pad in self.pads().filter(|pad| unknown(pad.source())) {
-            pad.ask_latency();
+    fn push_event(&self, event: Option<gst::Event>) {
+        if let Some(event) = event {
+            self.base().ensure_segment();
+            self.obj().src_pad().push_event(event);
         }
-        let is_idle = |shared: &super::inbox::Shared| {
-            shared.schedule.is_live() && shared.schedule.due(Instant::now()) == due
-        };
-        due == Due::Nothing(None)
-            && self.obj().current_state() == gst::State::Playing
-            && self.inbox.read(is_idle)
-    }
-
-    /// The parent class sends its segment only ahead of a buffer.
-    fn push_event(&self, event: gst::Event) {
-        let element = self.obj();
-        let pad = element.src_pad();
-        if pad.sticky_event::<gst::event::Segment>(0).is_none() {
-            pad.push_event(gst::event::Segment::new(&pad.segment()));
-        }
-        pad.push_event(event);
     }
 
     /// Gives whether it did.
     fn negotiate_if_needed(&self, output: &mut Output, settings: &Settings) -> Result<bool, Error> {
         let element = self.obj();
         let options = self.options(settings);
-        let was_asked = self.must_negotiate.swap(false, Ordering::Relaxed)
-            | element.src_pad().check_reconfigure();
-        if !was_asked
+        if !self.base().was_asked_to_negotiate()
             && output.negotiated.as_ref().is_some_and(|old| old.options.is_strictly_equal(&options))
         {
             return Ok(false);
         }
         if output.cameras_at_start == 0 {
-            output.cameras_at_start = self.inbox.read(|shared| shared.schedule.linked());
+            output.cameras_at_start = self.base().inbox().read(|shared| shared.schedule.linked());
         }
         let caps = caps::choose(&options, element.src_pad().upcast_ref(), |fields| {
             settings.fixate(fields);
             fields.fixate_field_nearest_int("batch", output.cameras_at_start as i32);
         });
         let Some(Shape::Tensor(tensor)) = caps.structure(0).and_then(caps::shape_of) else {
-            if element.src_pad().pad_flags().contains(gst::PadFlags::FLUSHING) {
-                return Err(Error::Flow(gst::FlowError::Flushing));
-            }
-            return Err(Error::Caps(format!("downstream takes none of {options}")));
+            return Err(self.base().refusal(&options));
         };
         if tensor.as_array().bytes() > arrays::MAX_BYTES {
             return Err(
@@ -141,7 +105,7 @@ impl Imp {
         element.set_src_caps(&caps);
         let mut query = gst::query::Allocation::new(Some(&caps), true);
         element.src_pad().peer_query(&mut query);
-        self.inbox.change(|shared| shared.schedule.slots = tensor.batch as usize);
+        self.base().inbox().change(|shared| shared.schedule.slots = tensor.batch as usize);
         output.negotiated =
             Some(Negotiated { caps, tensor, options, offer: Offer::of(&query), packer: None });
         Ok(true)
@@ -157,7 +121,7 @@ impl Imp {
         for (name, size) in sizes.into_iter().filter(|&(_, size)| size > 0) {
             fields.set(name, size as i32);
         }
-        match self.opened.active_backend() {
+        match self.base().opened().active_backend() {
             ActiveBackend::Cuda => caps::in_any_memory(&[fields]),
             _ => caps::in_memories(&[fields], &[Memory::System]),
         }
@@ -166,15 +130,15 @@ impl Imp {
     fn push_batch(&self, output: &mut Output, settings: &Settings) -> Result<(), Error> {
         let Negotiated { caps, tensor, offer, packer, .. } =
             output.negotiated.as_mut().expect("the caller negotiated");
-        let (taken, present): (_, Vec<_>) = self.inbox.change(|shared| {
+        let (taken, present): (_, Vec<_>) = self.base().inbox().change(|shared| {
             (
-                shared.schedule.take(Instant::now()),
+                schedule::take(&mut shared.schedule, Instant::now()),
                 shared.schedule.cameras.keys().copied().collect(),
             )
         });
         let Some(first) = taken.first() else { return Ok(()) };
         let packer = get_or_try(packer, || {
-            let device = self.opened.device_for(&first.frame.buffer())?;
+            let device = self.base().opened().device_for(&first.frame.buffer())?;
             Packer::new(device, caps, *tensor, offer, settings.clone())
         })?;
         packer.set_settings(settings)?;
@@ -184,10 +148,10 @@ impl Imp {
         let mut buffer = packer.pack(&frames)?;
         drop(frames);
 
-        let (element, pts) = (self.obj(), self.position_at(output, time));
-        let index = self.inbox.change(|shared| {
-            shared.batches += 1;
-            shared.batches - 1
+        let (element, pts) = (self.obj(), self.base().position_at(time));
+        let index = self.base().inbox().change(|shared| {
+            shared.outputs += 1;
+            shared.outputs - 1
         });
         buffer.make_mut().set_pts(pts);
         buffer.make_mut().set_offset(index);
@@ -210,7 +174,7 @@ impl Imp {
                     frames.push(taken);
                 }
                 Err(error @ Error::Properties(_)) => {
-                    self.inbox.change_camera(taken.source, |camera| {
+                    self.base().inbox().change_camera(taken.source, |camera| {
                         (camera.frames, camera.drops) =
                             (camera.frames.saturating_sub(1), camera.drops + 1);
                     });
@@ -225,27 +189,6 @@ impl Imp {
     /// Live cameras' timestamps cannot be trusted, so there the clock is asked.
     fn time_of(&self, frames: &[Taken<Arrived>]) -> Option<gst::ClockTime> {
         let oldest = frames.iter().map(|taken| taken.arrival).min()?;
-        self.live_time(oldest).or_else(|| frames.iter().map(|taken| taken.frame.time).min())
-    }
-
-    /// Less upstream's latency, so that a sink which waits for the clock holds nothing up.
-    fn live_time(&self, arrival: Instant) -> Option<gst::ClockTime> {
-        let latency = self
-            .inbox
-            .read(|shared| shared.schedule.is_live().then(|| shared.schedule.latency()))?;
-        Some(
-            self.obj()
-                .current_running_time()?
-                .saturating_sub(clock_time(arrival.elapsed() + latency)),
-        )
-    }
-
-    /// The timestamp for a running time, which never goes back.
-    fn position_at(&self, output: &mut Output, time: gst::ClockTime) -> Option<gst::ClockTime> {
-        let time = *output.last_time.insert(time.max(output.last_time.unwrap_or_default()));
-        let segment = self.obj().src_pad().segment();
-        let position = segment.downcast_ref::<gst::ClockTime>()?.position_from_running_time(time);
-        self.obj().set_position(position);
-        position
+        self.base().live_time(oldest).or_else(|| frames.iter().map(|taken| taken.frame.time).min())
     }
 }

@@ -7,13 +7,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::pad::{Arrived, Overrides};
+use super::pad::Overrides;
 use super::schedule::Taken;
 use crate::base::VideoInput;
 use crate::base::backend::{Device, Stream};
 use crate::base::error::Error;
 use crate::base::frame::{FrameSpec, unmappable, with_host_planes};
 use crate::base::frames::{self, FramesMeta, Original};
+use crate::base::gather::Arrived;
 use crate::base::intake::{Frame, Intake, get_or_try, map};
 use crate::base::origin;
 use crate::base::pool::{ActivePool, Offer};
@@ -112,7 +113,7 @@ impl Packer {
 
     /// Plans for the frame if need be. An error of its properties concerns this camera alone.
     pub fn admit(&mut self, source: u32, frame: &Arrived) -> Result<(), Error> {
-        let key = (frame.video, frame.pad.overrides());
+        let key = (frame.video, Overrides::of(&frame.pad));
         if self.lanes.get(&source).is_some_and(|lane| self.plans[&lane.plan].key == key) {
             return Ok(());
         }

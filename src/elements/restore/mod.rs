@@ -137,7 +137,7 @@ impl ElementImpl for Imp {
         _: Option<&gst::Caps>,
     ) -> Option<gst::Pad> {
         let mut branches = self.branches.lock();
-        let source = super::source_id(template, name, |source| branches.contains_key(&source))?;
+        let source = frames::source_id(template, name, |source| branches.contains_key(&source))?;
         let branch = branches.entry(source).or_default().clone();
         drop(branches);
 

@@ -81,7 +81,18 @@ impl Deref for Rig {
 impl Rig {
     /// `rest` is the batcher's properties and all that follows it.
     pub fn new(backend: Backend, sources: &[u32], is_live: bool, rest: &str) -> Self {
-        let pipeline = Pipeline::new(backend, &format!("cudabatch name=batch {rest}"));
+        Self::around("cudabatch", backend, sources, is_live, rest)
+    }
+
+    /// The same with another element that takes cameras.
+    pub fn around(
+        element: &str,
+        backend: Backend,
+        sources: &[u32],
+        is_live: bool,
+        rest: &str,
+    ) -> Self {
+        let pipeline = Pipeline::new(backend, &format!("{element} name=batch {rest}"));
         let batch = pipeline.named::<gst::Element>("batch");
         let cameras = sources.iter().map(|&source| Camera::new(&batch, source, is_live)).collect();
         pipeline.play().unwrap();

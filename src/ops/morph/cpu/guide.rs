@@ -1,15 +1,12 @@
 //! The choice of element for each sample, by running sums of its moments.
 
-use super::{fold, level, sample, samples, samples_mut};
+use super::{level, sample, samples, samples_mut};
+use crate::image::mirrored;
 use crate::image::{Plane, PlaneMut};
 use crate::ops::morph::adaptive::{Guide, Rule};
-use crate::ops::morph::stage::{Outside, Pixels};
+use crate::ops::morph::stage::Pixels;
 
 type Moments = [i64; 2];
-
-fn mirrored(position: isize, length: usize) -> usize {
-    fold(position, length, Outside::Reflect).expect("a mirrored border has no fill")
-}
 
 fn add(sums: &mut Moments, moments: Moments, sign: i64) {
     *sums = [sums[0] + sign * moments[0], sums[1] + sign * moments[1]];

@@ -1,21 +1,20 @@
-//! Where the cameras' threads meet the one that makes batches.
+//! Where the cameras' threads meet the one that makes the output.
 
 use std::time::{Duration, Instant};
 
-use gst::prelude::*;
 use parking_lot::{Condvar, Mutex};
 
+use super::camera::{Camera, Due, Phase, Schedule};
 use super::pad::Arrived;
-use super::schedule::{Camera, Due, Phase, Schedule};
 
 pub struct Shared {
     pub schedule: Schedule<Arrived>,
     /// What cameras are told: why the output has stopped, if it has.
     pub flow: Result<gst::FlowSuccess, gst::FlowError>,
-    /// While positive, the batching thread must not wait: the parent class is about to join it.
+    /// While positive, the output thread must not wait: the parent class is about to join it.
     interruptions: u32,
     pub is_stopped: bool,
-    pub batches: u64,
+    pub outputs: u64,
 }
 
 pub struct Inbox {
@@ -31,7 +30,7 @@ impl Default for Inbox {
             flow: Ok(gst::FlowSuccess::Ok),
             interruptions: 0,
             is_stopped: false,
-            batches: 0,
+            outputs: 0,
         };
         Self { shared: Mutex::new(shared), work: Condvar::new(), room: Condvar::new() }
     }
@@ -77,7 +76,7 @@ impl Inbox {
         let now = Instant::now();
         let before = shared.schedule.due(now);
         shared.schedule.push(source, frame, now);
-        // Most frames change nothing for the batching thread, and waking it costs more than this.
+        // Most frames change nothing for the output thread, and waking it costs more than this.
         if shared.schedule.due(now) != before {
             self.work.notify_one();
         }
@@ -98,24 +97,5 @@ impl Inbox {
             }
         }
         None
-    }
-
-    pub fn stats(&self) -> gst::Structure {
-        let (shared, now) = (self.shared.lock(), Instant::now());
-        let milliseconds = |duration: Duration| duration.as_secs_f64() * 1000.0;
-        let cameras = shared.schedule.cameras.iter().map(|(&source, camera)| {
-            gst::Structure::builder("camera")
-                .field("source", source)
-                .field("frames", camera.frames)
-                .field("drops", camera.drops)
-                .field("age", camera.last_arrival.map_or(-1.0, |at| milliseconds(now - at)))
-                .field("wait", milliseconds(camera.last_wait))
-                .build()
-                .to_send_value()
-        });
-        gst::Structure::builder("stats")
-            .field("batches", shared.batches)
-            .field("cameras", cameras.collect::<gst::Array>())
-            .build()
     }
 }

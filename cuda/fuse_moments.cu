@@ -1,0 +1,167 @@
+// Sums over a picture, and what follows from them: a window, or the first principal component.
+// `ops/fuse/cpu/moments.rs` does the same arithmetic.
+//
+// `fuse_moments_N`  N bytes a pixel. A warp takes whole rows, and each block leaves its own sums.
+// The others        one block: a warp adds up each sum, and one thread goes on.
+#include "block.cuh"
+
+constexpr int WARPS = 16, THREADS = WARPS * WARP, BLOCKS = 256, SUMS = 9;
+// These mirror `ops::fuse`.
+constexpr float BELOW_MEAN = 3, ABOVE_MEAN = 5, LEAST_SPAN = 256, WINDOW_RATE = 1.0f / 32;
+constexpr int SQUARINGS = 12;
+
+struct Args {
+  Plane picture;
+  // For the picture, then for a second one: each of SUMS for each of BLOCKS. Of RGB they are those
+  // of the channels and their products; of grey, the sum, the squares, the highest and 65535 less
+  // the lowest.
+  u64 sums[2], pixels[2];
+  // A window is its two ends, both 0 at first. A substitution is as `fuse_sharpen.cu` reads it.
+  u64 result;
+};
+
+DEVICE u64 combined(u64 a, u64 b, bool is_extreme) { return is_extreme ? (a > b ? a : b) : a + b; }
+
+// Lane 0 has it.
+DEVICE u64 combined_in_warp(u64 value, bool is_extreme) {
+  UNROLL for (int distance = WARP / 2; distance > 0; distance /= 2) {
+    const u64 other = (u64)from_later_lane(value >> 32, distance) << 32 | from_later_lane(value, distance);
+    value = combined(value, other, is_extreme);
+  }
+  return value;
+}
+
+// The bytes from `at` on, and zeros past the row's end.
+DEVICE u32x4 load_within(const Plane &plane, int at, int y) {
+  const int count = plane.row_bytes - at;
+  u32x4 words = count > 0 ? load<u32x4>(plane.at(at, y)) : 0;
+  if (count < 16) UNROLL for (int i = 0; i < 4; i++) words[i] &= (1ull << 8 * clamp(count - 4 * i, 0, 4)) - 1;
+  return words;
+}
+
+template <int BYTES> DEVICE void add_row(const Plane &picture, int y, u64 (&totals)[SUMS]) {
+  constexpr int VECTORS = BYTES == 2 ? 1 : BYTES == 3 ? 3 : 4;
+  u32 sums[SUMS] = {};
+  for (int at = (BYTES == 3 ? 48 : 16) * thread_x(); at < picture.row_bytes; at += 16 * VECTORS * WARP) {
+    u32x4 vectors[VECTORS];
+    UNROLL for (int i = 0; i < VECTORS; i++) vectors[i] = load_within(picture, at + 16 * i * (BYTES == 3 ? 1 : WARP), y);
+    const auto word = [&](int index) INLINED -> u32 { return vectors[index / 4][index % 4]; };
+    if constexpr (BYTES == 1) {
+      UNROLL for (int i = 0; i < 16; i++) sums[0] = add_bytes(word(i), sums[0]), sums[1] = weighted_bytes(word(i), word(i), sums[1]);
+    } else if constexpr (BYTES == 2) {
+      UNROLL for (int i = 0; i < 8; i++) {
+        const u32 level = word(i / 2) >> i % 2 * 16 & 0xffff;
+        sums[0] += level, totals[1] = add_product(totals[1], level, level), sums[2] = max(sums[2], level);
+        if (at + 2 * i < picture.row_bytes) sums[3] = max(sums[3], 65535 - level);
+      }
+    } else {
+      UNROLL for (int i = 0; i < 12; i += 3) {
+        const u32 channels[3] = {pick_bytes(pick_bytes(word(i), word(i + 1), 0x0630), word(i + 2), 0x5210),
+                                 pick_bytes(pick_bytes(word(i), word(i + 1), 0x0741), word(i + 2), 0x6210),
+                                 pick_bytes(pick_bytes(word(i), word(i + 1), 0x0052), word(i + 2), 0x7410)};
+        UNROLL for (int a = 0; a < 3; a++) {
+          sums[a] = add_bytes(channels[a], sums[a]);
+          UNROLL for (int b = 0; b <= a; b++) {
+            u32 &sum = sums[3 + a * (a + 1) / 2 + b];
+            sum = weighted_bytes(channels[a], channels[b], sum);
+          }
+        }
+      }
+    }
+  }
+  UNROLL for (int i = 0; i < SUMS; i++) totals[i] = combined(totals[i], sums[i], BYTES == 2 && i >= 2);
+}
+
+template <int BYTES> DEVICE void moments(const Args &args, u64 (&of_warps)[SUMS][WARPS]) {
+  constexpr int COUNT = BYTES == 3 ? SUMS : 2 * BYTES;
+  u64 totals[SUMS] = {};
+  for (int y = thread_y() * BLOCKS + block_x(); y < args.picture.rows; y += WARPS * BLOCKS) add_row<BYTES>(args.picture, y, totals);
+  UNROLL for (int i = 0; i < COUNT; i++) {
+    const u64 total = combined_in_warp(totals[i], BYTES == 2 && i >= 2);
+    if (thread_x() == 0) of_warps[i][thread_y()] = total;
+  }
+  sync_block();
+  const int index = thread_y();
+  if (index >= COUNT) return;
+  const u64 total = combined_in_warp(thread_x() < WARPS ? of_warps[index][thread_x()] : 0, BYTES == 2 && index >= 2);
+  if (thread_x() == 0) store(args.sums[0] + 8 * (index * BLOCKS + block_x()), total);
+}
+
+#define MOMENTS(BYTES)                                                                             \
+  KERNEL(THREADS) fuse_moments_##BYTES(Args args) {                                                \
+    SHARED u64 of_warps[SUMS][WARPS];                                                              \
+    moments<BYTES>(args, of_warps);                                                                \
+  }
+MOMENTS(1)
+MOMENTS(2)
+MOMENTS(3)
+
+// A sum as a mean over `pixels`; with none, an extreme. Lane 0 has it.
+DEVICE double gathered(u64 sums, int index, u64 pixels) {
+  u64 total = 0;
+  UNROLL for (int block = 0; block < BLOCKS; block += WARP)
+    total = combined(total, load<u64>(sums + 8 * (index * BLOCKS + block + thread_x())), pixels == 0);
+  return double(combined_in_warp(total, pixels == 0)) / double(pixels ? pixels : 1);
+}
+
+DEVICE float covariance(double mean_of_products, double first, double second) {
+  return fused_wide(-first, second, mean_of_products);
+}
+
+KERNEL(THREADS) fuse_window(Args args) {
+  SHARED double means[WARPS];
+  const int index = thread_y();
+  const double value = index < 4 ? gathered(args.sums[0], index, index < 2 ? args.pixels[0] : 0) : 0;
+  if (thread_x() == 0) means[index] = value;
+  sync_block();
+  if (thread_in_block() > 0) return;
+  const float mean = means[0], deviation = square_root(greater(covariance(means[1], means[0], means[0]), 0));
+  const float low = greater(fused(deviation, -BELOW_MEAN, mean), 65535 - float(means[3]));
+  const float high = greater(lesser(fused(deviation, ABOVE_MEAN, mean), means[2]), low + LEAST_SPAN);
+  const float old_low = load<float>(args.result), old_high = load<float>(args.result + 4);
+  store(args.result, old_high == 0 ? low : fused(low - old_low, WINDOW_RATE, old_low));
+  store(args.result + 4, old_high == 0 ? high : fused(high - old_high, WINDOW_RATE, old_high));
+}
+
+DEVICE float dot(const float (&a)[3], const float (&b)[3]) {
+  return fused(a[0], b[0], fused(a[1], b[1], multiply_rounded(a[2], b[2])));
+}
+
+KERNEL(THREADS) fuse_component(Args args) {
+  SHARED double means[WARPS];
+  const int index = thread_y();
+  const bool is_grey = index >= SUMS;
+  const double value = index < SUMS + 2 ? gathered(is_grey ? args.sums[1] : args.sums[0], index % SUMS, is_grey ? args.pixels[1] : args.pixels[0]) : 0;
+  if (thread_x() == 0) means[index] = value;
+  sync_block();
+  if (thread_in_block() > 0) return;
+
+  float spread[3][3], power[3][3];
+  UNROLL for (int a = 0; a < 3; a++) {
+    UNROLL for (int b = 0; b <= a; b++) {
+      spread[a][b] = spread[b][a] = covariance(means[3 + a * (a + 1) / 2 + b], means[a], means[b]);
+      // A flat picture has grey as its axis.
+      power[a][b] = power[b][a] = spread[a][b] + 1.0f / 1024;
+    }
+  }
+  ROLLED for (int round = 0; round < SQUARINGS; round++) {
+    const float scale = 1 / (power[0][0] + power[1][1] + power[2][2]);
+    float scaled[3][3];
+    UNROLL for (int i = 0; i < 9; i++) scaled[i / 3][i % 3] = multiply_rounded(power[i / 3][i % 3], scale);
+    UNROLL for (int i = 0; i < 9; i++) power[i / 3][i % 3] = dot(scaled[i / 3], scaled[i % 3]);
+  }
+  float axis[3] = {power[0][0], power[0][1], power[0][2]}, longest = power[0][0];
+  UNROLL for (int row = 1; row < 3; row++) {
+    if (power[row][row] > longest) UNROLL for (int i = 0; i < 3; i++) axis[i] = power[row][i];
+    longest = greater(longest, power[row][row]);
+  }
+  const float length = square_root(dot(axis, axis)), divisor = axis[0] + axis[1] + axis[2] < 0 ? -length : length;
+  UNROLL for (float &part : axis) part /= divisor;
+
+  const float variance = dot(axis, {dot(spread[0], axis), dot(spread[1], axis), dot(spread[2], axis)});
+  const float grey_variance = covariance(means[SUMS + 1], means[SUMS], means[SUMS]);
+  const float gain = grey_variance > 0 ? square_root(greater(variance, 0) / grey_variance) : 0;
+  const float offset = fused(-gain, means[SUMS], dot(axis, {float(means[0]), float(means[1]), float(means[2])}));
+  store(args.result, u32x4{bits_of(axis[0]), bits_of(axis[1]), bits_of(axis[2]), bits_of(gain)});
+  store(args.result + 16, u32x4{bits_of(axis[0]), bits_of(axis[1]), bits_of(axis[2]), bits_of(offset)});
+}

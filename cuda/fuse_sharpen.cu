@@ -1,0 +1,131 @@
+// Enlarges an RGB picture and sharpens it with a grey one. `ops/fuse/cpu/sharpen.rs` does the same.
+//
+// A thread takes 4 pixels of STRIP rows, and keeps the last row of colour that it has enlarged
+// across. A warp's output passes through shared memory, so that stores fill cache lines.
+#include "block.cuh"
+
+constexpr int WARPS = 4, THREADS = WARPS * WARP, STRIP = 16, PIXELS = 4, ROWS_AT_ONCE = 4;
+// Added to each channel, so that black becomes the grey. Mirrors `ops::fuse`.
+constexpr float BROVEY_FLOOR = 1.0f / 256;
+
+// colour + direction * (gain * grey + offset - weights . colour)
+struct Substitution {
+  float direction[3], gain, weights[3], offset;
+};
+
+struct Args {
+  Plane colour, grey, target;
+  // If not 0, it holds the substitution.
+  u64 fitted;
+  Substitution substitution;
+  // From a pixel of the target to the colour's: each for x, then y.
+  float step[2], shift[2];
+};
+
+using Staged = u32[2][WARPS][3 * WARP];
+
+// Within 1 in 4000. A division that both backends round alike would take twice as long.
+DEVICE float rough_reciprocal(float value) {
+  float guess = float_of(0x7ef311c7 - bits_of(value));
+  UNROLL for (int i = 0; i < 2; i++) guess = multiply_rounded(guess, fused(-value, guess, 2));
+  return guess;
+}
+
+// Spares the slow unit that converts.
+DEVICE int nearest(float value) { return bits_of(add_rounded(value, 0x1.8p23f)) - bits_of(0x1.8p23f); }
+
+// The first of the two samples around a place, and the share of the second.
+struct Tap {
+  int first;
+  float share;
+
+  DEVICE Tap(int at, float step, float shift, int size) {
+    const float place = lesser(greater(fused(at, step, shift), 0), size - 1);
+    first = min(place, max(size - 2, 0)), share = place - first;
+  }
+};
+
+template <bool IS_BROVEY, bool IS_SCALED> DEVICE void sharpen(const Args &args, Staged &staged) {
+  const int lane = thread_x(), top = (block_y() * WARPS + thread_y()) * STRIP, height = args.target.rows;
+  const int last_group = (args.target.row_bytes / 3 - 1) / PIXELS;
+  const int x = min(block_x() * WARP + lane, last_group) * PIXELS, byte = block_x() * 3 * PIXELS * WARP + 16 * lane;
+  if (top >= height) return;
+  Substitution by = args.substitution;
+  if (!IS_BROVEY && args.fitted) {
+    const u32x4 a = load<u32x4>(args.fitted), b = load<u32x4>(args.fitted + 16);
+    by = {{float_of(a.x), float_of(a.y), float_of(a.z)}, float_of(a.w), {float_of(b.x), float_of(b.y), float_of(b.z)}, float_of(b.w)};
+  }
+  struct Fetched {
+    u32 grey, colour[3];
+  } ahead[ROWS_AT_ONCE];
+  const auto fetch = [&](int y) INLINED {
+    Fetched it = {load<u32>(args.grey.at(x, min(y, height - 1))), {}};
+    UNROLL for (int i = 0; i < 3; i++) {
+      if (!IS_SCALED && 3 * x + 4 * i < args.colour.row_bytes) it.colour[i] = load<u32>(args.colour.at(3 * x + 4 * i, min(y, height - 1)));
+    }
+    return it;
+  };
+  UNROLL for (int row = 0; row < ROWS_AT_ONCE; row++) ahead[row] = fetch(top + row);
+
+  const int colour_width = args.colour.row_bytes / 3, next = colour_width > 1 ? 3 : 0;
+  const auto column = [&](int i) INLINED { return Tap(x + i, args.step[0], args.shift[0], colour_width); };
+  const Tap columns[PIXELS] = {column(0), column(1), column(2), column(3)};
+  float lower[3 * PIXELS] = {}, rise[3 * PIXELS] = {};
+  int lower_y = -2;
+  const auto advance_to = [&](int y) INLINED {
+    const u64 start = args.colour.at(0, min(y, args.colour.rows - 1));
+    UNROLL for (int i = 0; i < 3 * PIXELS; i++) {
+      const u64 at = start + (u32)(3 * columns[i / 3].first) + i % 3;
+      const float left = load<u8>(at), right = load<u8>(at + next);
+      const float level = fused(right - left, columns[i / 3].share, IS_BROVEY ? left + BROVEY_FLOOR : left);
+      rise[i] = level - lower[i], lower[i] = level;
+    }
+    lower_y = y;
+  };
+
+  const auto make_row = [&](int y, Fetched fetched, u32 *words) INLINED {
+    const Tap tap(y, args.step[1], args.shift[1], args.colour.rows);
+    if (IS_SCALED) ROLLED while (lower_y <= tap.first) advance_to(max(lower_y + 1, tap.first));
+    int levels[3 * PIXELS];
+    UNROLL for (int pixel = 0; pixel < PIXELS; pixel++) {
+      float colour[3];
+      UNROLL for (int c = 0; c < 3; c++) {
+        const int i = 3 * pixel + c;
+        if (IS_SCALED) colour[c] = fused(rise[i], tap.share - 1, lower[i]);
+        else colour[c] = byte_of(fetched.colour[i / 4], i % 4);
+      }
+      if (IS_BROVEY && !IS_SCALED) UNROLL for (float &level : colour) level += BROVEY_FLOOR;
+      const float grey = byte_of(fetched.grey, pixel);
+      float amount;
+      if (IS_BROVEY) {
+        amount = multiply_rounded(grey, rough_reciprocal(multiply_rounded(colour[0] + colour[1] + colour[2], 1.0f / 3)));
+      } else {
+        amount = fused(by.gain, grey, by.offset);
+        UNROLL for (int c = 0; c < 3; c++) amount = fused(-by.weights[c], colour[c], amount);
+      }
+      UNROLL for (int c = 0; c < 3; c++)
+        levels[3 * pixel + c] = nearest(IS_BROVEY ? multiply_rounded(colour[c], amount) : fused(by.direction[c], amount, colour[c]));
+    }
+    UNROLL for (int i = 0; i < 3; i++) words[3 * lane + i] = pack_clamped(levels[4 * i], levels[4 * i + 1], levels[4 * i + 2], levels[4 * i + 3]);
+    sync_warp();
+    if (lane < 3 * WARP / 4 && byte < args.target.row_bytes && y < height)
+      store(args.target.at(byte, y), ((const u32x4 *)words)[lane]);
+  };
+  ROLLED for (int y = top; y < top + STRIP; y += ROWS_AT_ONCE) {
+    UNROLL for (int row = 0; row < ROWS_AT_ONCE; row++) {
+      const Fetched fetched = ahead[row];
+      if (y + ROWS_AT_ONCE < top + STRIP) ahead[row] = fetch(y + row + ROWS_AT_ONCE);
+      make_row(y + row, fetched, staged[row % 2][thread_y()]);
+    }
+  }
+}
+
+#define SHARPEN(name, ...)                                                                         \
+  KERNEL(THREADS, blocks_to_fit(6)) name(Args args) {                                                          \
+    SHARED Staged staged;                                                                          \
+    sharpen<__VA_ARGS__>(args, staged);                                                            \
+  }
+SHARPEN(fuse_brovey, true, false)
+SHARPEN(fuse_brovey_scaled, true, true)
+SHARPEN(fuse_substitute, false, false)
+SHARPEN(fuse_substitute_scaled, false, true)

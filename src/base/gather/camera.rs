@@ -1,0 +1,159 @@
+//! The frames that wait at each pad. It is told the time, and never waits.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+/// How many frames a camera that is not live may get ahead.
+const MAX_BLOCKING_FRAMES: usize = 3;
+/// A live camera's frame gives way to a newer one past either of these. They ride out the burst
+/// with which a jitter buffer starts, and a few frame times of delay downstream.
+const MAX_LIVE_FRAMES: usize = 10;
+const MAX_LIVE_WAIT: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Running,
+    /// It has said that no frame is coming for now.
+    InGap,
+    Flushing,
+    Ended,
+    /// Its last frame has left, and downstream knows.
+    Gone,
+}
+
+pub struct Camera<T> {
+    /// Each with its time of arrival.
+    pub waiting: VecDeque<(T, Instant)>,
+    /// One that is used until there is a newer.
+    pub current: Option<(T, Instant)>,
+    /// Its place in the line. A dropped frame does not lose it, or a fast camera could starve.
+    pub ticket: u64,
+    pub phase: Phase,
+    pub is_linked: bool,
+    /// `None` until upstream answers a latency query.
+    pub is_live: Option<bool>,
+    pub latency: Duration,
+    pub frames: u64,
+    pub drops: u64,
+    pub last_arrival: Option<Instant>,
+    /// How long its latest frame waited for a batch.
+    pub last_wait: Duration,
+}
+
+impl<T> Default for Camera<T> {
+    fn default() -> Self {
+        Self {
+            waiting: VecDeque::new(),
+            current: None,
+            ticket: 0,
+            phase: Phase::Running,
+            is_linked: false,
+            is_live: None,
+            latency: Duration::ZERO,
+            frames: 0,
+            drops: 0,
+            last_arrival: None,
+            last_wait: Duration::ZERO,
+        }
+    }
+}
+
+impl<T> Camera<T> {
+    pub fn has_room(&self) -> bool {
+        self.is_live == Some(true) || self.waiting.len() < MAX_BLOCKING_FRAMES
+    }
+
+    pub fn flush(&mut self) {
+        self.waiting.clear();
+        self.current = None;
+    }
+
+    pub fn restart(&mut self) {
+        *self = Self { is_linked: self.is_linked, ..Self::default() };
+    }
+
+    /// Whether a frame may yet come, and none has.
+    pub fn is_awaited(&self) -> bool {
+        let is_expected = matches!(self.phase, Phase::Running | Phase::Flushing);
+        self.is_linked && is_expected && self.waiting.is_empty()
+    }
+
+    pub fn drop_stale_frames(&mut self, now: Instant) {
+        while self.is_live == Some(true)
+            && self.waiting.len() > 1
+            && (self.waiting.len() > MAX_LIVE_FRAMES || now - self.waiting[0].1 > MAX_LIVE_WAIT)
+        {
+            self.waiting.pop_front();
+            self.drops += 1;
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Due {
+    Output,
+    /// That camera's end is to be announced.
+    End(u32),
+    EndOfStream,
+    /// Nothing, until something changes or that time comes.
+    Nothing(Option<Instant>),
+}
+
+/// An element's way to tell what is due.
+pub type Rule<T> = fn(&Schedule<T>, Instant) -> Due;
+
+pub struct Schedule<T> {
+    pub cameras: BTreeMap<u32, Camera<T>>,
+    pub rule: Rule<T>,
+    /// The most frames in one output.
+    pub slots: usize,
+    pub timeout: Duration,
+    pub tickets: u64,
+    /// Of any camera.
+    pub first_arrival: Option<Instant>,
+}
+
+impl<T> Default for Schedule<T> {
+    fn default() -> Self {
+        let (cameras, timeout) = Default::default();
+        Self {
+            cameras,
+            rule: |_, _| Due::Nothing(None),
+            slots: 1,
+            timeout,
+            tickets: 0,
+            first_arrival: None,
+        }
+    }
+}
+
+impl<T> Schedule<T> {
+    pub fn is_live(&self) -> bool {
+        self.cameras.values().any(|camera| camera.is_live == Some(true))
+    }
+
+    pub fn latency(&self) -> Duration {
+        self.cameras.values().map(|camera| camera.latency).max().unwrap_or_default()
+    }
+
+    pub fn linked(&self) -> usize {
+        self.cameras.values().filter(|camera| camera.is_linked).count()
+    }
+
+    pub fn push(&mut self, source: u32, frame: T, now: Instant) {
+        let Some(camera) = self.cameras.get_mut(&source) else { return };
+        self.first_arrival.get_or_insert(now);
+        if camera.waiting.is_empty() {
+            self.tickets += 1;
+            camera.ticket = self.tickets;
+        }
+        (camera.phase, camera.last_arrival) = (Phase::Running, Some(now));
+        camera.waiting.push_back((frame, now));
+        camera.drop_stale_frames(now);
+    }
+
+    pub fn due(&self, now: Instant) -> Due {
+        (self.rule)(self, now)
+    }
+}

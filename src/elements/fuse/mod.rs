@@ -1,0 +1,131 @@
+//! `cudafuse` makes one picture of what several sensors see.
+//!
+//! ```text
+//! gst-launch-1.0 cudafuse name=f ! fakesink  videotestsrc num-buffers=30 ! f.sink_0 \
+//!   videotestsrc num-buffers=9 pattern=ball ! video/x-raw,format=GRAY16_LE,width=160,height=120,framerate=9/1 ! f.sink_1
+//! ```
+
+mod output;
+mod pad;
+mod schedule;
+
+use std::sync::LazyLock;
+
+use gst::prelude::*;
+use gst_base::subclass::prelude::*;
+use parking_lot::Mutex;
+
+use self::output::Output;
+use self::pad::FusePad;
+use crate::base::gather::{self, Gatherer};
+use crate::base::{Watched, caps, frames, metadata};
+use crate::image::Format;
+use crate::ops::fuse::{MAX_LEVELS, MAX_SENSORS, Method, Rule};
+
+const DEFAULT_LEVELS: u32 = 6;
+const DEFAULT_TIMEOUT: u32 = 1000;
+
+#[derive(Clone, PartialEq)]
+struct Settings {
+    method: Method,
+    rule: Rule,
+    levels: u32,
+    timeout: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (method, rule) = Default::default();
+        Self { method, rule, levels: DEFAULT_LEVELS, timeout: DEFAULT_TIMEOUT }
+    }
+}
+
+glib::wrapper! {
+    pub struct Fuse(ObjectSubclass<Imp>)
+        @extends Gatherer, gst_base::Aggregator, gst::Element, gst::Object, @implements gst::ChildProxy;
+}
+
+#[derive(Default, glib::Properties)]
+#[properties(wrapper_type = Fuse)]
+pub struct Imp {
+    #[property(name = "method", get, set, member = method, type = Method, default, mutable_playing,
+        nick = "Method", blurb = "How the pictures become one")]
+    #[property(name = "rule", get, set, member = rule, type = Rule, default, mutable_playing, controllable,
+        nick = "Rule", blurb = "For laplacian and wavelet, how detail is chosen")]
+    #[property(name = "levels", get, set, member = levels, type = u32, minimum = 1, maximum = MAX_LEVELS,
+        default = DEFAULT_LEVELS, mutable_playing, controllable,
+        nick = "Levels", blurb = "How many scales are told apart, the coarsest included")]
+    #[property(name = "timeout", get, set, member = timeout, type = u32, minimum = 1, default = DEFAULT_TIMEOUT,
+        mutable_playing, nick = "Timeout", blurb = "After so many milliseconds with no frame, a live sensor is lost")]
+    settings: Watched<Settings>,
+    /// The output thread's, unless that is stopped.
+    output: Mutex<Output>,
+}
+
+#[glib::object_subclass]
+impl ObjectSubclass for Imp {
+    const NAME: &'static str = "GstCudaVisionFuse";
+    type Type = Fuse;
+    type ParentType = Gatherer;
+}
+
+#[glib::derived_properties]
+impl ObjectImpl for Imp {
+    fn constructed(&self) {
+        self.parent_constructed();
+        self.base().set_rule(schedule::due);
+    }
+}
+
+impl GstObjectImpl for Imp {}
+
+impl Imp {
+    fn base(&self) -> Gatherer {
+        self.obj().clone().upcast()
+    }
+}
+
+impl ElementImpl for Imp {
+    fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
+        metadata!(
+            "CUDA fusion",
+            "Filter/Editor/Video/Compositor/Hardware",
+            "Fuses visible and thermal cameras, sharpens colour with a grey picture, or stitches views"
+        )
+    }
+
+    fn pad_templates() -> &'static [gst::PadTemplate] {
+        static TEMPLATES: LazyLock<[gst::PadTemplate; 2]> = LazyLock::new(|| {
+            let formats = Format::all().filter(|&it| Method::Laplacian.output_format(it) == it);
+            gather::templates(FusePad::static_type(), caps::video(formats))
+        });
+        &*TEMPLATES
+    }
+}
+
+impl AggregatorImpl for Imp {
+    fn create_new_pad(
+        &self,
+        template: &gst::PadTemplate,
+        name: Option<&str>,
+        caps: Option<&gst::Caps>,
+    ) -> Option<gst_base::AggregatorPad> {
+        let source = self.base().inbox().read(|shared| {
+            frames::source_id(template, name, |source| {
+                shared.schedule.cameras.contains_key(&source)
+            })
+        });
+        let source = source.filter(|&source| (source as usize) < MAX_SENSORS)?;
+        self.parent_create_new_pad(template, Some(&format!("sink_{source}")), caps)
+    }
+
+    fn stop(&self) -> Result<(), gst::ErrorMessage> {
+        *self.output.lock() = Output::default();
+        self.parent_stop()
+    }
+
+    fn aggregate(&self, _timeout: bool) -> Result<gst::FlowSuccess, gst::FlowError> {
+        let result = self.turn(&mut self.output.lock());
+        self.base().conclude(result)
+    }
+}

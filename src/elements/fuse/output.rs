@@ -1,0 +1,252 @@
+//! The output thread: waits for what is due, negotiates, fuses and pushes.
+
+use std::time::{Duration, Instant};
+
+use gst::prelude::*;
+use gst_base::prelude::*;
+use gst_base::subclass::prelude::*;
+
+use super::pad::sensor_of;
+use super::{Imp, Settings, schedule};
+use crate::base::backend::ActiveBackend;
+use crate::base::caps::{self, Memory};
+use crate::base::error::Error;
+use crate::base::frame::FrameSpec;
+use crate::base::gather::{Arrived, Due};
+use crate::base::intake::Frame;
+use crate::base::metas::{self, Change};
+use crate::base::pool::Offer;
+use crate::base::producer::Producer;
+use crate::base::{CAT, silence};
+use crate::image::{Family, Picture, PlaneLayout, Range, Shape, Size};
+use crate::ops::fuse::{Fuse, Method, Params, Sensor};
+
+struct Negotiated {
+    /// What was asked of downstream.
+    wish: (gst::Structure, Method),
+    producer: Producer,
+    planned: Option<(Params, Vec<Sensor>)>,
+}
+
+/// What is remembered of the first sensor, for while it is lost.
+struct First {
+    fields: gst::Structure,
+    sensor: Sensor,
+    black: Option<gst::Buffer>,
+}
+
+#[derive(Default)]
+pub struct Output {
+    negotiated: Option<Negotiated>,
+    first: Option<First>,
+    /// Of the grey picture that sharpens.
+    fine_size: Option<Size>,
+    /// The pads that the last frame was made of.
+    present: Vec<usize>,
+}
+
+fn fields_of(frame: &Arrived) -> gst::Structure {
+    frame.sample.caps().and_then(|caps| caps.structure(0)).expect("they were read").to_owned()
+}
+
+impl First {
+    fn of(frame: &Arrived, sensor: Sensor) -> Self {
+        Self { fields: fields_of(frame), sensor, black: None }
+    }
+
+    /// A black picture in its place, which counts for nothing.
+    fn stand_in(&mut self, method: Method) -> (Sensor, gst::Buffer) {
+        let picture = Picture {
+            format: method.output_format(self.sensor.picture.format),
+            ..self.sensor.picture
+        };
+        let (layouts, bytes) = PlaneLayout::stacked(&picture.extents(), 1);
+        self.black.take_if(|black| black.size() != bytes);
+        let black = self.black.get_or_insert_with(|| {
+            let mut levels = vec![0; bytes];
+            if picture.format.has_alpha() {
+                levels.as_chunks_mut().0.fill([0, 0, 0, 255]);
+            } else if picture.format.family() == Family::Yuv {
+                levels.fill(128);
+                levels[..layouts[1].offset]
+                    .fill(if self.sensor.colorimetry.range == Range::Limited { 16 } else { 0 });
+            }
+            gst::Buffer::from_slice(levels)
+        });
+        (Sensor { picture, weight: 0.0, ..self.sensor }, black.clone())
+    }
+}
+
+impl Imp {
+    /// Does one piece of work, or none.
+    pub(super) fn turn(&self, output: &mut Output) -> Result<(), Error> {
+        let base = self.base();
+        base.set_timeout(Duration::from_millis(self.settings.snapshot().timeout.into()));
+        match base.next_due() {
+            Some(Due::Output) => {
+                let frames = base
+                    .inbox()
+                    .change(|shared| schedule::take(&mut shared.schedule, Instant::now()));
+                if frames.is_empty() { Ok(()) } else { self.push_frame(output, &frames) }
+            }
+            Some(Due::EndOfStream) => Err(Error::Flow(gst::FlowError::Eos)),
+            Some(_) => {
+                let pad = base.src_pad().upcast_ref::<gst::Pad>();
+                if let Some(caps) =
+                    pad.current_caps().is_none().then(|| silence::provisional_caps(pad)).flatten()
+                {
+                    base.set_src_caps(&caps);
+                }
+                silence::push_gap(pad, || base.ensure_segment(), base.gap());
+                Ok(())
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn warn_of_losses(&self, output: &mut Output, sensors: &[Sensor]) {
+        let before =
+            std::mem::replace(&mut output.present, sensors.iter().map(|it| it.number).collect());
+        for lost in before.into_iter().filter(|number| !output.present.contains(number)) {
+            gst::element_imp_warning!(
+                self,
+                gst::StreamError::Failed,
+                ("Going on without sink_{lost}, which sends no frames")
+            );
+        }
+    }
+
+    fn push_frame(&self, output: &mut Output, frames: &[Arrived]) -> Result<(), Error> {
+        let (base, leader) = (self.base(), &frames[0]);
+        let pts = base.position_at(leader.time);
+        if let Some(pts) = pts {
+            let controlled = frames
+                .iter()
+                .map(|frame| frame.pad.upcast_ref::<gst::Object>())
+                .chain([base.upcast_ref()]);
+            controlled
+                .filter(|it| it.has_active_control_bindings())
+                .for_each(|it| _ = it.sync_values(pts));
+        }
+        let Settings { mut method, rule, levels, .. } = self.settings.snapshot();
+        let mut sensors: Vec<_> = frames.iter().map(sensor_of).collect::<Result<_, _>>()?;
+        let mut inputs: Vec<_> =
+            frames.iter().map(|frame| (frame.buffer(), frame.layouts.clone())).collect();
+        self.warn_of_losses(output, &sensors);
+
+        let has_first = base
+            .inbox()
+            .read(|shared| shared.schedule.cameras.keys().next() == Some(&leader.pad.source()));
+        if has_first || output.first.is_none() {
+            output.first = Some(First::of(leader, sensors[0]));
+        }
+        let first = output.first.as_mut().expect("it was set above");
+        if !has_first && method != Method::Seam {
+            let (sensor, black) = first.stand_in(method);
+            sensors.insert(0, sensor);
+            inputs.insert(0, (black, PlaneLayout::stacked(&sensor.picture.extents(), 1).0));
+            // Black has no principal component.
+            method = if method == Method::Pca { Method::Yiq } else { method };
+        }
+        output.fine_size = sensors.get(1).map(|fine| fine.picture.size).or(output.fine_size);
+        let wish = wish_for(first, method, output.fine_size);
+
+        let Negotiated { producer, planned, .. } =
+            self.negotiated(&mut output.negotiated, wish, method)?;
+        let Shape::Picture(picture) = producer.spec.shape else {
+            unreachable!("the wish is for video")
+        };
+        let key = (Params { method, rule, levels }, sensors);
+        if planned.as_ref() != Some(&key) {
+            producer.set_plan(Box::new(Fuse::plan(key.0, &key.1, picture)?))?;
+            *planned = Some(key);
+        }
+        let frame = leader.buffer();
+        producer.prepare(base.opened().device_for(&frame)?.as_ref(), &frame)?;
+        let planes = inputs.iter().map(|(buffer, layouts)| Frame { buffer, layouts });
+        let mut buffer = producer.make(&planes.collect::<Vec<_>>())?;
+
+        let is_in_place =
+            has_first && method != Method::Seam && picture.size == leader.video.picture.size;
+        match leader.sample.caps().and_then(FrameSpec::from_caps).filter(|_| is_in_place) {
+            Some(input) => {
+                let change = Change {
+                    picture: leader.video.picture,
+                    input: &input,
+                    output: &producer.spec,
+                    mapping: None,
+                };
+                metas::carry_over(&frame, buffer.make_mut(), &change);
+            }
+            None => buffer.make_mut().set_duration(frame.duration()),
+        }
+        buffer.make_mut().set_pts(pts);
+        buffer.make_mut().set_dts(None);
+        base.finish_buffer(buffer).map(drop).map_err(Error::Flow)
+    }
+
+    fn negotiated<'a>(
+        &self,
+        slot: &'a mut Option<Negotiated>,
+        wish: gst::Structure,
+        method: Method,
+    ) -> Result<&'a mut Negotiated, Error> {
+        let base = self.base();
+        let (pad, was_asked) =
+            (base.src_pad().upcast_ref::<gst::Pad>(), base.was_asked_to_negotiate());
+        if !was_asked && slot.as_ref().is_some_and(|old| old.wish.0 == wish && old.wish.1 == method)
+        {
+            return Ok(slot.as_mut().expect("it was just read"));
+        }
+        let (mut fields, size) = (wish.clone(), caps::size_of(&wish).expect("it has one"));
+        if method == Method::Seam {
+            fields.set("width", caps::any_side());
+            fields.set("height", caps::any_side());
+        }
+        let on_gpu = base.opened().active_backend() == ActiveBackend::Cuda;
+        // CUDA memory has strides of its own, so without the video meta it is a last resort.
+        let choices = [(Memory::Cuda, true), (Memory::System, false), (Memory::Cuda, false)];
+        for (memory, needs_meta) in
+            choices.into_iter().filter(|it| on_gpu || it.0 == Memory::System)
+        {
+            let caps = caps::choose(&caps::in_memories(&[fields.clone()], &[memory]), pad, |it| {
+                it.fixate_field_nearest_int("width", size.width as i32);
+                it.fixate_field_nearest_int("height", size.height as i32);
+            });
+            let Some(mut producer) = Producer::new(&caps) else { continue };
+            let is_same = pad.current_caps().as_ref() == Some(&caps);
+            gst::debug!(CAT, imp = self, "To {caps}");
+            base.set_src_caps(&caps);
+            let mut query = gst::query::Allocation::new(Some(&caps), true);
+            pad.peer_query(&mut query);
+            let offer = Offer::of(&query);
+            if !needs_meta || offer.reads_video_meta {
+                // With it stay the automatic windows.
+                if let Some(old) = slot.take().filter(|_| is_same) {
+                    producer = old.producer;
+                }
+                producer.set_offer(offer);
+                return Ok(slot.insert(Negotiated {
+                    wish: (wish, method),
+                    producer,
+                    planned: None,
+                }));
+            }
+        }
+        Err(base.refusal(&fields.into()))
+    }
+}
+
+/// The output's caps, unless downstream has a say in the size.
+fn wish_for(first: &First, method: Method, fine_size: Option<Size>) -> gst::Structure {
+    let Picture { format, size } = first.sensor.picture;
+    let mut wish = first.fields.clone();
+    if method.output_format(format) != format {
+        wish.set("format", method.output_format(format).name());
+        wish.remove_fields(["colorimetry", "chroma-site"]);
+    }
+    let size = fine_size.filter(|_| method.sharpens()).unwrap_or(size);
+    wish.set("width", size.width as i32);
+    wish.set("height", size.height as i32);
+    wish
+}
