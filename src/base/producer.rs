@@ -24,7 +24,7 @@ pub struct Producer {
     offer: Offer,
     plan: Option<Box<dyn Plan>>,
     pub spec: FrameSpec,
-    caps: gst::Caps,
+    pub caps: gst::Caps,
 }
 
 impl Producer {

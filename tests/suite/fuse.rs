@@ -156,10 +156,11 @@ fn sharpening_follows_the_model(backend: Backend) {
 }
 
 fn a_seam_follows_the_model(backend: Backend) {
+    // With these weights no two views tie for a pixel, where rounding would decide.
     let views = [
         noise("RGB", (70, 40), 1),
-        (Frame::seeded("NV12", (70, 40), 2), "homography=<1,0,50,0,1,3,0,0,1> weight=1.3"),
-        (Frame::seeded("BGRx", (40, 30), 3), "homography=<1,0,101,0,1,7,0,0,1> weight=1.7"),
+        (Frame::seeded("NV12", (70, 40), 2), "homography=<1,0,50,0,1,3,0,0,1> weight=1.31"),
+        (Frame::seeded("BGRx", (40, 30), 3), "homography=<1,0,101,0,1,7,0,0,1> weight=1.73"),
     ];
     let made = checked(backend, "method=seam levels=4 ! video/x-raw,width=150,height=45", &views);
     assert_eq!(made.bytes[made.bytes.len() - 3..], [0; 3]);

@@ -12,6 +12,7 @@ use crate::support::*;
 trials! {
     EachBackend => [
         files_go_by_their_timestamps,
+        photos_with_no_times_go_in_pairs,
         a_seek_reaches_all_and_a_still_picture_stays,
         sizes_and_memories_may_change,
     ],
@@ -49,6 +50,16 @@ fn files_go_by_their_timestamps(backend: Backend) {
         outputs[0].caps().unwrap().structure(0).unwrap().get("framerate"),
         Ok(gst::Fraction::new(30, 1))
     );
+}
+
+fn photos_with_no_times_go_in_pairs(backend: Backend) {
+    let rig =
+        Rig::around("cudafuse", backend, &[0, 1], false, &format!("sink_0::weight=0 ! {SINK}"));
+    (0..3).for_each(|level| _ = rig.cameras[1].push(&grey(level), 0).unwrap());
+    for level in 0..2 {
+        rig.cameras[0].push(&grey(99), 0).unwrap();
+        assert_eq!(level_of(&rig.pull()), level);
+    }
 }
 
 fn a_seek_reaches_all_and_a_still_picture_stays(backend: Backend) {

@@ -27,6 +27,8 @@ pub struct Camera<T> {
     pub waiting: VecDeque<(T, Instant)>,
     /// One that is used until there is a newer.
     pub current: Option<(T, Instant)>,
+    /// Whether that is yet to be part of an output.
+    pub is_current_new: bool,
     /// Its place in the line. A dropped frame does not lose it, or a fast camera could starve.
     pub ticket: u64,
     pub phase: Phase,
@@ -46,6 +48,7 @@ impl<T> Default for Camera<T> {
         Self {
             waiting: VecDeque::new(),
             current: None,
+            is_current_new: false,
             ticket: 0,
             phase: Phase::Running,
             is_linked: false,

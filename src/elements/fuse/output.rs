@@ -214,7 +214,6 @@ impl Imp {
                 it.fixate_field_nearest_int("height", size.height as i32);
             });
             let Some(mut producer) = Producer::new(&caps) else { continue };
-            let is_same = pad.current_caps().as_ref() == Some(&caps);
             gst::debug!(CAT, imp = self, "To {caps}");
             base.set_src_caps(&caps);
             let mut query = gst::query::Allocation::new(Some(&caps), true);
@@ -222,7 +221,7 @@ impl Imp {
             let offer = Offer::of(&query);
             if !needs_meta || offer.reads_video_meta {
                 // With it stay the automatic windows.
-                if let Some(old) = slot.take().filter(|_| is_same) {
+                if let Some(old) = slot.take().filter(|old| old.producer.caps == caps) {
                     producer = old.producer;
                 }
                 producer.set_offer(offer);

@@ -2,6 +2,7 @@
 //!
 //! The first sensor that is not lost leads: each of its frames makes one of the output. The others
 //! follow with their newest frame, which between files is the newest by the leader's timestamp.
+//! Where a file's time stands still, as in a series of photos, it gives one frame to each output.
 
 use std::time::Instant;
 
@@ -37,8 +38,12 @@ fn leader(sensors: &Sensors, now: Instant) -> Option<(u32, &Sensor)> {
 
 /// Whether a follower's next frame takes the place of its current one, for the leader's at `time`.
 fn can_advance(sensor: &Sensor, time: gst::ClockTime) -> bool {
-    let is_due =
-        |next: &Arrived| is_live(sensor) || sensor.current.is_none() || next.time <= time + SLACK;
+    let is_due = |next: &Arrived| match &sensor.current {
+        Some((current, _)) if !is_live(sensor) => {
+            next.time <= time + SLACK && !(sensor.is_current_new && next.time == current.time)
+        }
+        _ => true,
+    };
     sensor.waiting.front().is_some_and(|(next, _)| is_due(next))
 }
 
@@ -81,7 +86,7 @@ pub fn take(sensors: &mut Sensors, now: Instant) -> Vec<Arrived> {
     let Some(time) = first.waiting.front().map(|(frame, _)| frame.time) else { return Vec::new() };
     for (_, sensor) in sensors.cameras.range_mut(source + 1..) {
         while can_advance(sensor, time) {
-            sensor.current = sensor.waiting.pop_front();
+            (sensor.current, sensor.is_current_new) = (sensor.waiting.pop_front(), true);
         }
     }
     let followers = || sensors.cameras.range(source + 1..).map(|(_, sensor)| sensor);
@@ -91,6 +96,7 @@ pub fn take(sensors: &mut Sensors, now: Instant) -> Vec<Arrived> {
     let present = followers().filter(|sensor| !is_lost(sensors, sensor, now));
     let mut frames: Vec<_> =
         present.filter_map(|sensor| Some(sensor.current.as_ref()?.0.clone())).collect();
+    sensors.cameras.values_mut().for_each(|sensor| sensor.is_current_new = false);
 
     let leader = sensors.cameras.get_mut(&source).expect("it was found above");
     leader.drop_stale_frames(now);
