@@ -3,10 +3,12 @@
 //!     bench_cameras CLIP.mp4 flat-out
 //!     bench_cameras CLIP.mp4 paced CAMERAS SECONDS
 //!     bench_cameras CLIP.mp4 detect MODEL.onnx...
+//!     bench_cameras CLIP.mp4 jpeg PHOTO.jpg...
 //!
 //! docs/performance.md has the method.
 
 mod detection;
+mod jpeg;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -21,7 +23,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 const FLAT_OUT_CAMERAS: usize = 32;
 const ROUNDS: usize = 3;
-const ROUND: Duration = Duration::from_secs(3);
+const ROUND: Duration = Duration::from_millis(1500);
 /// So that no camera reaches the end of its file within a round.
 const REPEATS: usize = 20;
 const DECODER: &str = "filesrc name=file# ! qtdemux ! h264parse ! nvh264dec";
@@ -47,6 +49,13 @@ impl Running {
         self.0.set_state(gst::State::Playing).unwrap();
     }
 
+    /// Plays, and waits for the first frames.
+    fn preroll(&self) {
+        self.play();
+        let _ = self.0.state(None);
+        self.wait(Duration::ZERO);
+    }
+
     fn watch(
         &self,
         element: &str,
@@ -68,7 +77,8 @@ impl Running {
             .bus()
             .unwrap()
             .timed_pop_filtered(gst::ClockTime::try_from(time).unwrap(), &[Eos, Error, Warning]);
-        assert!(message.is_none(), "{message:?}");
+        let later = || self.0.bus().unwrap().iter_filtered(&[Error]).take(3).collect::<Vec<_>>();
+        assert!(message.is_none(), "{message:?} {:?}", later());
     }
 
     /// The sum of one of the batcher's counts.
@@ -128,7 +138,15 @@ fn median<const N: usize>(mut values: [f64; N]) -> f64 {
     values[N / 2]
 }
 
-/// Frames a second, and µs of CPU a frame, in `N` rounds of one run. With `rest`, the cameras go
+/// Frames a second, and µs of CPU a frame.
+fn rate_of(frames: &AtomicU64, round: impl FnOnce()) -> [f64; 2] {
+    let (first, cpu, start) = (frames.load(Ordering::Relaxed), cpu_seconds(), Instant::now());
+    round();
+    let count = (frames.load(Ordering::Relaxed) - first) as f64;
+    [count / start.elapsed().as_secs_f64(), (cpu_seconds() - cpu) * 1e6 / count]
+}
+
+/// Those figures for `N` rounds of one run. With `rest`, the cameras go
 /// into a batcher and that follows it. `source` may go on after a `|`, where frames are counted.
 fn flat_out<const N: usize>(clip: &Path, source: &str, rest: Option<&str>) -> [[f64; 2]; N] {
     let branches = for_each(FLAT_OUT_CAMERAS, |index| {
@@ -149,15 +167,9 @@ fn flat_out<const N: usize>(clip: &Path, source: &str, rest: Option<&str>) -> [[
             _ = frames.fetch_add(1, Ordering::Relaxed)
         });
     }
-    job.play();
-    job.0.state(None).0.unwrap();
+    job.preroll();
     job.wait(Duration::from_secs(1));
-    [(); N].map(|()| {
-        let (first, cpu, start) = (frames.load(Ordering::Relaxed), cpu_seconds(), Instant::now());
-        job.wait(ROUND);
-        let count = (frames.load(Ordering::Relaxed) - first) as f64;
-        [count / start.elapsed().as_secs_f64(), (cpu_seconds() - cpu) * 1e6 / count]
-    })
+    [(); N].map(|()| rate_of(&frames, || job.wait(ROUND)))
 }
 
 fn flat_out_table(clip: &Path) {
@@ -296,8 +308,9 @@ fn main() {
             Duration::from_secs(seconds.parse().unwrap()),
         ),
         ["detect", ref models @ ..] => detection::table(&clip, models),
+        ["jpeg", ref photos @ ..] => jpeg::table(photos),
         _ => panic!(
-            "usage: bench_cameras CLIP.mp4 flat-out | paced CAMERAS SECONDS | detect MODEL..."
+            "usage: bench_cameras CLIP.mp4 flat-out | paced CAMERAS SECONDS | detect MODEL... | jpeg PHOTO..."
         ),
     }
 }

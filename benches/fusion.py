@@ -37,7 +37,7 @@ def by_opencv(first: Array, second: Array, levels: int = LEVELS) -> Array:
         for it, small in zip([first, second], coarse, strict=True)
     ]
     a, b = (
-        cv2.pow(cv2.sqrBoxFilter(it, -1, (3, 3), normalize=False, borderType=0) + 9, 2)
+        cv2.pow(cv2.sqrBoxFilter(it, cv2.CV_32F, (3, 3), normalize=False, borderType=0) + 9, 2)
         for it in bands
     )
     rest = cv2.pyrUp(by_opencv(coarse[0], coarse[1], levels - 1), dstsize=size)

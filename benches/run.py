@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import timeit
+from collections.abc import Iterable
 from functools import partial
 from types import ModuleType
 
@@ -156,33 +157,34 @@ def cold_start_row(element: str) -> list[str]:
     ]
 
 
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    if rows:
-        print()
-        for row in [header, ["---", *["--:"] * (len(header) - 1)], *rows]:
-            print("| " + " | ".join(row) + " |")
+def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
+    """Each row is printed as it comes, so that a failure loses none."""
+    for index, row in enumerate(rows):
+        if index == 0:
+            print(f"\n| {' | '.join(header)} |\n| --- |{' --: |' * (len(header) - 1)}")
+        print(f"| {' | '.join(row)} |")
 
 
 def main(library_path: str, selection: str = "") -> None:
     cv2.setNumThreads(1)
-    library = ctypes.CDLL(library_path)
-    with cupy.cuda.Stream():
-        kernels = [kernel_row(library, job) for job in JOBS if re.search(selection, job.title)]
-        modules = [it for it in OWN_TABLES if re.search(selection, it.HEADER[0])]
-        tables = [(it.HEADER, [it.row(library, *case) for case in it.CASES]) for it in modules]
-    pipelines = [pipeline_row()] if re.search(selection, PIPELINE_TITLE) else []
-    starts = list(map(cold_start_row, COLD_STARTS)) if re.search(selection, COLD_TITLE) else []
-
+    library, is_chosen = ctypes.CDLL(library_path), partial(re.search, selection)
     subprocess.check_call(
         ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     )
     print(f"CV-CUDA {cvcuda.__version__}, OpenCV {cv2.__version__}; µs a frame")
     peers = ["CV-CUDA", "NPP", "Lead over the best peer"]
-    print_table(["Job", "Floor", "Ours", "Ours / floor", *peers, "CPU backend / OpenCV"], kernels)
-    for header, rows in tables:
-        print_table(header, rows)
-    print_table(["Pipeline", "cudayuv2rgb", "cudaconvertscale", "Ratio"], pipelines)
-    print_table([COLD_TITLE, "Empty driver cache", "Filled cache"], starts)
+    with cupy.cuda.Stream():
+        print_table(
+            ["Job", "Floor", "Ours", "Ours / floor", *peers, "CPU backend / OpenCV"],
+            (kernel_row(library, job) for job in JOBS if is_chosen(job.title)),
+        )
+        for table in (it for it in OWN_TABLES if is_chosen(it.HEADER[0])):
+            print_table(table.HEADER, (table.row(library, *case) for case in table.CASES))
+    if is_chosen(PIPELINE_TITLE):
+        print_table(["Pipeline", "cudayuv2rgb", "cudaconvertscale", "Ratio"], [pipeline_row()])
+    if is_chosen(COLD_TITLE):
+        header = [COLD_TITLE, "Empty driver cache", "Filled cache"]
+        print_table(header, map(cold_start_row, COLD_STARTS))
 
 
 if __name__ == "__main__":

@@ -67,7 +67,9 @@ fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     ] {
         gst::Element::register(Some(plugin), name, gst::Rank::NONE, element)?;
     }
-    Ok(())
+    // `decodebin`, in `cudaurisrc`, knows no element of a lower rank. It still prefers `jpegdec`.
+    let decoder = elements::JpegDec::static_type();
+    gst::Element::register(Some(plugin), "cudajpegdec", gst::Rank::MARGINAL, decoder)
 }
 
 gst::plugin_define!(

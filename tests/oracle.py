@@ -14,6 +14,7 @@ from functools import partial
 import cv2
 import numpy as np
 from oracle_fuse import fused
+from oracle_jpeg import as_png, decoded, encoded
 from oracle_morph import morphed
 from oracle_motion import MotionModel
 from PIL import Image
@@ -318,7 +319,21 @@ def as_trained(rgb, framework):
     return {"width": rgb.shape[1], "height": rgb.shape[0], "bytes": len(data)}, data
 
 
+def answer_of_files(request, data):
+    width, height = request["width"], request["height"]
+    if request["format"] == "JPEG":
+        pixels = decoded(data, request["output"])
+        (height, width), data = pixels.shape[:2], pixels.tobytes()
+    elif request["output"] == "JPEG":
+        data = encoded(width, height, dict(it.split("=") for it in request["chain"].split()))
+    else:
+        data = as_png(unpack(data, request["format"], width, height))
+    return {"width": width, "height": height, "bytes": len(data)}, data
+
+
 def answer(request, data):
+    if {request["format"], request["output"]} & {"JPEG", "PNG"}:
+        return answer_of_files(request, data)
     picture = unpack(data, request["format"], request["width"], request["height"])
     if request["chain"] == "cudaoverlay":  # With no regions.
         return {name: request[name] for name in ("width", "height", "bytes")}, data

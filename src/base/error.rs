@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use gst::prelude::*;
+
 use crate::gpu;
 use crate::ops::PlanError;
 
@@ -11,6 +13,8 @@ pub enum Error {
     Properties(#[from] PlanError),
     #[error("Bad buffer: {0}")]
     Buffer(String),
+    #[error("Cannot decode: {0}")]
+    Decode(String),
     #[error("Cannot negotiate: {0}")]
     Caps(String),
     #[error("Cannot open the source: {0}")]
@@ -37,6 +41,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// For when the peer of `pad` takes none of `options`.
+    pub fn refusal(pad: &gst::Pad, options: &gst::Caps) -> Self {
+        if pad.pad_flags().contains(gst::PadFlags::FLUSHING) {
+            return Self::Flow(gst::FlowError::Flushing);
+        }
+        Self::Caps(format!("downstream takes none of {options}"))
+    }
+
     pub fn to_message(&self) -> gst::ErrorMessage {
         let text = self.to_string();
         match self {
@@ -44,6 +56,7 @@ impl Error {
             Self::Buffer(_) | Self::Flow(_) => {
                 gst::error_msg!(gst::StreamError::Format, ("{text}"))
             }
+            Self::Decode(_) => gst::error_msg!(gst::StreamError::Decode, ("{text}")),
             Self::Caps(_) => gst::error_msg!(gst::CoreError::Negotiation, ("{text}")),
             Self::File { .. } => gst::error_msg!(gst::ResourceError::OpenRead, ("{text}")),
             Self::Inference(_) => gst::error_msg!(gst::LibraryError::Failed, ("{text}")),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::backend::{Device, Stream};
-use super::caps::Memory;
+use super::caps::{self, Memory};
 use super::error::Error;
 use super::filter::NOT_NEGOTIATED;
 use super::frame::{FrameSpec, HostFrame, cuda_memory, unmappable};
@@ -24,13 +24,41 @@ pub struct Producer {
     offer: Offer,
     plan: Option<Box<dyn Plan>>,
     pub spec: FrameSpec,
-    pub caps: gst::Caps,
+    caps: gst::Caps,
 }
 
 impl Producer {
     pub fn new(caps: &gst::Caps) -> Option<Self> {
         let (spec, offer) = (FrameSpec::from_caps(caps)?, Offer::default());
         Some(Self { session: None, pool: None, offer, plan: None, spec, caps: caps.clone() })
+    }
+
+    /// For the first of `wishes` that the peer of `pad` takes, in the best memory. `announce` sets
+    /// the pad's caps, and gives the answer to an allocation query.
+    pub fn negotiate(
+        pad: &gst::Pad,
+        wishes: &[gst::Structure],
+        on_gpu: bool,
+        fixate: impl Fn(&mut gst::StructureRef),
+        mut announce: impl FnMut(&gst::Caps) -> Option<Offer>,
+    ) -> Result<Self, Error> {
+        // CUDA memory has strides of its own, so without the video meta it is a last resort.
+        let choices = [(Memory::Cuda, true), (Memory::System, false), (Memory::Cuda, false)];
+        let mut choices = choices.into_iter().filter(|it| on_gpu || it.0 == Memory::System);
+        let producer = choices.find_map(|(memory, needs_meta)| {
+            let caps = caps::choose(&caps::in_memories(wishes, &[memory]), pad, &fixate);
+            let mut producer = Self::new(&caps)?;
+            producer.offer = announce(&caps).filter(|it| it.reads_video_meta || !needs_meta)?;
+            Some(producer)
+        });
+        producer.ok_or_else(|| Error::refusal(pad, &wishes.iter().cloned().collect()))
+    }
+
+    /// Goes on with the plan of `old`, and so with what that has learnt, if the caps are the same.
+    pub fn succeeding(self, old: Option<Self>) -> Self {
+        let Some(mut old) = old.filter(|old| old.caps == self.caps) else { return self };
+        old.set_offer(self.offer);
+        old
     }
 
     /// The pool is made with the next frame, which may bring a better stream or context.

@@ -37,13 +37,13 @@ impl<'a> PlaneMut<'a> {
         mut memory: &'a mut [u8],
         layouts: &[PlaneLayout],
     ) -> Result<PerPlane<Self>, LayoutError> {
-        let available = memory.len();
         let mut planes = PerPlane::new();
         for layout in layouts.iter().rev() {
-            let span = layout.span_within(available)?;
+            let span = layout.span_within(memory.len())?;
             let (before, rest) = memory.split_at_mut(span.start);
+            let length = rest.len().min(layout.stride.saturating_mul(layout.extent.rows));
             planes.push(Self {
-                data: &mut rest[..span.len()],
+                data: &mut rest[..length],
                 stride: layout.stride,
                 extent: layout.extent,
             });
@@ -70,6 +70,11 @@ impl<'a> PlaneMut<'a> {
     #[inline]
     pub fn row(&mut self, y: usize) -> &mut [u8] {
         &mut self.data[y * self.stride..][..self.extent.row_bytes]
+    }
+
+    /// Its rows, the last with its padding if the memory has that.
+    pub fn with_stride(&mut self) -> (&mut [u8], usize) {
+        (self.data, self.stride)
     }
 
     pub fn copy_from(&mut self, source: Plane<'_>) {

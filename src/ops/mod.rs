@@ -7,6 +7,7 @@ pub mod copy;
 pub mod equalize;
 pub mod fuse;
 pub mod infer;
+pub mod jpeg;
 pub mod letterbox;
 pub mod morph;
 pub mod motion;

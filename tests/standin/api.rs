@@ -13,7 +13,7 @@ use crate::memory::{Rows, Transfer};
 use crate::stream::{Stream, Waiting, Work};
 use crate::violation;
 
-fn call(name: &'static str, body: impl FnOnce(&mut Driver) -> Result) -> u32 {
+pub fn call(name: &'static str, body: impl FnOnce(&mut Driver) -> Result) -> u32 {
     static SKIPPED: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("STANDIN_SKIP").ok());
     if SKIPPED.as_deref() == Some(name) {
         return 0;

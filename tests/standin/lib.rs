@@ -7,6 +7,7 @@ mod api;
 mod driver;
 mod kernel;
 mod memory;
+mod nvjpeg;
 mod stream;
 
 /// Ends the process, since the program has broken a rule of the driver or the hardware.

@@ -18,6 +18,8 @@ mod footage;
 mod fuse;
 mod fuse_timing;
 mod infer;
+mod jpeg;
+mod jpeg_damage;
 mod json;
 mod leaks;
 mod letterbox;
@@ -57,6 +59,8 @@ fn main() -> std::process::ExitCode {
         fuse::trials(),
         fuse_timing::trials(),
         infer::trials(),
+        jpeg::trials(),
+        jpeg_damage::trials(),
         json::trials(),
         leaks::trials(),
         letterbox::trials(),

@@ -19,7 +19,7 @@ trials! {
         a_looping_file_has_timestamps_that_go_on,
         bad_uris_and_files_are_errors,
     ],
-    Nothing if has_element("souphttpsrc") => [an_http_camera_is_live_and_reconnects],
+    EachBackend if has_element("souphttpsrc") => [an_http_camera_is_live_and_reconnects],
     Nothing if has_rtsp_server() && (has_element("openh264dec") || !has_element("nvh264dec")) => [
         a_camera_may_be_absent_drop_and_stall,
         no_state_change_waits_for_a_camera,
@@ -34,6 +34,7 @@ trials! {
     WholeGpu if has_element("nvh264dec") && has_element("openh264dec") => [software_takes_over_when_nvdec_fails],
     EachBackendInPeace => [a_live_file_is_paced_and_pauses],
     Gpu if cuda::is_stand_in() => [backend_cuda_never_decodes_in_software],
+    Gpu => [mjpeg_is_decoded_into_cuda_memory],
     EachBackendAlone => [nothing_leaks],
     Gpu if has_element("nvh264dec") => [nvdec_decodes_into_cuda_memory],
 }
@@ -63,9 +64,6 @@ impl Watched {
         let pipeline =
             Pipeline::new(backend, &format!("cudaurisrc name=source retry-interval=50 {rest}"));
         pipeline.named::<gst::Element>("source").set_property("uri", uri);
-        if backend == Backend::Cuda && uri.ends_with(".mkv") {
-            pipeline.named::<gst::Element>("source").set_property_from_str("backend", "auto");
-        }
         pipeline.add_property_deep_notify_watch(None, true);
         let messages = Arc::<Mutex<Vec<String>>>::default();
         let log = messages.clone();
@@ -391,13 +389,28 @@ fn nothing_leaks(backend: Backend) {
 
 fn backend_cuda_never_decodes_in_software(backend: Backend) {
     let folder = tempfile::tempdir().unwrap();
-    let Watched { pipeline, .. } = Watched::new(backend, &mjpeg_file(folder.path()), "! fakesink");
+    let path = folder.path().join("picture.png");
+    std::fs::write(&path, expected(&Frame::noise("RGB", (8, 8)), "", "PNG").bytes).unwrap();
+    let Watched { pipeline, .. } = Watched::new(backend, &file_uri(&path), "! fakesink");
     pipeline.named::<gst::Element>("source").set_property_from_str("backend", "cuda");
     let failure = pipeline.play().and_then(|()| pipeline.finish()).unwrap_err();
     assert!(
         matches!(&failure.ours[..], [error] if error.contains("backend=cuda allows no other")),
         "{failure:?}"
     );
+}
+
+fn mjpeg_is_decoded_into_cuda_memory(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let rest = format!("! batch.sink_0 cudabatch name=batch ! {SINK}");
+    let file = Watched::new(backend, &mjpeg_file(folder.path()), &rest);
+    let (sender, on_device) = std::sync::mpsc::channel();
+    watch(&file.pipeline.named("batch"), "sink_0", move |frame| {
+        _ = sender.send(cuda::is_only_on_device(frame))
+    });
+    file.pipeline.play().unwrap();
+    assert_eq!(file.times(10).len(), 10);
+    assert_eq!(on_device.try_iter().collect::<Vec<_>>(), [true; 10]);
 }
 
 fn nvdec_decodes_into_cuda_memory(backend: Backend) {

@@ -85,14 +85,6 @@ impl Gatherer {
             | self.src_pad().check_reconfigure()
     }
 
-    /// The error when downstream takes none of `options`.
-    pub fn refusal(&self, options: &gst::Caps) -> Error {
-        if self.src_pad().pad_flags().contains(gst::PadFlags::FLUSHING) {
-            return Error::Flow(gst::FlowError::Flushing);
-        }
-        Error::Caps(format!("downstream takes none of {options}"))
-    }
-
     /// A gap for the present moment.
     pub fn gap(&self) -> Option<gst::Event> {
         Some(gst::event::Gap::builder(self.position_at(self.live_time(Instant::now())?)?).build())

@@ -94,7 +94,7 @@ impl Imp {
             fields.fixate_field_nearest_int("batch", output.cameras_at_start as i32);
         });
         let Some(Shape::Tensor(tensor)) = caps.structure(0).and_then(caps::shape_of) else {
-            return Err(self.base().refusal(&options));
+            return Err(Error::refusal(self.base().src_pad().upcast_ref(), &options));
         };
         if tensor.as_array().bytes() > arrays::MAX_BYTES {
             return Err(

@@ -9,7 +9,7 @@ use gst_base::subclass::prelude::*;
 use super::pad::sensor_of;
 use super::{Imp, Settings, schedule};
 use crate::base::backend::ActiveBackend;
-use crate::base::caps::{self, Memory};
+use crate::base::caps;
 use crate::base::error::Error;
 use crate::base::frame::FrameSpec;
 use crate::base::gather::{Arrived, Due};
@@ -204,35 +204,19 @@ impl Imp {
             fields.set("height", caps::any_side());
         }
         let on_gpu = base.opened().active_backend() == ActiveBackend::Cuda;
-        // CUDA memory has strides of its own, so without the video meta it is a last resort.
-        let choices = [(Memory::Cuda, true), (Memory::System, false), (Memory::Cuda, false)];
-        for (memory, needs_meta) in
-            choices.into_iter().filter(|it| on_gpu || it.0 == Memory::System)
-        {
-            let caps = caps::choose(&caps::in_memories(&[fields.clone()], &[memory]), pad, |it| {
-                it.fixate_field_nearest_int("width", size.width as i32);
-                it.fixate_field_nearest_int("height", size.height as i32);
-            });
-            let Some(mut producer) = Producer::new(&caps) else { continue };
+        let fixate = |it: &mut gst::StructureRef| {
+            it.fixate_field_nearest_int("width", size.width as i32);
+            it.fixate_field_nearest_int("height", size.height as i32);
+        };
+        let producer = Producer::negotiate(pad, &[fields], on_gpu, fixate, |caps| {
             gst::debug!(CAT, imp = self, "To {caps}");
-            base.set_src_caps(&caps);
-            let mut query = gst::query::Allocation::new(Some(&caps), true);
+            base.set_src_caps(caps);
+            let mut query = gst::query::Allocation::new(Some(caps), true);
             pad.peer_query(&mut query);
-            let offer = Offer::of(&query);
-            if !needs_meta || offer.reads_video_meta {
-                // With it stay the automatic windows.
-                if let Some(old) = slot.take().filter(|old| old.producer.caps == caps) {
-                    producer = old.producer;
-                }
-                producer.set_offer(offer);
-                return Ok(slot.insert(Negotiated {
-                    wish: (wish, method),
-                    producer,
-                    planned: None,
-                }));
-            }
-        }
-        Err(base.refusal(&fields.into()))
+            Some(Offer::of(&query))
+        })?;
+        let producer = producer.succeeding(slot.take().map(|old| old.producer));
+        Ok(slot.insert(Negotiated { wish: (wish, method), producer, planned: None }))
     }
 }
 

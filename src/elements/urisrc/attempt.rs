@@ -7,7 +7,7 @@ use gst::prelude::*;
 
 use super::Config;
 use super::address::Kind;
-use super::decoders::{Decoders, gpu_of, is_video_decoder};
+use super::decoders::{Decoders, is_video_decoder};
 
 pub struct Attempt {
     parent: gst::Bin,
@@ -104,7 +104,7 @@ fn decoder(
         if let Some(factory) =
             factory.filter(|factory| place.is_some() && is_video_decoder(factory))
         {
-            uses_gpu.store(gpu_of(factory).is_some(), Ordering::Relaxed);
+            uses_gpu.store(decoders.runs_on_gpu(factory), Ordering::Relaxed);
         }
         glib::EnumClass::with_type(answers)?.to_value_by_nick(if place.is_some() {
             "try"
@@ -112,13 +112,8 @@ fn decoder(
             "skip"
         })
     });
-    // Or MJPEG would be held back until the camera hangs up, in case another stream follows.
     let bin = decoder.downcast_ref::<gst::Bin>().expect("decodebin is a bin");
-    bin.connect_element_added(|_, element| {
-        if element.factory().is_some_and(|factory| factory.name() == "multipartdemux") {
-            element.set_property("single-stream", true);
-        }
-    });
+    bin.connect_element_added(move |_, element| decoders.configure(element));
     let target = next.clone();
     decoder.connect("autoplug-query", false, move |values| {
         Some(ask_downstream(values, &target).into())

@@ -2,6 +2,8 @@
 
 use gst::prelude::*;
 
+use crate::base::backend::Backend;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decoders {
     /// The GPU whose NVDEC comes first.
@@ -15,21 +17,45 @@ pub fn is_video_decoder(factory: &gst::ElementFactory) -> bool {
 }
 
 /// The GPU of one of nvcodec's elements, which are named as `nvh264dec` and `nvh264device1dec`.
-pub fn gpu_of(factory: &gst::ElementFactory) -> Option<u32> {
+fn gpu_of(factory: &gst::ElementFactory) -> Option<u32> {
     factory.plugin_name().filter(|plugin| plugin == "nvcodec")?;
     let name = factory.name();
     let Some((_, rest)) = name.split_once("device") else { return Some(0) };
     rest.trim_end_matches(char::is_alphabetic).parse().ok()
 }
 
+pub fn is_ours(factory: &gst::ElementFactory) -> bool {
+    factory.name() == "cudajpegdec"
+}
+
 impl Decoders {
+    pub fn runs_on_gpu(self, factory: &gst::ElementFactory) -> bool {
+        gpu_of(factory).or(self.gpu.filter(|_| is_ours(factory))).is_some()
+    }
+
+    /// Call it with each element that `decodebin` makes.
+    pub fn configure(self, element: &gst::Element) {
+        match element.factory() {
+            Some(factory) if is_ours(&factory) => {
+                element.set_property("backend", self.gpu.map_or(Backend::Cpu, |_| Backend::Cuda));
+                element.set_property("cuda-device-id", self.gpu.map_or(-1, |gpu| gpu as i32));
+            }
+            // Or MJPEG would be held back until the camera hangs up, in case another stream follows.
+            Some(factory) if factory.name() == "multipartdemux" => {
+                element.set_property("single-stream", true)
+            }
+            _ => {}
+        }
+    }
+
     /// Lower places are tried first, and `None` is never tried.
     pub fn place_of(self, factory: &gst::ElementFactory) -> Option<u8> {
         match gpu_of(factory) {
+            // Ours does their work. The first fails on a bad frame, and the second spins a core.
+            _ if ["jpegparse", "nvjpegdec"].contains(&factory.name().as_str()) => None,
             // Parsers and the like keep their place ahead of the decoders.
             _ if !is_video_decoder(factory) => Some(0),
-            // It keeps a core busy for each stream.
-            gpu @ Some(_) if factory.name().contains("jpeg") => (gpu == self.gpu).then_some(3),
+            _ if is_ours(factory) => (self.gpu.is_some() || self.allows_software).then_some(1),
             gpu @ Some(_) => (gpu == self.gpu).then_some(1),
             None => (self.allows_software && !factory.klass().contains("Hardware")).then_some(2),
         }

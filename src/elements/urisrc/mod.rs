@@ -25,6 +25,7 @@ use self::feed::{Feed, Outcome};
 use self::settings::*;
 use self::supervisor::Supervisor;
 use self::timeline::Anchor;
+use super::JpegDec;
 use crate::base::backend::{Backend, Request};
 use crate::base::error::Error;
 use crate::base::gstcuda::{CONTEXT_TYPE, CudaContext};
@@ -200,6 +201,10 @@ impl BinImpl for Imp {
                 feed.report(Outcome::Failed { reason, may_be_the_decoder });
             }
             gst::MessageView::NeedContext(asked) if asked.context_type() == CONTEXT_TYPE => {
+                self.parent_handle_message(message)
+            }
+            // Those of other elements may quote the address.
+            gst::MessageView::Warning(_) if message.src().is_some_and(|it| it.is::<JpegDec>()) => {
                 self.parent_handle_message(message)
             }
             _ => {}

@@ -32,6 +32,7 @@ impl Oracle {
         let mut process = python()
             .args(["-c", LOADER])
             .args(["oracle_fuse", include_str!("../../oracle_fuse.py")])
+            .args(["oracle_jpeg", include_str!("../../oracle_jpeg.py")])
             .args(["oracle_morph", include_str!("../../oracle_morph.py")])
             .args(["oracle_motion", include_str!("../../oracle_motion.py")])
             .arg(include_str!("../../oracle.py"))

@@ -1,0 +1,101 @@
+//! `cudajpegdec` beside `nvjpegdec` and bare nvJPEG.
+#![allow(unsafe_code, reason = "calls nvJPEG")]
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use gst::prelude::*;
+use gstcudavision::gpu::{Context, DeviceFrame, Event, OwnedStream, PrimaryContext, Queue};
+use gstcudavision::ops::jpeg::Jpeg;
+use gstcudavision::ops::jpeg::nvjpeg::{self, Image, Object};
+
+use crate::{ROUNDS, Running, SINK, for_each, median, rate_of};
+
+const STREAMS: usize = 12;
+const ROUND: Duration = Duration::from_millis(700);
+const CAPS: &str = "image/jpeg,width=1920,height=1080,framerate=30/1";
+
+/// Batches are queued back to back, with no wait in between.
+fn bare(photos: &[Vec<u8>]) -> [f64; 2] {
+    let primary = PrimaryContext::retain(0).unwrap();
+    // SAFETY: the hold keeps the handle valid.
+    let context = unsafe { Context::shared(primary.handle(), 0, primary) }.unwrap();
+    let stream = OwnedStream::new(&context).unwrap();
+    let queue = Queue::enter(&context, stream.handle()).unwrap();
+    let batch = || photos.iter().cycle().take(STREAMS);
+    let allocate =
+        |it: &Vec<u8>| DeviceFrame::allocate(&queue, &Jpeg::check(it).unwrap().picture.extents());
+    let frames: Vec<_> = batch().map(|photo| allocate(photo).unwrap()).collect();
+    let mut targets: Vec<_> = frames.iter().map(|frame| Image::of(frame.planes())).collect();
+    let (starts, lengths): (Vec<_>, Vec<_>) = batch().map(|it| (it.as_ptr(), it.len())).unzip();
+    let (finished, count) = (Event::for_threads(&queue).unwrap(), AtomicU64::default());
+    // SAFETY: the state is dropped before the handle, and all outlives the waits.
+    unsafe {
+        let create = |made: &mut _| nvjpeg::create(nvjpeg::BACKEND_HARDWARE, 0, 0, 0, made);
+        let handle = Object::new(&queue, create, nvjpeg::destroy).unwrap();
+        let state = Object::state(&queue, &handle).unwrap();
+        let (handle, state, stream) = (handle.raw, state.raw, queue.stream().raw() as _);
+        nvjpeg::begin_batch(handle, state, STREAMS as i32, 1, nvjpeg::OUTPUT_YUV).unwrap();
+        medians(&count, || {
+            let start = Instant::now();
+            while start.elapsed() < ROUND {
+                let (starts, lengths) = (starts.as_ptr(), lengths.as_ptr());
+                nvjpeg::decode_batch(handle, state, starts, lengths, targets.as_mut_ptr(), stream)
+                    .unwrap();
+                count.fetch_add(STREAMS as u64, Ordering::Relaxed);
+            }
+            finished.drain(&queue).unwrap();
+        })
+    }
+}
+
+/// A first round warms up.
+fn medians(count: &AtomicU64, mut round: impl FnMut()) -> [f64; 2] {
+    round();
+    let rounds = [(); ROUNDS].map(|()| rate_of(count, &mut round));
+    [0, 1].map(|figure| median(rounds.map(|round| round[figure])))
+}
+
+fn in_pipeline(photos: &[Vec<u8>], decoder: &str, streams: usize) -> [f64; 2] {
+    let branch = |index| {
+        format!(
+            "appsrc name=camera{index} format=time caps={CAPS} ! {decoder} name=decoder{index} ! video/x-raw(memory:CUDAMemory) ! {SINK}"
+        )
+    };
+    let (job, count) =
+        (Running::new(&for_each(streams, branch), Path::new("")), Arc::<AtomicU64>::default());
+    for index in 0..streams {
+        let photos: Vec<_> = photos.iter().cloned().map(gst::Buffer::from_slice).collect();
+        let mut frames = (0..).map(move |number: usize| {
+            let mut frame = photos[(index + number) % photos.len()].copy();
+            frame.make_mut().set_pts(gst::ClockTime::SECOND * number as u64 / 30);
+            frame
+        });
+        let feed = gst_app::AppSrcCallbacks::builder()
+            .need_data(move |source, _| _ = source.push_buffer(frames.next().unwrap()));
+        let source = job.0.by_name(&format!("camera{index}")).unwrap();
+        source.downcast::<gst_app::AppSrc>().unwrap().set_callbacks(feed.build());
+        let count = count.clone();
+        job.watch(&format!("decoder{index}"), "src", move |_| {
+            _ = count.fetch_add(1, Ordering::Relaxed)
+        });
+    }
+    job.preroll();
+    medians(&count, || job.wait(ROUND))
+}
+
+pub fn table(paths: &[&str]) {
+    let photos: Vec<_> = paths.iter().map(|path| std::fs::read(path).unwrap()).collect();
+    let kilobytes = photos.concat().len() / photos.len() / 1000;
+    println!("| 1080p JPEG of {kilobytes} kB | Frames/s | CPU µs a frame |\n| --- | --: | --: |");
+    let print =
+        |title: String, [rate, cpu]: [f64; 2]| println!("| {title} | {rate:.0} | {cpu:.0} |");
+    print(format!("nvJPEG alone, in batches of {STREAMS}"), bare(&photos));
+    for streams in [STREAMS, 1] {
+        for decoder in ["cudajpegdec", "nvjpegdec"] {
+            print(format!("{streams} x `{decoder}`"), in_pipeline(&photos, decoder, streams));
+        }
+    }
+}

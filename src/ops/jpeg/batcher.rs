@@ -1,0 +1,154 @@
+//! Gathers the frames of all decoders in a context into batches for the hardware.
+//!
+//! nvJPEG runs one call after the other, and spreads only the frames of one call over its engines:
+//! on an H100, twelve threads with a frame each reach 825 frames/s, and two with six each 4,700.
+//! So while a batch runs, the next gathers. There is no thread: whoever completes a batch runs it.
+#![allow(unsafe_code, reason = "decodes into device memory")]
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::nvjpeg::{self, Image, Object};
+use crate::gpu::{Context, Event, OwnedStream, Queue};
+
+/// Two, so that the host prepares a batch while the engines work on another.
+const LANES: usize = 2;
+/// Larger ones gain little, and delay their first frames.
+const MAX_BATCH: usize = 28;
+
+struct Job {
+    ticket: u64,
+    /// Of bytes that the thread which waits for the job has borrowed.
+    address: usize,
+    length: usize,
+    target: Image,
+}
+
+struct Lane {
+    state: Object,
+    stream: OwnedStream,
+    finished: Event,
+}
+
+#[derive(Default)]
+struct Line {
+    idle: Vec<Lane>,
+    waiting: VecDeque<Job>,
+    outcomes: BTreeMap<u64, Result<(), String>>,
+    tickets: u64,
+}
+
+pub struct Batcher {
+    // Before the handle, which its states need.
+    line: Mutex<Line>,
+    changed: Condvar,
+    /// How many frames the hardware decodes at once. 0 if there is none.
+    engines: usize,
+    pub handle: Object,
+    context: Arc<Context>,
+}
+
+impl Batcher {
+    /// Each decoder holds the one value for its context.
+    pub fn shared(queue: &Queue<'_>) -> Result<Arc<Self>, String> {
+        static LIVE: Mutex<Vec<Weak<Batcher>>> = Mutex::new(Vec::new());
+        let mut live = LIVE.lock();
+        live.retain(|batcher| batcher.strong_count() > 0);
+        let mut known = live.iter().filter_map(Weak::upgrade);
+        if let Some(batcher) = known.find(|it| Arc::ptr_eq(&it.context, queue.context())) {
+            return Ok(batcher);
+        }
+        let batcher = Arc::new(Self::new(queue)?);
+        live.push(Arc::downgrade(&batcher));
+        Ok(batcher)
+    }
+
+    fn new(queue: &Queue<'_>) -> Result<Self, String> {
+        // SAFETY: the functions belong together.
+        let open = |backend| unsafe {
+            Object::new(queue, |made| nvjpeg::create(backend, 0, 0, 0, made), nvjpeg::destroy)
+        };
+        let hardware = open(nvjpeg::BACKEND_HARDWARE);
+        let (mut engines, mut cores) = (u32::from(hardware.is_ok()), 5);
+        let handle = hardware.or_else(|_| open(nvjpeg::BACKEND_DEFAULT))?;
+        let mut line = Line::default();
+        if engines > 0 {
+            // SAFETY: the handle is live. Versions that cannot tell know only the A100's five.
+            let _ = unsafe { nvjpeg::count_engines(handle.raw, &mut engines, &mut cores) };
+            for _ in 0..LANES {
+                line.idle.push(Lane {
+                    // SAFETY: `line` is dropped before the handle, here and in `Self`.
+                    state: unsafe { Object::state(queue, &handle)? },
+                    stream: OwnedStream::new(queue.context()).map_err(|it| it.to_string())?,
+                    finished: Event::for_threads(queue).map_err(|it| it.to_string())?,
+                });
+            }
+        }
+        let (engines, context) = ((engines * cores) as usize, queue.context().clone());
+        Ok(Self { line: line.into(), changed: Condvar::new(), engines, handle, context })
+    }
+
+    pub fn has_hardware(&self) -> bool {
+        self.engines > 0
+    }
+
+    /// Returns once the frame is decoded. It fails with any other frame of its batch.
+    ///
+    /// # Safety
+    /// The hardware takes the frame, and `target` has its planes, which no queued work uses.
+    pub unsafe fn decode(self: &Arc<Self>, bytes: &[u8], target: Image) -> Result<(), String> {
+        let mut line = self.line.lock();
+        line.tickets += 1;
+        let (ticket, address) = (line.tickets, bytes.as_ptr().expose_provenance());
+        line.waiting.push_back(Job { ticket, address, length: bytes.len(), target });
+        loop {
+            if let Some(outcome) = line.outcomes.remove(&ticket) {
+                return outcome;
+            }
+            // Idle engines wait for no one.
+            let company = Arc::strong_count(self).div_ceil(LANES).min(self.engines);
+            let is_due = (line.idle.len() == LANES || line.waiting.len() >= company)
+                && line.waiting.front().is_some_and(|first| first.ticket <= ticket);
+            let Some(lane) = line.idle.pop_if(|_| is_due) else {
+                self.changed.wait(&mut line);
+                continue;
+            };
+            let count = line.waiting.len().min(MAX_BATCH);
+            let jobs: Vec<_> = line.waiting.drain(..count).collect();
+            let outcome = MutexGuard::unlocked(&mut line, || self.run(&lane, &jobs));
+            line.outcomes.extend(jobs.iter().map(|job| (job.ticket, outcome.clone())));
+            line.idle.push(lane);
+            self.changed.notify_all();
+        }
+    }
+
+    fn run(&self, lane: &Lane, jobs: &[Job]) -> Result<(), String> {
+        let queue =
+            Queue::enter(&self.context, lane.stream.handle()).map_err(|it| it.to_string())?;
+        let starts = jobs.iter().map(|job| std::ptr::with_exposed_provenance(job.address));
+        let starts: Vec<_> = starts.collect();
+        let (lengths, mut targets): (Vec<_>, Vec<_>) =
+            jobs.iter().map(|job| (job.length, job.target)).unzip();
+        let (handle, state, stream) = (self.handle.raw, lane.state.raw, queue.stream().raw() as _);
+        // SAFETY: the lane is ours for now, and each job's thread waits until we have waited.
+        let queued = unsafe {
+            nvjpeg::begin_batch(handle, state, jobs.len() as i32, 1, nvjpeg::OUTPUT_YUV).and_then(
+                |()| {
+                    let (starts, lengths) = (starts.as_ptr(), lengths.as_ptr());
+                    nvjpeg::decode_batch(
+                        handle,
+                        state,
+                        starts,
+                        lengths,
+                        targets.as_mut_ptr(),
+                        stream,
+                    )
+                },
+            )
+        };
+        // Asleep. nvJPEG would spin if the next call came before this one's work was done.
+        queued.and(lane.finished.drain(&queue).map_err(|it| it.to_string()))
+    }
+}

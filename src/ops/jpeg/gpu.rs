@@ -1,0 +1,104 @@
+//! Decodes with nvJPEG: in a batch on the hardware engines, or else alone with its kernels.
+#![allow(unsafe_code, reason = "decodes into device memory")]
+
+use std::sync::Arc;
+
+use super::Jpeg;
+use super::batcher::Batcher;
+use super::nvjpeg::{self, Image, Object};
+use crate::gpu::{self, DevicePlane, Event, Queue};
+use crate::image::Format;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Decoded {
+    ByHardware,
+    ByKernels,
+    /// With the reason.
+    Not(String),
+}
+
+pub struct Decoder {
+    state: Object,
+    header: Object,
+    finished: Event,
+    // Last, since it has the handle.
+    batcher: Arc<Batcher>,
+}
+
+impl Decoder {
+    /// The error says why nvJPEG cannot be used.
+    pub fn new(queue: &Queue<'_>) -> Result<Self, String> {
+        let batcher = Batcher::shared(queue)?;
+        let create_header = |made: &mut _| {
+            // SAFETY: the handle is live.
+            unsafe { nvjpeg::create_header(batcher.handle.raw, made) }
+        };
+        // SAFETY: the functions belong together, and the fields are dropped in their order.
+        let (state, header) = unsafe {
+            let state = Object::state(queue, &batcher.handle)?;
+            (state, Object::new(queue, create_header, nvjpeg::destroy_header)?)
+        };
+        let finished = Event::for_threads(queue).map_err(|error| error.to_string())?;
+        Ok(Self { state, header, finished, batcher })
+    }
+
+    /// Whether it is worth a try.
+    pub fn may_take(jpeg: &Jpeg<'_>) -> bool {
+        !jpeg.is_stretched() && jpeg.picture.format != Format::Rgbp
+    }
+
+    /// Gives whether the hardware takes the frame. Fails unless nvJPEG sees the planes that we do.
+    fn inspect(&mut self, jpeg: &Jpeg<'_>) -> Result<bool, String> {
+        let (handle, header, mut objection) = (self.batcher.handle.raw, self.header.raw, 0);
+        // SAFETY: the objects are live, and the bytes outlive these calls.
+        unsafe {
+            nvjpeg::parse_header(handle, jpeg.bytes.as_ptr(), jpeg.bytes.len(), header)?;
+            for (plane, extent) in (0..).zip(jpeg.picture.extents()) {
+                let (mut width, mut height) = (0, 0);
+                nvjpeg::plane_size(header, plane, &mut width, &mut height)?;
+                if (width as usize, height as usize) != (extent.row_bytes, extent.rows) {
+                    return Err(format!("it takes plane {plane} for {width}x{height}"));
+                }
+            }
+            if !self.batcher.has_hardware() || jpeg.scans > 1 {
+                return Ok(false);
+            }
+            nvjpeg::ask_hardware(handle, header, &mut objection)?;
+        }
+        Ok(objection == 0)
+    }
+
+    /// Returns once the frame is decoded.
+    ///
+    /// # Safety
+    /// The planes are those of `jpeg.picture`, and all earlier work on them precedes the queue.
+    pub unsafe fn decode(
+        &mut self,
+        queue: &Queue<'_>,
+        jpeg: &Jpeg<'_>,
+        planes: &[DevicePlane],
+    ) -> gpu::Result<Decoded> {
+        let (bytes, mut target) = (&*jpeg.bytes, Image::of(planes));
+        match self.inspect(jpeg) {
+            Err(reason) => return Ok(Decoded::Not(reason)),
+            Ok(false) => {}
+            Ok(true) => {
+                // The hardware does not wait for earlier work on a stream, and would overwrite a
+                // recycled buffer that is still to be read.
+                self.finished.drain(queue)?;
+                // SAFETY: nvJPEG has agreed to the frame and its planes.
+                if unsafe { self.batcher.decode(bytes, target) }.is_ok() {
+                    return Ok(Decoded::ByHardware);
+                }
+            }
+        }
+        let (handle, state) = (self.batcher.handle.raw, self.state.raw);
+        let (output, stream) = (nvjpeg::OUTPUT_YUV, queue.stream().raw() as _);
+        // SAFETY: nvJPEG has agreed to the planes, and we wait for the work.
+        let queued = unsafe {
+            nvjpeg::decode(handle, state, bytes.as_ptr(), bytes.len(), output, &mut target, stream)
+        };
+        self.finished.drain(queue)?;
+        Ok(queued.map_or_else(Decoded::Not, |()| Decoded::ByKernels))
+    }
+}

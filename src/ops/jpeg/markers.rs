@@ -1,0 +1,78 @@
+//! Finds markers, and by them the frames in a stream of bytes.
+
+use memchr::{memchr_iter, memmem};
+
+pub const START: u8 = 0xd8;
+pub const END: u8 = 0xd9;
+pub const RESTARTS: std::ops::RangeInclusive<u8> = 0xd0..=0xd7;
+/// More than noise takes at the largest size and an ordinary quality.
+const MAX_FRAME_BYTES: usize = 1 << 29;
+
+pub fn find_start(bytes: &[u8]) -> Option<usize> {
+    memmem::find(bytes, &[0xff, START, 0xff])
+}
+
+/// The place and the code of the first marker from `from` on.
+pub fn find_marker(bytes: &[u8], from: usize) -> Option<(usize, u8)> {
+    memchr_iter(0xff, bytes.get(from..)?).find_map(|offset| {
+        let code = *bytes.get(from + offset + 1)?;
+        (code != 0 && code != 0xff).then_some((from + offset, code))
+    })
+}
+
+pub fn number_at(bytes: &[u8], at: usize) -> Option<usize> {
+    Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?).into())
+}
+
+/// What to do with so many of the next bytes.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Cut {
+    Discard(usize),
+    Collect(usize),
+    /// They are the last of a frame.
+    Finish(usize),
+}
+
+#[derive(Default)]
+pub struct Splitter {
+    /// Of the frame so far.
+    collected: usize,
+    /// What is left of a segment, which may hold anything, such as a thumbnail.
+    skip: usize,
+}
+
+impl Splitter {
+    /// Until `is_last` it leaves at least a byte of an unfinished frame, to be given again.
+    pub fn cut(&mut self, bytes: &[u8], is_last: bool) -> Cut {
+        if self.collected == 0 {
+            match find_start(bytes) {
+                Some(0) => self.skip = 2,
+                Some(start) => return Cut::Discard(start),
+                None => return Cut::Discard(bytes.len().saturating_sub(2)),
+            }
+        }
+        let (mut at, mut count) = (self.skip, bytes.len().saturating_sub(1));
+        while let Some((place, code)) = find_marker(bytes, at) {
+            at = match (code, number_at(bytes, place + 2)) {
+                (START, _) => return self.finish(place),
+                (END, _) => return self.finish(place + 2),
+                _ if RESTARTS.contains(&code) => place + 2,
+                (_, Some(length)) => place + 2 + length,
+                (_, None) => {
+                    count = place;
+                    break;
+                }
+            };
+        }
+        if is_last || self.collected > MAX_FRAME_BYTES {
+            return self.finish(bytes.len());
+        }
+        (self.collected, self.skip) = (self.collected + count, at.saturating_sub(count));
+        Cut::Collect(count)
+    }
+
+    fn finish(&mut self, count: usize) -> Cut {
+        *self = Self::default();
+        Cut::Finish(count)
+    }
+}

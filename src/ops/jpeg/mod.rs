@@ -1,0 +1,38 @@
+//! JPEG. A frame is checked and mended here, and then decoded by nvJPEG or by `zune-jpeg`, in
+//! either case to its own planes.
+
+mod batcher;
+mod check;
+mod cpu;
+mod gpu;
+mod markers;
+pub mod nvjpeg;
+mod tables;
+
+use std::borrow::Cow;
+
+pub use gpu::{Decoded, Decoder};
+pub use markers::{Cut, Splitter};
+
+use crate::image::Picture;
+
+/// Why a frame cannot be decoded.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Damage(String);
+
+/// A frame whose segments are all there, and in order.
+pub struct Jpeg<'a> {
+    bytes: Cow<'a, [u8]>,
+    /// GRAY8, I420, Y42B, Y444 or RGBP.
+    pub picture: Picture,
+    /// For each plane of `picture`, how many of its samples a stored one covers, across and down.
+    stretches: [[usize; 2]; 3],
+    scans: usize,
+}
+
+impl Jpeg<'_> {
+    fn is_stretched(&self) -> bool {
+        self.stretches != [[1, 1]; 3]
+    }
+}
