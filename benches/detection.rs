@@ -64,11 +64,11 @@ pub fn table(clip: &Path, models: &[&str]) {
         println!("| {name}: the model alone | {alone:.0} | | |");
         let infer = format!("cudainfer provider=cuda model={}", path.display());
         for (title, rest) in [
-            ("to boxes", format!("{infer} ! cudaboxes ! {SINK}")),
-            ("to boxes, with a queue", format!("{infer} ! queue ! cudaboxes ! {SINK}")),
+            ("to boxes", format!("{infer} ! queue ! cudaboxes ! {SINK}")),
+            ("to boxes, with no queue", format!("{infer} ! cudaboxes ! {SINK}")),
             (
                 "to drawn frames and JSON",
-                format!("{infer} ! cudaboxes ! cudarestore name=r {branches}"),
+                format!("{infer} ! queue ! cudaboxes ! cudarestore name=r {branches}"),
             ),
         ] {
             let [frames, cpu] = rate(Some(&rest));

@@ -234,56 +234,64 @@ KERNEL(THREADS) blobs_seams(Args args) {
                   [&](u32 a, u32 b) INLINED { unite(a, b, find, lower); });
 }
 
-// Keeps the roots for which `stays` holds, and counts them.
-template <class Stays> DEVICE void sift_roots(const Args &args, Stays stays) {
+// Keeps the roots whose word in `table` satisfies `stays`, calls `leave` with the others, and counts.
+template <class Stays, class Leave> DEVICE void sift_roots(const Args &args, u64 table, int step, Stays stays, Leave leave) {
   SHARED u32 scratch[WARPS];
   const int index = block_x() * THREADS + thread_in_block();
   const u32 roots = index < args.root_words ? load<u32>(args.roots + 4 * index) : 0;
   u32 kept = 0;
-  for (u32 rest = roots; rest; rest &= rest - 1)
-    if (stays(32 * index + lowest_bit(rest))) kept |= rest & -rest;
+  if (roots) {
+    // Unrolled, so that the loads are in flight together.
+    u32 words[32];
+    UNROLL for (int i = 0; i < 32; i++) words[i] = roots >> i & 1 ? load<u32>(table + (u64)step * 32 * index + step * i) : 0;
+    UNROLL for (int i = 0; i < 32; i++) kept |= (u32)stays(32 * index + i, words[i]) << i;
+    kept &= roots;
+  }
+  for (u32 rest = roots & ~kept; rest; rest &= rest - 1) leave(32 * index + lowest_bit(rest));
   if (kept != roots) store(args.roots + 4 * index, kept);
   const u32 count = sums_in_block(count_bits(kept), scratch).all;
   if (thread_in_block() == 0) store(args.counts + 4 * block_x(), count);
 }
 
 KERNEL(THREADS) blobs_gather(Args args) {
-  sift_roots(args, [&](u32 node) INLINED {
-    const u32 root = root_of(args.parents, node);
-    if (root == node) return true;
+  const auto is_final = [](u32 node, u32 parent) INLINED { return parent == node; };
+  sift_roots(args, args.parents, 4, is_final, [&](u32 node) INLINED {
     const u32 top = load<u32>(args.tops + 4ull * node);
-    Record::at(record_of(args, node)).add_to(record_of(args, root));
+    const Record record = Record::at(record_of(args, node));
+    const u32 root = root_of(args.parents, node);
+    record.add_to(record_of(args, root));
     atomic_min(args.tops + 4ull * root, top);
-    return false;
   });
 }
 
 KERNEL(THREADS) blobs_filter(Args args) {
-  sift_roots(args, [&](u32 node) INLINED {
-    const u32 area = load<u32>(record_of(args, node) + 16);
-    if (area >= args.min_area && area <= args.max_area) return true;
-    store<u32>(args.tops + 4ull * node, 0);
-    return false;
-  });
+  const auto fits = [&](u32, u32 area) INLINED { return area >= args.min_area && area <= args.max_area; };
+  sift_roots(args, args.records + 16, RECORD_BYTES, fits, [&](u32 node) INLINED { store<u32>(args.tops + 4ull * node, 0); });
 }
 
 KERNEL(THREADS) blobs_list(Args args) {
   SHARED u32 scratch[2][WARPS];
-  const int index = block_x() * THREADS + thread_in_block();
+  SHARED u16 in_order[32 * THREADS];
+  const int thread = thread_in_block(), index = block_x() * THREADS + thread;
   u32 roots = index < args.root_words ? load<u32>(args.roots + 4 * index) : 0, earlier = 0;
-  for (int block = thread_in_block(); block < block_x(); block += THREADS)
-    earlier += load<u32>(args.counts + 4 * block);
-  u32 rank = sums_in_block(earlier, scratch[0]).all + sums_in_block(count_bits(roots), scratch[1]).before;
-  if (index == args.root_words - 1) store<u32>(args.total, rank + count_bits(roots));
+  for (int block = thread; block < block_x(); block += THREADS) earlier += load<u32>(args.counts + 4 * block);
+  earlier = sums_in_block(earlier, scratch[0]).all;
+  const Sums own = sums_in_block(count_bits(roots), scratch[1]);
+  if (index == args.root_words - 1) store<u32>(args.total, earlier + own.all);
 
-  for (; roots && (rank < args.max_blobs || args.labels.address); roots &= roots - 1, rank++) {
-    const u32 node = 32 * index + lowest_bit(roots);
+  // The block shares its roots out evenly, so that writes to the host are side by side.
+  for (u32 place = own.before; roots; roots &= roots - 1) in_order[place++] = 32 * thread + lowest_bit(roots);
+  sync_block();
+  for (u32 place = thread; place < own.all; place += THREADS) {
+    const u32 node = block_x() * 32 * THREADS + in_order[place], rank = earlier + place;
     if (rank < args.max_blobs) {
       const u32 top = load<u32>(args.tops + 4ull * node);
       const Record it = Record::at(record_of(args, node));
       const u64 result = args.results + (u64)RECORD_BYTES * rank;
       store(result, it.sums());
       store(result + 16, u32x4{it.area, it.left | top << 16, it.right | it.bottom << 16, 0});
+    } else if (!args.labels.address) {
+      return;
     }
     store<u32>(args.tops + 4ull * node, rank + 1);
   }

@@ -7,6 +7,8 @@
 #include "block.cuh"
 
 constexpr int WARPS = 8, THREADS = WARPS * WARP, MAPPED_ROWS = 2;
+// In flight together: a whole row of 1080p.
+constexpr int LOADS = 4;
 
 struct Args {
   Plane input, output;
@@ -29,11 +31,19 @@ template <class Sample, class Add> DEVICE void visit_tile(const Args &args, Add 
   const int y = mirrored(block_x() / args.tiles * args.tile_height + row, args.input.rows);
   const int left = block_x() % args.tiles * args.tile_width, right = left + args.tile_width;
   const int end = min(right, width);
-  for (int x = left / GROUP * GROUP + thread_x() * GROUP; x < end; x += WARP * GROUP) {
-    const u32x4 words = load<u32x4>(args.input.at(x * sizeof(Sample), y));
-    UNROLL for (int i = 0; i < GROUP; i++) {
-      const int bit = i * 8 * sizeof(Sample);
-      if (x + i >= left && x + i < end) add(Sample(words[bit / 32] >> bit % 32));
+  for (int first = left / GROUP * GROUP + thread_x() * GROUP; first < end; first += LOADS * WARP * GROUP) {
+    u32x4 words[LOADS];
+    UNROLL for (int part = 0; part < LOADS; part++) {
+      const int x = first + part * WARP * GROUP;
+      words[part] = x < end ? load<u32x4>(args.input.at(x * sizeof(Sample), y)) : 0;
+    }
+    UNROLL for (int part = 0; part < LOADS; part++) {
+      const int x = first + part * WARP * GROUP;
+      if (x >= end) break;
+      UNROLL for (int i = 0; i < GROUP; i++) {
+        const int bit = i * 8 * sizeof(Sample);
+        if (x + i >= left && x + i < end) add(Sample(words[part][bit / 32] >> bit % 32));
+      }
     }
   }
   ROLLED for (int x = max(left, width) + thread_x(); x < right; x += WARP)

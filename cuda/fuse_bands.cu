@@ -2,6 +2,7 @@
 // sixteenths of a level. `ops/fuse/cpu/bands.rs` does the same arithmetic.
 //
 // `fuse_reduce`  a thread makes 2x2 samples of the next level of one input's pyramid.
+//                Further rows of blocks copy planes, which spares those a launch of their own.
 // `fuse_expand`  a thread takes 2x2 samples; those on a block's rim only serve their neighbours.
 // The others     a thread for each sample. `fuse_lift` takes one input's.
 #include "block.cuh"
@@ -43,6 +44,8 @@ struct Args {
   int count;
   // A `Rule`, or for `fuse_lift` its `Lifting`.
   u32 mode;
+  // For `fuse_reduce`: up to two planes, each with its target.
+  Plane copies[2][2];
 };
 
 struct Choice {
@@ -66,7 +69,23 @@ DEVICE float weight_at(const Args &args, int input, int x, int y) {
   return args.mode == MASKS ? args.masks[input].at(x, y) : args.weights[input];
 }
 
+DEVICE void copy_rows(const Args &args, int y) {
+  UNROLL for (int i = 0; i < 2; i++) {
+    const Plane source = args.copies[i][0], target = args.copies[i][1];
+    if (y >= source.rows) continue;
+    for (int x = 16 * thread_x(); x < source.row_bytes; x += 4 * 16 * WARP) {
+      const auto is_inside = [&](int part) INLINED { return x + 16 * WARP * part < source.row_bytes; };
+      u32x4 parts[4];
+      UNROLL for (int part = 0; part < 4; part++) parts[part] = is_inside(part) ? load<u32x4>(source.at(x + 16 * WARP * part, y)) : 0;
+      UNROLL for (int part = 0; part < 4; part++)
+        if (is_inside(part)) store(target.at(x + 16 * WARP * part, y), parts[part]);
+    }
+  }
+}
+
 KERNEL(THREADS) fuse_reduce(Args args) {
+  const int copier = block_y() - (args.height + 4 * WARPS - 1) / (4 * WARPS) * args.count;
+  if (copier >= 0) return block_x() ? void() : copy_rows(args, copier * WARPS + thread_y());
   const int input = block_y() % args.count, width = args.width, height = args.height;
   const int x = 4 * (block_x() * WARP + thread_x()), y = 4 * (block_y() / args.count * WARPS + thread_y());
   if (x >= width || y >= height) return;
@@ -115,11 +134,19 @@ struct Expander {
       : columns{2 * (x ? x - 1 : min(1, last_x)), 2 * x, 2 * min(x + 1, last_x)},
         rows{y ? y - 1 : min(1, last_y), y, min(y + 1, last_y)} {}
 
+  DEVICE int sample(const Level &level, int row, int column) const {
+    return (short)load<u16>(level.row(rows[row]) + (u32)columns[column]);
+  }
+
   DEVICE void expand(const Level &level, int (&quad)[4]) const {
+    expand_from([&](int row, int column) INLINED { return sample(level, row, column); }, quad);
+  }
+
+  template <class Read> DEVICE void expand_from(Read read, int (&quad)[4]) const {
     int across[3][2];
     UNROLL for (int row = 0; row < 3; row++) {
       int it[3];
-      UNROLL for (int i = 0; i < 3; i++) it[i] = (short)load<u16>(level.row(rows[row]) + (u32)columns[i]);
+      UNROLL for (int i = 0; i < 3; i++) it[i] = read(row, i);
       across[row][0] = it[0] + 6 * it[1] + it[2], across[row][1] = 4 * (it[1] + it[2]);
     }
     UNROLL for (int i = 0; i < 2; i++) {
@@ -131,8 +158,9 @@ struct Expander {
 
 using RowSums = u32x2[2][2][EXPAND_WARPS][WARP];
 
-// Takes the inputs two at a time, so that their loads overlap.
-template <bool IS_BYTES, bool IS_PAIR> DEVICE void expand(const Args &args, RowSums &shared) {
+// Takes the inputs two at a time, so that their loads overlap. With IS_FIRST the level above is
+// not stored: it is the mean of the pair's coarsest.
+template <bool IS_BYTES, bool IS_PAIR, bool IS_FIRST = false> DEVICE void expand(const Args &args, RowSums &shared) {
   const int lane = thread_x(), warp = thread_y();
   const int last_x = (args.width - 1) / 2, last_y = (args.height - 1) / 2;
   const int own_x = block_x() * (WARP - 2) + lane - 1, own_y = block_y() * (EXPAND_WARPS - 2) + warp - 1;
@@ -141,7 +169,13 @@ template <bool IS_BYTES, bool IS_PAIR> DEVICE void expand(const Args &args, RowS
   const bool has_right = x + 1 < args.width, has_lower = y + 1 < args.height;
   const Expander expander(x / 2, y / 2, last_x, last_y);
   int quad[4];
-  expander.expand(args.coarse, quad);
+  const auto coarse = [&](int row, int column) INLINED {
+    if (!IS_FIRST) return expander.sample(args.coarse, row, column);
+    Choice mean;
+    UNROLL for (int i = 0; i < 2; i++) mean.add(AVERAGE, expander.sample(args.second[i], row, column), 0, args.weights[i]);
+    return mean.result(AVERAGE);
+  };
+  expander.expand_from(coarse, quad);
   Choice choices[4];
 
   for (int first = 0; first < (IS_PAIR ? 2 : args.count); first += 2) {
@@ -204,6 +238,7 @@ template <bool IS_BYTES, bool IS_PAIR> DEVICE void expand(const Args &args, RowS
   }
 EXPAND(fuse_expand_bytes_pair, blocks_to_fit(3), true, true)
 EXPAND(fuse_expand_words_pair, blocks_to_fit(3), false, true)
+EXPAND(fuse_expand_first_pair, 1, false, true, true)
 EXPAND(fuse_expand_bytes, 1, true, false)
 EXPAND(fuse_expand_words, 1, false, false)
 

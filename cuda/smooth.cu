@@ -75,32 +75,59 @@ KERNEL(THREADS) gaussian_2(Args args) { gaussian_in_registers<2>(args); }
 KERNEL(THREADS) gaussian_3(Args args) { gaussian_in_registers<3>(args); }
 KERNEL(THREADS) gaussian_4(Args args) { gaussian_in_registers<4>(args); }
 
-using Segments = u32[WARPS][SEGMENT + 2 * 4 * MAX_GAUSSIAN_RADIUS];
+using Segments = u32x4[WARPS][SEGMENT / 4 + 2 * (MAX_GAUSSIAN_RADIUS + 1)];
 
 template <class Sample, class Sum, int CHANNELS> DEVICE void gaussian(const Args &args, Segments &rows) {
   const int first = block_x() * SEGMENT, y = block_y() * WARPS + thread_y(), radius = args.radius;
   if (y >= args.input.rows) return;
   const int count = min(args.width * CHANNELS - first, SEGMENT), reach = radius * CHANNELS;
   const auto tap = [&](int distance) INLINED { return load<u32>(args.taps + 4 * distance); };
-  const auto sample = [&](int at, int row) INLINED -> u32 {
-    return load<Sample>(args.input.at(at * sizeof(Sample), mirrored(row, args.input.rows)));
+  const auto start = [&](int row) INLINED { return args.input.at(0, mirrored(row, args.input.rows)); };
+  const auto sum_down = [&](auto read) INLINED {
+    auto sum = tap(0) * read(start(y));
+    ROLLED for (int k = 1; k <= radius; k++) sum += tap(k) * (read(start(y - k)) + read(start(y + k)));
+    return sum;
   };
-  u32 *const columns = rows[thread_y()];
-  for (int i = thread_x(); i < count + 2 * reach; i += WARP) {
-    const u32 shifted = first + i;
-    const int at = mirrored(int(shifted / CHANNELS) - radius, args.width) * CHANNELS + shifted % CHANNELS;
-    u32 sum = tap(0) * sample(at, y);
-    ROLLED for (int k = 1; k <= radius; k++) sum += tap(k) * (sample(at, y - k) + sample(at, y + k));
-    columns[i] = sum;
+  const int margin = (reach + 3) & ~3;
+  u32x4 *const columns = rows[thread_y()];
+  for (int group = thread_x(); 4 * group < count + margin + reach; group += WARP) {
+    const int at = first - margin + 4 * group;
+    if (sizeof(Sample) == 1 && at >= 0 && at + 4 <= args.width * CHANNELS) {
+      // Taps add up to 256, so a word holds two sums.
+      const u32x2 sums = sum_down([&](u64 row) INLINED {
+        const u32 word = load<u32>(row + at);
+        return u32x2{word, word >> 8} & 0x00ff00ff;
+      });
+      columns[group] = u32x4{sums.x & 0xffff, sums.y & 0xffff, sums.x >> 16, sums.y >> 16};
+      continue;
+    }
+    u32 bytes[4];
+    UNROLL for (int i = 0; i < 4; i++) {
+      const u32 shifted = at + i + margin * CHANNELS;
+      bytes[i] = (mirrored(int(shifted / CHANNELS) - margin, args.width) * CHANNELS + shifted % CHANNELS) * sizeof(Sample);
+    }
+    columns[group] = sum_down([&](u64 row) INLINED {
+      u32x4 samples;
+      UNROLL for (int i = 0; i < 4; i++) samples[i] = load<Sample>(row + bytes[i]);
+      return samples;
+    });
   }
   sync_warp();
-  for (int i = thread_x(); i < count; i += WARP) {
-    const u32 *const centre = columns + i + reach;
-    Sum sum = (Sum)tap(0) * *centre + ((Sum)1 << (16 * sizeof(Sample) - 1));
-    ROLLED for (int k = 1; k <= radius; k++) sum += tap(k) * ((Sum)centre[-k * CHANNELS] + centre[k * CHANNELS]);
-    const bool is_alpha = CHANNELS == 4 && i % 4 == 3;
-    store<Sample>(args.output.at((first + i) * sizeof(Sample), y),
-                  is_alpha ? sample(first + i, y) : sum >> 16 * sizeof(Sample));
+
+  const u32 *const centres = (const u32 *)columns + margin;
+  const auto place = [&](int i) INLINED { return min(thread_x() + i * WARP, count - 1); };
+  Sum sums[SEGMENT / WARP];
+  UNROLL for (int i = 0; i < SEGMENT / WARP; i++) sums[i] = (Sum)tap(0) * centres[place(i)] + ((Sum)1 << (16 * sizeof(Sample) - 1));
+  ROLLED for (int k = 1; k <= radius; k++) {
+    const u32 weight = tap(k);
+    UNROLL for (int i = 0; i < SEGMENT / WARP; i++)
+      sums[i] += weight * ((Sum)centres[place(i) - k * CHANNELS] + centres[place(i) + k * CHANNELS]);
+  }
+  const bool is_alpha = CHANNELS == 4 && thread_x() % 4 == 3;
+  UNROLL for (int i = 0; i < SEGMENT / WARP; i++) {
+    const int byte = (first + thread_x() + i * WARP) * sizeof(Sample);
+    if (thread_x() + i * WARP >= count) return;
+    store<Sample>(args.output.at(byte, y), is_alpha ? load<Sample>(args.input.at(byte, y)) : sums[i] >> 16 * sizeof(Sample));
   }
 }
 
@@ -124,17 +151,28 @@ template <int BYTES, class Cell, int ENTRIES>
 DEVICE void bilateral(const Args &args, Cell (&tile)[TILE_CELLS], u32 (&table)[ENTRIES]) {
   constexpr int CHANNELS = BYTES < 3 ? 1 : 3, SCALE = BYTES == 1 ? 4 * WARP : 1;
   const int left = block_x() * TILE_WIDTH, top = block_y() * TILE_HEIGHT, radius = args.radius;
-  for (int i = thread_in_block(); i < ENTRIES; i += THREADS)
-    table[i] = load<u32>(args.likeness + 4 * (BYTES == 1 ? i / WARP : i));
+  if constexpr (BYTES == 1) {
+    const u32 own = load<u32>(args.likeness + 4 * thread_in_block());
+    UNROLL for (int i = 0; i < WARP; i++) table[(thread_y() * WARP + i) * WARP + thread_x()] = from_lane(own, i);
+  } else {
+    for (int i = thread_in_block(); i < ENTRIES; i += THREADS) table[i] = load<u32>(args.likeness + 4 * i);
+  }
+  // All of a column's loads are in flight together.
+  constexpr int ROWS = (TILE_HEIGHT + 2 * MAX_BILATERAL_RADIUS + WARPS - 1) / WARPS;
+  const int rows = (TILE_HEIGHT + 2 * radius - thread_y() + WARPS - 1) / WARPS;
+  int ys[ROWS];
+  UNROLL for (int i = 0; i < ROWS; i++)
+    ys[i] = mirrored(min(top + thread_y() + i * WARPS - radius, args.input.rows + radius), args.input.rows);
   for (int column = thread_x(); column < TILE_WIDTH + 2 * radius; column += WARP) {
     const int x = mirrored(min(left + column - radius, args.width + radius), args.width);
-    for (int row = thread_y(); row < TILE_HEIGHT + 2 * radius; row += WARPS) {
-      const int y = mirrored(min(top + row - radius, args.input.rows + radius), args.input.rows);
-      const u64 at = args.input.at(x * BYTES, y);
-      u32 cell = BYTES == 2 ? load<u16>(at) : load<u8>(at) * SCALE;
-      if (CHANNELS == 3) cell |= load<u8>(at + 1) << 8 | load<u8>(at + 2) << 16;
-      tile[row * PITCH + column] = cell;
+    u32 cells[ROWS];
+    UNROLL for (int i = 0; i < ROWS; i++) {
+      const u64 at = args.input.at(x * BYTES, i < rows ? ys[i] : ys[0]);
+      cells[i] = BYTES == 2 ? load<u16>(at) : load<u8>(at) * SCALE;
+      if (CHANNELS == 3) cells[i] |= load<u8>(at + 1) << 8 | load<u8>(at + 2) << 16;
     }
+    UNROLL for (int i = 0; i < ROWS; i++)
+      if (i < rows) tile[(thread_y() + i * WARPS) * PITCH + column] = cells[i];
   }
   sync_block();
 
@@ -170,7 +208,7 @@ DEVICE void bilateral(const Args &args, Cell (&tile)[TILE_CELLS], u32 (&table)[E
 }
 
 #define BILATERAL(BYTES, Cell, ENTRIES)                                                            \
-  KERNEL(THREADS, 2) bilateral_##BYTES(Args args) {                                                \
+  KERNEL(THREADS, BYTES < 3 ? blocks_to_fit(4) : 2) bilateral_##BYTES(Args args) {                 \
     SHARED Cell tile[TILE_CELLS];                                                                  \
     SHARED u32 table[ENTRIES];                                                                     \
     bilateral<BYTES>(args, tile, table);                                                           \

@@ -41,8 +41,17 @@ impl OwnedStream {
     /// The stream waits for earlier work on the default stream, where producers that know
     /// nothing of streams leave theirs.
     pub fn new(context: &Arc<Context>) -> Result<Self> {
+        Self::with_flags(context, StreamFlags::DEFAULT)
+    }
+
+    /// One that has nothing to do with the default stream.
+    pub fn independent(context: &Arc<Context>) -> Result<Self> {
+        Self::with_flags(context, StreamFlags::NON_BLOCKING)
+    }
+
+    fn with_flags(context: &Arc<Context>, flags: StreamFlags) -> Result<Self> {
         let _current = context.enter()?;
-        Ok(Self(InContext::new(context, Stream::new(StreamFlags::DEFAULT, None)?)))
+        Ok(Self(InContext::new(context, Stream::new(flags, None)?)))
     }
 
     pub fn handle(&self) -> StreamHandle {

@@ -16,7 +16,7 @@ const WARP: usize = 32;
 /// Room for any kernel's argument. A callee that takes a smaller struct finds it at the start.
 #[repr(C, align(8))]
 #[derive(Clone, Copy)]
-pub struct Argument(pub [u8; 512]);
+pub struct Argument(pub [u8; 1024]);
 
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq)]

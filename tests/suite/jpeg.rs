@@ -261,6 +261,7 @@ fn each_file_of_a_folder_agrees_or_is_refused(backend: Backend) {
     assert!(!files.is_empty());
     for path in files {
         let (jpeg, name) = (std::fs::read(path).unwrap(), path.to_str().unwrap());
+        println!("{name}");
         let pipeline =
             Pipeline::around(backend, "cudajpegdec max-errors=0 ! video/x-raw,format=RGB");
         match pipeline.run(&[sample(&jpeg)]) {

@@ -15,7 +15,7 @@ use crate::base::gstcuda::CudaMemory;
 use crate::base::intake::{get_or_try, map};
 use crate::base::pool::ActivePool;
 use crate::base::worker::Worker;
-use crate::gpu::{ByteUploader, DeviceMemory, Event};
+use crate::gpu::{ByteUploader, DeviceMemory, Event, OwnedStream, Queue};
 use crate::image::{Array, Tensor};
 use crate::ops::infer::{Engine, Model, Place, Provider};
 
@@ -30,6 +30,10 @@ struct OnDevice {
     bridge: Option<Bridge>,
     /// The ends of the last two runs. Running further ahead would only age the frames.
     ends: [Event; 2],
+    /// cuDNN captures the engine's stream in some early runs. Another thread's work on it, or on a
+    /// default stream that it is ordered with, would make the run fail.
+    engine_stream: OwnedStream,
+    handover: Event,
     worker: Worker,
 }
 
@@ -49,7 +53,10 @@ impl OnDevice {
         let device = device.in_primary_context()?;
         let worker = Worker::new(device.clone(), device.own_stream.clone())?;
         let end = || Ok::<_, Error>(Event::for_threads(&worker.queue()?)?);
-        Ok(Self { uploader: ByteUploader::default(), bridge: None, ends: [end()?, end()?], worker })
+        let (uploader, ends) = (ByteUploader::default(), [end()?, end()?]);
+        let engine_stream = OwnedStream::independent(&device.gpu)?;
+        let handover = Event::for_streams(&worker.queue()?)?;
+        Ok(Self { uploader, bridge: None, ends, engine_stream, handover, worker })
     }
 
     /// Gives the address of a copy of `memory`, which is in the context of `device`.
@@ -106,9 +113,14 @@ impl OnDevice {
             |it| map(context.library.as_cuda(it).ok_or_else(unmappable)?, gst::ffi::GST_MAP_WRITE);
         let maps: Vec<_> = output.iter_memories().map(writable).collect::<Result<_, _>>()?;
         let targets: Vec<_> = maps.iter().map(|map| map.span().address()).collect();
+        self.handover.order(queue.stream(), self.engine_stream.handle())?;
         // SAFETY: the input was checked, the pool is for these outputs, and what follows keeps all
         // from being reused before the work has run.
-        unsafe { engine.run(source, &targets) }.map_err(failed_run)?;
+        let mut run = || unsafe { engine.run(source, &targets) };
+        // A wait for the whole context, by any thread, still spoils such a capture.
+        let ran = run().or_else(|_| run());
+        self.handover.order(self.engine_stream.handle(), queue.stream())?;
+        ran.map_err(failed_run)?;
         self.ends[0].record(queue.stream())?;
         worker.settle(loan)
     }
@@ -146,7 +158,10 @@ impl Runner {
             device.filter(|_| provider != Provider::Cpu).map(OnDevice::new).transpose()?;
         let worker = on_device.as_ref().map(|it| &it.worker);
         let ordinal = device.map(|device| device.context.ordinal());
-        let queue = worker.map(Worker::queue).transpose()?;
+        let queue = on_device
+            .as_ref()
+            .map(|it| Queue::enter(&it.worker.device.gpu, it.engine_stream.handle()))
+            .transpose()?;
         let place =
             queue.as_ref().zip(ordinal).map(|(queue, ordinal)| Place { queue, ordinal, cache });
         // SAFETY: the engine is dropped first, here and in `Self`.

@@ -63,6 +63,18 @@ impl Builder {
         self.program.steps.push(step);
     }
 
+    /// A pyramid's smallest level leaves most of a GPU idle, so the copy goes with that.
+    fn copy(&mut self, source: Place, target: Place) {
+        let smallest = self.program.steps.iter_mut().rev().find_map(|step| match step {
+            Step::Bands(bands) if bands.operation == BandOperation::Reduce => Some(bands),
+            _ => None,
+        });
+        match smallest {
+            Some(bands) => bands.copies.push([source, target]),
+            None => self.add(Step::Copy { source, target }),
+        }
+    }
+
     fn plane(&mut self, size: Size, pixel_bytes: usize) -> Place {
         let extent =
             Extent { row_bytes: size.width as usize * pixel_bytes, rows: size.height as usize };
@@ -150,8 +162,19 @@ impl Builder {
 
     fn bands(&self, operation: BandOperation, size: Size, first: &[Level]) -> Bands {
         let (rule, weights, first) = (self.params.rule, self.weights.clone(), first.into());
-        let (second, masks) = Default::default();
-        Bands { operation, size, first, second, coarse: None, target: None, rule, weights, masks }
+        let (second, masks, copies) = Default::default();
+        Bands {
+            operation,
+            size,
+            first,
+            second,
+            coarse: None,
+            target: None,
+            rule,
+            weights,
+            masks,
+            copies,
+        }
     }
 
     /// An operation from each of `first` to its `second`, which it gives back.
@@ -276,7 +299,7 @@ impl Builder {
             });
         } else {
             let chroma = first.planes.into_iter().zip(outputs).skip(1);
-            chroma.for_each(|(source, target)| self.add(Step::Copy { source, target }));
+            chroma.for_each(|(source, target)| self.copy(source, target));
         }
         Ok(())
     }

@@ -97,6 +97,8 @@ pub struct Bands {
     pub weights: Vec<f32>,
     /// If there are any, they take the place of the rule and the weights.
     pub masks: Vec<Level>,
+    /// For `Reduce`: planes of one size to copy meanwhile, each with its target.
+    pub copies: Vec<[Place; 2]>,
 }
 
 /// The steps that go by a byte for each pixel.

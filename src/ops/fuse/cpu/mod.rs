@@ -48,6 +48,12 @@ impl Planes<'_, '_> {
         }
     }
 
+    fn copy(&mut self, source: Place, target: Place) {
+        let mut copy = Vec::new();
+        PlaneMut::packed(&mut copy, self.extent(target)).copy_from(self.get(source));
+        self.set(target, copy);
+    }
+
     /// `bytes` has no padding.
     fn set(&mut self, place: Place, bytes: Vec<u8>) {
         let extent = self.extent(place);
@@ -74,12 +80,7 @@ impl Machine {
                     drop(source);
                     planes.set(*target, rgb);
                 }
-                &Step::Copy { source, target } => {
-                    let mut copy = Vec::new();
-                    PlaneMut::packed(&mut copy, planes.extent(target))
-                        .copy_from(planes.get(source));
-                    planes.set(target, copy);
-                }
+                &Step::Copy { source, target } => planes.copy(source, target),
                 &Step::Window { sensor, source } => {
                     moments::follow(&mut self.windows[sensor], planes.get(source))
                 }
@@ -101,7 +102,10 @@ impl Machine {
                         .zip(made)
                         .for_each(|(&place, bytes)| planes.set(place, bytes));
                 }
-                Step::Bands(step) => bands::run(&mut planes, step),
+                Step::Bands(step) => {
+                    bands::run(&mut planes, step);
+                    step.copies.iter().for_each(|&[source, target]| planes.copy(source, target));
+                }
                 &Step::Fit { colour, grey } => {
                     self.fitted = moments::fit(planes.get(colour), planes.get(grey))
                 }

@@ -35,6 +35,7 @@ arguments! {
         size: [u32; 2],
         count: u32,
         mode: u32,
+        copies: [[DevicePlane; 2]; 2],
     }
     View {
         luma: DeviceLuma,

@@ -37,10 +37,31 @@ pub struct Loaded {
     moments: DeviceMemory,
 }
 
+fn is_for_pair(step: &Bands) -> bool {
+    step.first.len() == 2 && step.masks.is_empty() && step.rule == Rule::Activity
+}
+
+/// A pair's coarsest level is averaged by the launch that expands it, which then has no `coarse`.
+fn with_means_folded(steps: &[Step]) -> Vec<Step> {
+    let mut folded = Vec::new();
+    for mut step in steps.iter().cloned() {
+        if let (Some(Step::Bands(last)), Step::Bands(next)) = (folded.last(), &mut step)
+            && (last.operation, next.operation) == (BandOperation::Average, BandOperation::Expand)
+            && is_for_pair(next)
+            && next.target.is_some_and(|level| level.gain == 0)
+        {
+            next.coarse = None;
+            folded.pop();
+        }
+        folded.push(step);
+    }
+    folded
+}
+
 impl Loaded {
     pub fn new(queue: &Queue<'_>, program: &Program) -> Result<Self> {
         Ok(Self {
-            steps: program.steps.clone(),
+            steps: with_means_folded(&program.steps),
             conversions: program
                 .conversions
                 .iter()
@@ -152,13 +173,20 @@ impl Launcher<'_> {
             size: [step.size.width, step.size.height],
             count: count as u32,
             mode,
+            copies: from_fn(|index| {
+                step.copies.get(index).map_or(Zeroable::zeroed(), |it| it.map(|it| self.plane(it)))
+            }),
         };
         let samples =
             Extent { row_bytes: step.size.width as usize, rows: step.size.height as usize };
         let by_squares = |side: usize| Grid::covering(samples, side * WARP, side * WARPS, WARPS);
         let for_each_input = |grid: Grid| Grid { blocks_down: grid.blocks_down * count, ..grid };
         let (name, grid) = match step.operation {
-            BandOperation::Reduce => ("fuse_reduce", for_each_input(by_squares(4))),
+            BandOperation::Reduce => {
+                let mut grid = for_each_input(by_squares(4));
+                grid.blocks_down += args.copies[0][0].extent().rows.div_ceil(WARPS);
+                ("fuse_reduce", grid)
+            }
             BandOperation::Average => ("fuse_average", by_squares(1)),
             BandOperation::Choose => ("fuse_choose", by_squares(1)),
             BandOperation::Lift { is_vertical, is_inverse } => {
@@ -166,8 +194,8 @@ impl Launcher<'_> {
                 ("fuse_lift", for_each_input(by_squares(1)))
             }
             BandOperation::Expand => {
-                let name = match (args.target.gain > 0, count == 2 && mode == Rule::Activity as u32)
-                {
+                let name = match (args.target.gain > 0, is_for_pair(step)) {
+                    _ if step.coarse.is_none() => "fuse_expand_first_pair",
                     (true, true) => "fuse_expand_bytes_pair",
                     (true, false) => "fuse_expand_bytes",
                     (false, true) => "fuse_expand_words_pair",
