@@ -7,8 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
-use gstcudavision::gpu::{Context, DeviceFrame, Event, OwnedStream, PrimaryContext, Queue};
-use gstcudavision::ops::jpeg::Jpeg;
+use gstcudavision::gpu::{
+    Context, DeviceFrame, Event, OwnedStream, PrimaryContext, Queue, StreamHandle,
+};
+use gstcudavision::image::Extent;
 use gstcudavision::ops::jpeg::nvjpeg::{self, Image, Object};
 
 use crate::{ROUNDS, Running, SINK, for_each, median, rate_of};
@@ -17,36 +19,44 @@ const STREAMS: usize = 12;
 const ROUND: Duration = Duration::from_millis(700);
 const CAPS: &str = "image/jpeg,width=1920,height=1080,framerate=30/1";
 
-/// Batches are queued back to back, with no wait in between.
+/// Two states take turns, so that the engines never wait for the host.
 fn bare(photos: &[Vec<u8>]) -> [f64; 2] {
     let primary = PrimaryContext::retain(0).unwrap();
     // SAFETY: the hold keeps the handle valid.
     let context = unsafe { Context::shared(primary.handle(), 0, primary) }.unwrap();
-    let stream = OwnedStream::new(&context).unwrap();
-    let queue = Queue::enter(&context, stream.handle()).unwrap();
-    let batch = || photos.iter().cycle().take(STREAMS);
-    let allocate =
-        |it: &Vec<u8>| DeviceFrame::allocate(&queue, &Jpeg::check(it).unwrap().picture.extents());
-    let frames: Vec<_> = batch().map(|photo| allocate(photo).unwrap()).collect();
-    let mut targets: Vec<_> = frames.iter().map(|frame| Image::of(frame.planes())).collect();
-    let (starts, lengths): (Vec<_>, Vec<_>) = batch().map(|it| (it.as_ptr(), it.len())).unzip();
-    let (finished, count) = (Event::for_threads(&queue).unwrap(), AtomicU64::default());
-    // SAFETY: the state is dropped before the handle, and all outlives the waits.
+    let queue = Queue::enter(&context, StreamHandle::DEFAULT).unwrap();
+    let batch = photos.iter().cycle().take(STREAMS);
+    let (starts, lengths): (Vec<_>, Vec<_>) = batch.map(|it| (it.as_ptr(), it.len())).unzip();
+    // Rows as GStreamer's pool lays them out.
+    let planes = [1080, 540, 540].map(|rows| Extent { row_bytes: 2048, rows });
+    let frames = [(); 2 * STREAMS].map(|()| DeviceFrame::allocate(&queue, &planes).unwrap());
+    let mut targets = frames.each_ref().map(|frame| Image::of(frame.planes()));
+    let count = AtomicU64::default();
+    // SAFETY: the states are dropped before the handle, and all outlives the waits.
     unsafe {
         let create = |made: &mut _| nvjpeg::create(nvjpeg::BACKEND_HARDWARE, 0, 0, 0, made);
         let handle = Object::new(&queue, create, nvjpeg::destroy).unwrap();
-        let state = Object::state(&queue, &handle).unwrap();
-        let (handle, state, stream) = (handle.raw, state.raw, queue.stream().raw() as _);
-        nvjpeg::begin_batch(handle, state, STREAMS as i32, 1, nvjpeg::OUTPUT_YUV).unwrap();
+        let lanes = [(); 2].map(|()| {
+            let state = Object::state(&queue, &handle).unwrap();
+            nvjpeg::begin_batch(handle.raw, state.raw, STREAMS as i32, 1, nvjpeg::OUTPUT_YUV)
+                .unwrap();
+            (state, OwnedStream::new(&context).unwrap(), Event::for_threads(&queue).unwrap())
+        });
         medians(&count, || {
-            let start = Instant::now();
+            let (start, starts, lengths) = (Instant::now(), starts.as_ptr(), lengths.as_ptr());
             while start.elapsed() < ROUND {
-                let (starts, lengths) = (starts.as_ptr(), lengths.as_ptr());
-                nvjpeg::decode_batch(handle, state, starts, lengths, targets.as_mut_ptr(), stream)
-                    .unwrap();
-                count.fetch_add(STREAMS as u64, Ordering::Relaxed);
+                for ((state, stream, done), targets) in
+                    lanes.iter().zip(targets.chunks_mut(STREAMS))
+                {
+                    let (targets, raw) = (targets.as_mut_ptr(), stream.handle().raw() as _);
+                    done.wait().unwrap();
+                    nvjpeg::decode_batch(handle.raw, state.raw, starts, lengths, targets, raw)
+                        .unwrap();
+                    done.record(stream.handle()).unwrap();
+                    count.fetch_add(STREAMS as u64, Ordering::Relaxed);
+                }
             }
-            finished.drain(&queue).unwrap();
+            lanes.iter().for_each(|(.., done)| done.wait().unwrap());
         })
     }
 }
@@ -92,10 +102,10 @@ pub fn table(paths: &[&str]) {
     println!("| 1080p JPEG of {kilobytes} kB | Frames/s | CPU µs a frame |\n| --- | --: | --: |");
     let print =
         |title: String, [rate, cpu]: [f64; 2]| println!("| {title} | {rate:.0} | {cpu:.0} |");
-    print(format!("nvJPEG alone, in batches of {STREAMS}"), bare(&photos));
     for streams in [STREAMS, 1] {
         for decoder in ["cudajpegdec", "nvjpegdec"] {
             print(format!("{streams} x `{decoder}`"), in_pipeline(&photos, decoder, streams));
         }
     }
+    print(format!("nvJPEG alone, in batches of {STREAMS}"), bare(&photos));
 }

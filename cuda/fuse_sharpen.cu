@@ -70,11 +70,6 @@ template <bool IS_BROVEY, bool IS_SCALED> DEVICE void sharpen(const Args &args, 
   const int colour_width = args.colour.row_bytes / 3, next = colour_width > 1 ? 3 : 0;
   const auto column = [&](int i) INLINED { return Tap(x + i, args.step[0], args.shift[0], colour_width); };
   const Tap columns[PIXELS] = {column(0), column(1), column(2), column(3)};
-  if (IS_SCALED) {
-    const int last = min(Tap(top + STRIP - 1, args.step[1], args.shift[1], args.colour.rows).first + 1, args.colour.rows - 1);
-    ROLLED for (int y = Tap(top, args.step[1], args.shift[1], args.colour.rows).first; y <= last; y++)
-      prefetch(args.colour.at(3 * columns[0].first, y));
-  }
   float lower[3 * PIXELS] = {}, rise[3 * PIXELS] = {};
   int lower_y = -2;
   const auto advance_to = [&](int y) INLINED {

@@ -65,8 +65,6 @@ template <class T> DEVICE void store(u64 address, T value) {
 template <class T> DEVICE T load_fresh(u64 address) {
   return *(const volatile __attribute__((address_space(1))) T *)address;
 }
-// Only a hint, for a later load.
-DEVICE void prefetch(u64 address) { asm volatile("prefetch.global.L1 [%0];" : : "l"(address)); }
 // The whole GPU sees earlier writes before later ones.
 DEVICE void fence() { __nvvm_membar_gl(); }
 

@@ -104,7 +104,6 @@ inline u64 atomic_add_wide(u64 address, u64 value) {
 template <class T> T load_fresh(u64 address) {
   return atomically(in_global_memory<T>(address), [](T old) { return old; });
 }
-inline void prefetch(u64 address) { load<u8>(address); }
 inline void fence() {}
 
 inline u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }

@@ -1,5 +1,6 @@
 //! `cudajpegdec` on good frames, against libjpeg-turbo; and PNG, which stays with `pngdec`.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use gst::prelude::*;
@@ -37,7 +38,21 @@ pub fn by_libjpeg(jpeg: &[u8], format: &str) -> Frame {
     expected(&Frame::new("JPEG", (1, 1), jpeg.into()), "", format)
 }
 
+/// A real nvJPEG takes a second to start, so from the first sample on one decoder stays open.
 pub fn sample(jpeg: &[u8]) -> gst::Sample {
+    static OPEN: OnceLock<Pipeline> = OnceLock::new();
+    if cuda::has_gpu() && !cuda::is_stand_in() {
+        OPEN.get_or_init(|| {
+            let pipeline = Pipeline::around(Backend::Cuda, "cudajpegdec");
+            pipeline.play().unwrap();
+            pipeline.exchange(&plain_sample(&encoded((8, 8), "sampling=420")));
+            pipeline
+        });
+    }
+    plain_sample(jpeg)
+}
+
+fn plain_sample(jpeg: &[u8]) -> gst::Sample {
     let caps = gst::Caps::builder("image/jpeg").field("framerate", gst::Fraction::new(25, 1));
     let buffer = gst::Buffer::from_slice(jpeg.to_vec());
     gst::Sample::builder().buffer(&buffer).caps(&caps.build()).build()
@@ -261,7 +276,6 @@ fn each_file_of_a_folder_agrees_or_is_refused(backend: Backend) {
     assert!(!files.is_empty());
     for path in files {
         let (jpeg, name) = (std::fs::read(path).unwrap(), path.to_str().unwrap());
-        println!("{name}");
         let pipeline =
             Pipeline::around(backend, "cudajpegdec max-errors=0 ! video/x-raw,format=RGB");
         match pipeline.run(&[sample(&jpeg)]) {

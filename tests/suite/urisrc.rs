@@ -34,6 +34,7 @@ trials! {
     WholeGpu if has_element("nvh264dec") && has_element("openh264dec") => [software_takes_over_when_nvdec_fails],
     EachBackendInPeace => [a_live_file_is_paced_and_pauses],
     Gpu if cuda::is_stand_in() => [backend_cuda_never_decodes_in_software],
+    WholeGpu if cuda::is_stand_in() && has_element("souphttpsrc") => [nvjpeg_stays_open_between_connections],
     Gpu => [mjpeg_is_decoded_into_cuda_memory],
     EachBackendAlone => [nothing_leaks],
     Gpu if has_element("nvh264dec") => [nvdec_decodes_into_cuda_memory],
@@ -210,6 +211,12 @@ fn an_http_camera_is_live_and_reconnects(backend: Backend) {
     assert!(times.is_sorted() && (800..9000).contains(&(times[29] - times[0])), "{times:?}");
     assert!(camera.messages.lock().concat().contains("the stream ended"));
     assert!(camera.is_live() && camera.warnings().is_empty());
+}
+
+fn nvjpeg_stays_open_between_connections(backend: Backend) {
+    let before = cuda::stand_in_count("nvjpegCreateEx");
+    an_http_camera_is_live_and_reconnects(backend);
+    assert_eq!(cuda::stand_in_count("nvjpegCreateEx") - before, 1);
 }
 
 fn rtsp_uri(port: u16) -> String {

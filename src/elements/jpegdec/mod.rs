@@ -27,7 +27,7 @@ use crate::base::pool::Offer;
 use crate::base::producer::Producer;
 use crate::base::{Watched, caps, metadata};
 use crate::image::{Format, Picture};
-use crate::ops::jpeg::{Cut, Damage, Jpeg, Splitter};
+use crate::ops::jpeg::{Cut, Damage, Jpeg, KeptOpen, Splitter};
 
 type Flow = Result<gst::FlowSuccess, gst::FlowError>;
 
@@ -47,6 +47,13 @@ glib::wrapper! {
     pub struct JpegDec(ObjectSubclass<Imp>) @extends VideoDecoder, gst::Element, gst::Object;
 }
 
+impl JpegDec {
+    /// For an owner that makes one decoder after another.
+    pub fn keep_nvjpeg_in(&self, slot: KeptOpen) {
+        *self.imp().kept_open.lock() = slot;
+    }
+}
+
 #[derive(Default, glib::Properties)]
 #[properties(wrapper_type = JpegDec)]
 pub struct Imp {
@@ -60,6 +67,7 @@ pub struct Imp {
     active_backend: PhantomData<ActiveBackend>,
     opened: Opened,
     has_failed: AtomicBool,
+    kept_open: Mutex<KeptOpen>,
     tally: Mutex<Tally>,
     splitter: Mutex<Splitter>,
     /// From an allocation query that has not been acted on.
@@ -156,7 +164,7 @@ impl Imp {
         let jpeg = Jpeg::check(&bytes)?;
         let State { output, gpu } = &mut *self.state.lock();
         if let Some(device) = self.opened.device().filter(|_| gpu.is_none()) {
-            let (opened, complaint) = Gpu::new(device)?;
+            let (opened, complaint) = Gpu::new(device, &self.kept_open.lock())?;
             *gpu = Some(opened);
             if let Some(reason) = complaint {
                 gst::element_imp_warning!(
@@ -202,7 +210,7 @@ impl VideoDecoderImpl for Imp {
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        (*self.state.lock(), *self.offer.lock()) = Default::default();
+        (*self.state.lock(), *self.offer.lock(), *self.kept_open.lock()) = Default::default();
         self.parent_stop()
     }
 

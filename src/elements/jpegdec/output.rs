@@ -14,7 +14,7 @@ use crate::base::worker::Worker;
 use crate::base::{CAT, VideoInput, caps};
 use crate::image::{Family, Format, Picture, PlaneMut, Shape};
 use crate::ops::copy::PlainCopy;
-use crate::ops::jpeg::{Decoded, Decoder, Jpeg};
+use crate::ops::jpeg::{Decoded, Decoder, Jpeg, KeptOpen};
 use crate::ops::yuv2rgb;
 
 /// Full range, with BT.601's matrix, as `jpegdec` says it.
@@ -28,10 +28,10 @@ pub struct Gpu {
 
 impl Gpu {
     /// Also gives why nvJPEG cannot be used, if it cannot.
-    pub fn new(device: Arc<Device>) -> Result<(Self, Option<String>), Error> {
+    pub fn new(device: Arc<Device>, slot: &KeptOpen) -> Result<(Self, Option<String>), Error> {
         // Never downstream's stream, since all of its work is waited for before each frame.
         let worker = Worker::new(device.clone(), device.own_stream.clone())?;
-        let decoder = Decoder::new(&worker.queue()?);
+        let decoder = Decoder::new(&worker.queue()?).inspect(|it| it.keep_open(slot));
         let complaint = decoder.as_ref().err().cloned();
         Ok((Self { device, nvjpeg: decoder.ok().map(|decoder| (decoder, worker)) }, complaint))
     }

@@ -8,6 +8,7 @@ use gst::prelude::*;
 use super::Config;
 use super::address::Kind;
 use super::decoders::{Decoders, is_video_decoder};
+use crate::ops::jpeg::KeptOpen;
 
 pub struct Attempt {
     parent: gst::Bin,
@@ -82,6 +83,7 @@ fn source(config: &Config) -> Result<gst::Element, String> {
 /// `next` is the pad that the first video stream is linked to.
 fn decoder(
     decoders: Decoders,
+    nvjpeg: KeptOpen,
     next: gst::Pad,
     uses_gpu: Arc<AtomicBool>,
 ) -> Result<gst::Element, String> {
@@ -113,7 +115,7 @@ fn decoder(
         })
     });
     let bin = decoder.downcast_ref::<gst::Bin>().expect("decodebin is a bin");
-    bin.connect_element_added(move |_, element| decoders.configure(element));
+    bin.connect_element_added(move |_, element| decoders.configure(element, &nvjpeg));
     let target = next.clone();
     decoder.connect("autoplug-query", false, move |values| {
         Some(ask_downstream(values, &target).into())
@@ -144,6 +146,7 @@ impl Attempt {
         parent: &gst::Bin,
         config: &Config,
         decoders: Decoders,
+        nvjpeg: KeptOpen,
         intake: gst::Pad,
     ) -> Result<Self, String> {
         let pad =
@@ -151,8 +154,10 @@ impl Attempt {
         // It lets all that downstream takes pass untouched, in CUDA memory too.
         let converter = make("videoconvert")?;
         let uses_gpu = Arc::<AtomicBool>::default();
-        let (source, decoder) =
-            (source(config)?, decoder(decoders, pad(&converter, "sink"), uses_gpu.clone())?);
+        let (source, decoder) = (
+            source(config)?,
+            decoder(decoders, nvjpeg, pad(&converter, "sink"), uses_gpu.clone())?,
+        );
 
         let bin = gst::Bin::builder().async_handling(true).build();
         bin.set_locked_state(true);

@@ -3,6 +3,8 @@
 use gst::prelude::*;
 
 use crate::base::backend::Backend;
+use crate::elements::JpegDec;
+use crate::ops::jpeg::KeptOpen;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decoders {
@@ -24,7 +26,7 @@ fn gpu_of(factory: &gst::ElementFactory) -> Option<u32> {
     rest.trim_end_matches(char::is_alphabetic).parse().ok()
 }
 
-pub fn is_ours(factory: &gst::ElementFactory) -> bool {
+fn is_ours(factory: &gst::ElementFactory) -> bool {
     factory.name() == "cudajpegdec"
 }
 
@@ -34,17 +36,15 @@ impl Decoders {
     }
 
     /// Call it with each element that `decodebin` makes.
-    pub fn configure(self, element: &gst::Element) {
-        match element.factory() {
-            Some(factory) if is_ours(&factory) => {
-                element.set_property("backend", self.gpu.map_or(Backend::Cpu, |_| Backend::Cuda));
-                element.set_property("cuda-device-id", self.gpu.map_or(-1, |gpu| gpu as i32));
-            }
-            // Or MJPEG would be held back until the camera hangs up, in case another stream follows.
-            Some(factory) if factory.name() == "multipartdemux" => {
-                element.set_property("single-stream", true)
-            }
-            _ => {}
+    pub fn configure(self, element: &gst::Element, nvjpeg: &KeptOpen) {
+        if let Some(ours) = element.downcast_ref::<JpegDec>() {
+            ours.set_property("backend", self.gpu.map_or(Backend::Cpu, |_| Backend::Cuda));
+            ours.set_property("cuda-device-id", self.gpu.map_or(-1, |gpu| gpu as i32));
+            ours.keep_nvjpeg_in(nvjpeg.clone());
+        }
+        // Or MJPEG would be held back until the camera hangs up, in case another stream follows.
+        if element.factory().is_some_and(|factory| factory.name() == "multipartdemux") {
+            element.set_property("single-stream", true);
         }
     }
 

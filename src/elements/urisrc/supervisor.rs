@@ -15,6 +15,7 @@ use super::timeline::Anchor;
 use super::{Connection, UriSrc};
 use crate::base::CAT;
 use crate::base::silence::GAP_PERIOD;
+use crate::ops::jpeg::KeptOpen;
 
 /// The wait between tries doubles up to this many times `retry-interval`.
 const MAX_BACKOFF: u32 = 16;
@@ -22,6 +23,7 @@ const MAX_BACKOFF: u32 = 16;
 const SILENCE: Duration = Duration::from_secs(2);
 
 pub struct Supervisor {
+    nvjpeg: KeptOpen,
     element: UriSrc,
     feed: Arc<Feed>,
     /// Failures since the last frame.
@@ -31,7 +33,8 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn run(element: UriSrc, feed: Arc<Feed>) {
-        let mut supervisor = Self { element, feed, failures: 0, has_warned: false };
+        let mut supervisor =
+            Self { nvjpeg: KeptOpen::default(), element, feed, failures: 0, has_warned: false };
         let reached_the_end = supervisor.keep_trying();
         let (is_stopping, wants_eos) = {
             let state = supervisor.feed.state.lock();
@@ -106,7 +109,13 @@ impl Supervisor {
     fn attempt(&mut self, decoders: Decoders) -> Option<(Outcome, bool)> {
         self.announce(Connection::Connecting, None);
         let intake = self.feed.new_intake();
-        let attempt = Attempt::new(self.element.upcast_ref(), &self.feed.config, decoders, intake);
+        let attempt = Attempt::new(
+            self.element.upcast_ref(),
+            &self.feed.config,
+            decoders,
+            self.nvjpeg.clone(),
+            intake,
+        );
         let outcome = match &attempt {
             Ok(attempt) => self.watch(attempt).map(|outcome| (outcome, attempt.uses_gpu())),
             Err(reason) => Some((Outcome::failed(reason), false)),

@@ -6,6 +6,7 @@
 #![allow(unsafe_code, reason = "decodes into device memory")]
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -46,12 +47,13 @@ pub struct Batcher {
     changed: Condvar,
     /// How many frames the hardware decodes at once. 0 if there is none.
     engines: usize,
+    pub decoders: AtomicUsize,
     pub handle: Object,
     context: Arc<Context>,
 }
 
 impl Batcher {
-    /// Each decoder holds the one value for its context.
+    /// The one value for the context. Making it takes up to a second or two on an H100.
     pub fn shared(queue: &Queue<'_>) -> Result<Arc<Self>, String> {
         static LIVE: Mutex<Vec<Weak<Batcher>>> = Mutex::new(Vec::new());
         let mut live = LIVE.lock();
@@ -87,7 +89,14 @@ impl Batcher {
             }
         }
         let (engines, context) = ((engines * cores) as usize, queue.context().clone());
-        Ok(Self { line: line.into(), changed: Condvar::new(), engines, handle, context })
+        Ok(Self {
+            line: line.into(),
+            changed: Condvar::new(),
+            engines,
+            decoders: 0.into(),
+            handle,
+            context,
+        })
     }
 
     pub fn has_hardware(&self) -> bool {
@@ -98,7 +107,7 @@ impl Batcher {
     ///
     /// # Safety
     /// The hardware takes the frame, and `target` has its planes, which no queued work uses.
-    pub unsafe fn decode(self: &Arc<Self>, bytes: &[u8], target: Image) -> Result<(), String> {
+    pub unsafe fn decode(&self, bytes: &[u8], target: Image) -> Result<(), String> {
         let mut line = self.line.lock();
         line.tickets += 1;
         let (ticket, address) = (line.tickets, bytes.as_ptr().expose_provenance());
@@ -108,7 +117,7 @@ impl Batcher {
                 return outcome;
             }
             // Idle engines wait for no one.
-            let company = Arc::strong_count(self).div_ceil(LANES).min(self.engines);
+            let company = self.decoders.load(Ordering::Relaxed).div_ceil(LANES).min(self.engines);
             let is_due = (line.idle.len() == LANES || line.waiting.len() >= company)
                 && line.waiting.front().is_some_and(|first| first.ticket <= ticket);
             let Some(lane) = line.idle.pop_if(|_| is_due) else {

@@ -2,6 +2,9 @@
 #![allow(unsafe_code, reason = "decodes into device memory")]
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::Mutex;
 
 use super::Jpeg;
 use super::batcher::Batcher;
@@ -16,6 +19,10 @@ pub enum Decoded {
     /// With the reason.
     Not(String),
 }
+
+/// Keeps nvJPEG, which is slow to start, open between one decoder and the next.
+#[derive(Clone, Default)]
+pub struct KeptOpen(Arc<Mutex<Option<Arc<Batcher>>>>);
 
 pub struct Decoder {
     state: Object,
@@ -39,7 +46,12 @@ impl Decoder {
             (state, Object::new(queue, create_header, nvjpeg::destroy_header)?)
         };
         let finished = Event::for_threads(queue).map_err(|error| error.to_string())?;
+        batcher.decoders.fetch_add(1, Ordering::Relaxed);
         Ok(Self { state, header, finished, batcher })
+    }
+
+    pub fn keep_open(&self, slot: &KeptOpen) {
+        *slot.0.lock() = Some(self.batcher.clone());
     }
 
     /// Whether it is worth a try.
@@ -100,5 +112,11 @@ impl Decoder {
         };
         self.finished.drain(queue)?;
         Ok(queued.map_or_else(Decoded::Not, |()| Decoded::ByKernels))
+    }
+}
+
+impl Drop for Decoder {
+    fn drop(&mut self) {
+        self.batcher.decoders.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -11,7 +11,7 @@ mod tables;
 
 use std::borrow::Cow;
 
-pub use gpu::{Decoded, Decoder};
+pub use gpu::{Decoded, Decoder, KeptOpen};
 pub use markers::{Cut, Splitter};
 
 use crate::image::Picture;
