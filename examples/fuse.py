@@ -9,7 +9,7 @@ import cudavision
 import numpy as np
 
 PIPELINE = """
-    cudafuse name=fuse ! videoconvert ! jpegenc ! matroskamux ! filesink name=file
+    cudafuse name=fuse ! cudayuv2rgb ! jpegenc ! matroskamux ! filesink name=file
     cudaurisrc name=visible ! fuse.sink_0
     cudaurisrc name=thermal ! cudasmooth method=bilateral ! cudaequalize method=clahe ! fuse.sink_1
 """
@@ -27,6 +27,8 @@ def homography(pairs: list[list[float]]) -> list[float]:
         cells = [0.0] * 9
     if np.linalg.matrix_rank(np.reshape(cells, (3, 3))) < 3:
         sys.exit("Three of the four points lie on one line")
+    if len({cells[6] * x + cells[7] * y + 1 > 0 for x, y, *_ in pairs}) > 1:
+        sys.exit("The points are in another order in one picture than in the other")
     return cells
 
 

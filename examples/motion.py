@@ -17,7 +17,8 @@ JOB = (
 )
 RECORDING = (
     "tee name=fork ! queue ! appsink async=false  fork. ! cudarestore"
-    " ! cudaoverlay show-label=false ! jpegenc ! matroskamux ! filesink name=file"
+    " ! cudaoverlay show-label=false ! cudayuv2rgb"
+    " ! jpegenc ! matroskamux ! filesink name=file"
 )
 
 
@@ -42,7 +43,7 @@ def main(source: str, drawn: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
+    if len(sys.argv) not in (2, 3) or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
     try:
         main(*sys.argv[1:])

@@ -17,9 +17,12 @@ def scene(width, height, seed):
 
 def encoded(width, height, options):
     pixels, sampling = scene(width, height, int(options.get("seed", 0))), options["sampling"]
+    file, image = io.BytesIO(), Image.fromarray(pixels)
+    if sampling == "mpo":
+        image.save(file, "MPO", save_all=True, append_images=[image.reduce(2), image.reduce(4)])
+        return file.getvalue()
     if sampling in ("rgb", "cmyk"):
-        file = io.BytesIO()
-        Image.fromarray(pixels).convert(sampling.upper()).save(file, "JPEG", keep_rgb=True)
+        image.convert(sampling.upper()).save(file, "JPEG", keep_rgb=True)
         return file.getvalue()
     settings = [cv2.IMWRITE_JPEG_PROGRESSIVE, int(options.get("progressive", 0))]
     settings += [cv2.IMWRITE_JPEG_RST_INTERVAL, int(options.get("restarts", 0))]

@@ -18,6 +18,7 @@ trials! {
         a_box_in_the_padding_is_clipped_and_kept,
         a_marker_comes_back_within_half_a_pixel,
         labels_come_from_the_model_or_a_file,
+        a_wrong_count_of_labels_is_a_warning,
         settings_change_on_the_next_frame,
         bad_settings_and_tensors_are_errors,
     ],
@@ -224,6 +225,23 @@ fn labels_come_from_the_model_or_a_file(backend: Backend) {
             line["regions"].as_array().unwrap().iter().map(|it| it["label"].as_str().unwrap());
         let classes = model.wanted[0].as_array().unwrap().iter().map(|it| it[0].as_u64().unwrap());
         assert!(made.eq(classes.map(|class| labels[class as usize])), "{line}");
+    }
+}
+
+fn a_wrong_count_of_labels_is_a_warning(backend: Backend) {
+    for kind in ["yolov8", "end2end"] {
+        let model = model(kind, json!({"names": ["a", "b", "c"]}));
+        let file = model.folder.path().join("labels.txt");
+        for (text, lines) in [("x\ny\nz\n\n", 3), ("# classes\nx\ny\nz", 4), ("x,y,z", 1)] {
+            std::fs::write(&file, text).unwrap();
+            let pipeline =
+                Pipeline::around(backend, &chain(&model, &format!("labels={}", file.display())));
+            pipeline.play().unwrap();
+            (0..2).for_each(|_| drop(pipeline.exchange(&Frame::noise("NV12", SOURCE).sample())));
+            let wanted = format!("has {lines} line(s), but the model has 3");
+            let warnings = pipeline.warnings().into_iter().filter(|it| it.contains(&wanted));
+            assert_eq!(warnings.count(), usize::from(lines != 3), "{kind}: {text:?}");
+        }
     }
 }
 

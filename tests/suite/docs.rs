@@ -18,7 +18,9 @@ fn printed_pipelines() -> Vec<String> {
         for command in text.lines().filter_map(|line| line.trim().strip_prefix(COMMAND)) {
             let words = glib::shell_parse_argv(command).unwrap();
             // As gst-launch does, so that an argument stays one value.
-            let escaped = words.iter().map(|word| word.to_str().unwrap().replace(' ', "\\ "));
+            let words = words.iter().map(|word| word.to_str().unwrap());
+            let escaped =
+                words.skip_while(|it| it.starts_with('-')).map(|it| it.replace(' ', "\\ "));
             pipelines.push(escaped.collect::<Vec<_>>().join(" "));
         }
     }
@@ -39,7 +41,7 @@ fn every_pipeline_parses_and_runs(backend: Backend) {
         let without_hardware = description.replace("nvh264dec", "decodebin");
         let pipeline = Pipeline::new(backend, &without_hardware);
         if without_hardware == description
-            && !["uri=", "detr.onnx"].iter().any(|it| description.contains(it))
+            && !["uri=", "detr.onnx", "multifilesrc"].iter().any(|it| description.contains(it))
         {
             pipeline.play().and_then(|()| pipeline.finish()).expect(&description);
         }

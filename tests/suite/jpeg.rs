@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use gst::prelude::*;
 
+use crate::support::cameras::SINK;
 use crate::support::cuda::Gate;
 use crate::support::*;
 
@@ -14,6 +15,7 @@ trials! {
         rgb_and_luma_are_given_on_request,
         sizes_and_layouts_change_mid_stream,
         bytes_may_be_cut_anywhere,
+        a_photo_is_one_frame_whatever_follows_in_its_file,
         many_streams_keep_their_own_frames,
         png_is_uploaded,
     ],
@@ -119,9 +121,7 @@ fn each_layout_leaves_as_it_is_stored(backend: Backend) {
 fn rgb_and_luma_are_given_on_request(backend: Backend) {
     for sampling in ["420", "422", "440", "grey", "rgb"] {
         let jpeg = encoded((67, 35), &format!("sampling={sampling}"));
-        for format in
-            ["RGB", "BGR", "GRAY8"].into_iter().filter(|&it| (it, sampling) != ("GRAY8", "rgb"))
-        {
+        for format in ["RGB", "BGR", "GRAY8"] {
             for memory in ["video/x-raw", best_memory(backend)] {
                 let chain = format!("cudajpegdec ! {memory},format={format}");
                 assert_is_decoded(
@@ -182,6 +182,18 @@ fn bytes_may_be_cut_anywhere(backend: Backend) {
         pipeline.finish().unwrap();
         assert_eq!(stat(&pipeline, "drops"), 0);
     }
+}
+
+fn a_photo_is_one_frame_whatever_follows_in_its_file(backend: Backend) {
+    let (photo, next) = (encoded((40, 30), "sampling=mpo"), encoded((9, 9), "sampling=grey"));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, [&photo[..], &next].concat()).unwrap();
+    let pipeline = Pipeline::new(
+        backend,
+        &format!("filesrc location={} ! cudajpegdec ! {SINK}", file.path().display()),
+    );
+    pipeline.play().unwrap();
+    [photo, next].iter().for_each(|jpeg| assert_is_decoded(&pipeline.pull(), jpeg, "a frame"));
 }
 
 /// Each stream has a picture of its own, in each of its frames.

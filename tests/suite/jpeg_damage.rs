@@ -5,6 +5,7 @@ use gstcudavision::ops::jpeg::{Cut, Jpeg, Splitter};
 
 use crate::jpeg::{assert_is_decoded, encoded, sample, stat};
 use crate::leaks::assert_no_leak;
+use crate::support::cameras::SINK;
 use crate::support::*;
 
 trials! {
@@ -13,6 +14,8 @@ trials! {
         damaged_frames_are_dropped_and_counted,
         what_libjpeg_forgives_is_decoded,
         each_refusal_says_why,
+        a_bad_file_keeps_its_place_in_a_series,
+        a_lone_bad_file_is_an_error_that_says_why,
         max_errors_counts_frames_in_a_row,
         fuzzed_frames_do_not_stop_the_stream,
     ],
@@ -103,6 +106,38 @@ fn each_refusal_says_why(backend: Backend) {
     }
 }
 
+fn a_bad_file_keeps_its_place_in_a_series(backend: Backend) {
+    let (folder, good) = (tempfile::tempdir().unwrap(), encoded((64, 48), "sampling=420"));
+    let files = [&good[..900], &good, b"<html>Not found</html>", &good, b"", &good];
+    for (index, bytes) in files.iter().enumerate() {
+        std::fs::write(folder.path().join(format!("{index}.jpg")), bytes).unwrap();
+    }
+    let source = format!(
+        "multifilesrc location={}/%d.jpg caps=image/jpeg,framerate=10/1",
+        folder.path().display()
+    );
+    let pipeline = Pipeline::new(backend, &format!("{source} ! cudajpegdec ! {SINK}"));
+    pipeline.play().unwrap();
+    let times = [(); 3].map(|()| pipeline.pull().buffer().unwrap().pts().unwrap().mseconds());
+    assert_eq!((times, stat(&pipeline, "drops")), ([100, 300, 500], 3));
+}
+
+fn a_lone_bad_file_is_an_error_that_says_why(backend: Backend) {
+    let (file, good) = (tempfile::NamedTempFile::new().unwrap(), encoded((64, 48), "sampling=420"));
+    let cmyk = encoded((8, 8), "sampling=cmyk");
+    for (bytes, cause) in
+        [(&good[..900], "cut short"), (b"<html>", "no JPEG header"), (&cmyk, "4 components")]
+    {
+        std::fs::write(&file, bytes).unwrap();
+        let pipeline = Pipeline::new(
+            backend,
+            &format!("filesrc location={} ! cudajpegdec ! {SINK}", file.path().display()),
+        );
+        let failure = pipeline.play().and_then(|()| pipeline.finish()).unwrap_err();
+        assert!(matches!(&failure.ours[..], [error] if error.contains(cause)), "{failure:?}");
+    }
+}
+
 fn max_errors_counts_frames_in_a_row(backend: Backend) {
     let (good, bad) = (sample(&encoded((16, 16), "sampling=420")), sample(b"junk"));
     let stream = |pattern: &str| -> Vec<_> {
@@ -121,7 +156,8 @@ fn max_errors_counts_frames_in_a_row(backend: Backend) {
 
 /// Without end. `CUDAVISION_FUZZ_SEED` gives others.
 fn fuzzed() -> impl Iterator<Item = Vec<u8>> {
-    let kinds = ["420", "422 restarts=1", "grey progressive=1", "444 progressive=1", "411", "rgb"];
+    let kinds =
+        ["420", "422 restarts=1", "grey progressive=1", "444 progressive=1", "411", "rgb", "mpo"];
     let seeds = kinds.map(|it| encoded((33, 17), &format!("sampling={it}")));
     let seed = std::env::var("CUDAVISION_FUZZ_SEED").map_or(0, |it| it.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(seed);

@@ -18,6 +18,7 @@ trials! {
         a_file_gives_every_frame_and_can_seek,
         a_looping_file_has_timestamps_that_go_on,
         bad_uris_and_files_are_errors,
+        a_file_with_no_times_gets_some,
     ],
     EachBackend if has_element("souphttpsrc") => [an_http_camera_is_live_and_reconnects],
     Nothing if has_rtsp_server() && (has_element("openh264dec") || !has_element("nvh264dec")) => [
@@ -199,6 +200,14 @@ fn bad_uris_and_files_are_errors(backend: Backend) {
     }
     let failure = Pipeline::new(backend, "cudaurisrc ! fakesink").play().unwrap_err();
     assert!(failure.ours[0].contains("uri is not set"));
+}
+
+fn a_file_with_no_times_gets_some(backend: Backend) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, crate::jpeg::encoded((64, 48), "sampling=420").repeat(4)).unwrap();
+    let source = Watched::new(backend, &file_uri(file.path()), &format!("! {SINK}"));
+    source.pipeline.play().unwrap();
+    assert_eq!(source.times(4), [0, 40, 80, 120]);
 }
 
 fn an_http_camera_is_live_and_reconnects(backend: Backend) {

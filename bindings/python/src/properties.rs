@@ -29,6 +29,8 @@ pub fn set(pipeline: &gst::Pipeline, path: &str, text: &str) -> PyResult<()> {
     let (object, spec) = find(pipeline, path, glib::ParamFlags::WRITABLE)?;
     let value = match spec.value_type() {
         _ if text.contains('\0') => None,
+        // GStreamer would wrap it around.
+        glib::Type::U32 | glib::Type::U64 if text.trim_start().starts_with('-') => None,
         glib::Type::STRING => Some(text.to_value()),
         _ => glib::Value::deserialize_with_pspec(text, &spec).ok(),
     };

@@ -66,6 +66,11 @@ def test_four_pairs_give_opencvs_homography_and_a_fused_video(tmp_path):
     assert len(frames) == 5 and frames[4][45, 115, 0] > 150 > 70 > frames[4][45, 10, 0]
 
 
+def test_crossed_points_are_refused():
+    with pytest.raises(subprocess.CalledProcessError):
+        lines_of("fuse.py", "--points", "0,0:0,0", "9,0:9,0", "9,9:0,8", "0,9:7,9")
+
+
 def test_two_equal_pictures_score_the_most_that_qabf_gives(tmp_path):
     squares = (np.indices((32, 32)) // 8).sum(0).astype(np.uint8) % 2 * 200
     for kind in "visible", "infrared":

@@ -56,7 +56,7 @@ def test_properties_keep_text_as_text(tmp_path):
     path = tmp_path / 'a ! b "c" ü.png'
     pipeline = Pipeline(
         "videotestsrc num-buffers=1 ! cudaletterbox name=box ! pngenc ! filesink name=file"
-        " cudaboxes name=boxes"
+        " cudaboxes name=boxes cudablobs name=blobs"
     )
     pipeline["file::location"], pipeline["box::width"] = path, 48
     pipeline["box::mean"], pipeline["box::fit"], pipeline["box::scale-up"] = [0.5], "stretch", False
@@ -70,6 +70,8 @@ def test_properties_keep_text_as_text(tmp_path):
     for name, value in [("width", 99999), ("width", "wide"), ("fit", "snug")]:
         with pytest.raises(ValueError, match=f"box::{name} cannot be"):
             pipeline[f"box::{name}"] = value
+    with pytest.raises(ValueError, match="cannot be"):
+        pipeline["blobs::min-area"] = -1
     for name in "box::colour", "nobody::width", "box::active-backend":
         with pytest.raises(KeyError, match=name):
             pipeline[name] = 1

@@ -39,6 +39,7 @@ struct State {
     caps: Option<gst::Caps>,
     from_file: Option<Vec<String>>,
     from_model: Vec<String>,
+    has_doubted: bool,
     /// With what it was planned for.
     planned: Option<((Settings, Size), Finder)>,
 }
@@ -121,6 +122,18 @@ impl State {
         self.from_file.as_ref().unwrap_or(&self.from_model)
     }
 
+    /// A heading or a blank line would put every label one off. It is said once.
+    fn doubt_of_labels(&mut self, plan: &boxes::Boxes) -> Option<String> {
+        let named_by_model = Some(self.from_model.len()).filter(|&count| count > 0);
+        let (lines, classes) = (self.from_file.as_ref()?.len(), plan.classes().or(named_by_model)?);
+        (lines != classes && !std::mem::replace(&mut self.has_doubted, true)).then(|| {
+            format!(
+                "The labels file has {lines} line(s), but the model has {classes} classes. \
+                 Its first line is class 0, and blank lines and comments count"
+            )
+        })
+    }
+
     fn plan(&self, settings: &Settings, input: Size) -> Result<(boxes::Boxes, Vec<Array>), Error> {
         let caps = self.caps.as_ref().ok_or(NOT_NEGOTIATED)?;
         let outputs = caps.structure(0).and_then(arrays::read).ok_or_else(|| {
@@ -163,13 +176,14 @@ impl Imp {
         })?;
         let (device, key) =
             (self.obj().opened().device_for(&buffer)?, (self.settings.snapshot(), size));
-        let mut state = self.state.lock();
+        let (mut state, mut complaint) = (self.state.lock(), None);
         // It stays out if anything fails, so that no count on the device is left half done.
         let mut finder = match state.planned.take() {
             Some((planned, finder)) if planned == key => finder,
             _ => {
                 let (plan, outputs) = state.plan(&key.0, size)?;
                 gst::info!(crate::base::CAT, imp = self, "Decoding as {:?}", plan.decoder());
+                complaint = state.doubt_of_labels(&plan);
                 Finder::new(plan, outputs)
             }
         };
@@ -180,6 +194,10 @@ impl Imp {
             found.iter().filter_map(|it| region(it, way_back, state.labels())).collect()
         });
         origin::add_regions(buffer.make_mut(), regions.collect());
+        drop(state);
+        if let Some(text) = complaint {
+            gst::element_imp_warning!(self, gst::LibraryError::Settings, ("{text}"));
+        }
         Ok(buffer)
     }
 }

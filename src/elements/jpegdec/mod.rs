@@ -4,6 +4,7 @@
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! jpegenc ! cudajpegdec ! cudaletterbox ! other/tensors ! fakesink
 //! ```
 
+mod input;
 mod output;
 mod tally;
 
@@ -17,6 +18,7 @@ use gst_video::video_codec_state::Readable;
 use gst_video::{VideoCodecFrame, VideoCodecState, VideoDecoder, VideoInfo};
 use parking_lot::Mutex;
 
+use self::input::Input;
 use self::output::{Gpu, Output};
 use self::tally::Tally;
 use crate::base::backend::{ActiveBackend, Backend, Opened, Request};
@@ -27,7 +29,7 @@ use crate::base::pool::Offer;
 use crate::base::producer::Producer;
 use crate::base::{Watched, caps, metadata};
 use crate::image::{Format, Picture};
-use crate::ops::jpeg::{Cut, Damage, Jpeg, KeptOpen, Splitter};
+use crate::ops::jpeg::{Cut, Damage, Jpeg, KeptOpen};
 
 type Flow = Result<gst::FlowSuccess, gst::FlowError>;
 
@@ -69,7 +71,7 @@ pub struct Imp {
     has_failed: AtomicBool,
     kept_open: Mutex<KeptOpen>,
     tally: Mutex<Tally>,
-    splitter: Mutex<Splitter>,
+    input: Mutex<Input>,
     /// From an allocation query that has not been acted on.
     offer: Mutex<Option<Offer>>,
     state: Mutex<State>,
@@ -123,12 +125,11 @@ impl ElementImpl for Imp {
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
         static TEMPLATES: LazyLock<Vec<gst::PadTemplate>> = LazyLock::new(|| {
+            // The second is what some HTTP cameras call it.
+            let input = ["image/jpeg", "image/jpg"].map(gst::Structure::new_empty).into();
             let stored = [Format::I420, Format::Y42b, Format::Y444, Format::Gray8];
             let video = caps::video(stored.into_iter().chain(Format::RGB));
-            caps::templates(
-                &gst::Caps::new_empty_simple("image/jpeg"),
-                &caps::in_any_memory(&[video]),
-            )
+            caps::templates(&input, &caps::in_any_memory(&[video]))
         });
         &TEMPLATES
     }
@@ -162,6 +163,9 @@ impl Imp {
     fn decode(&self, input: &gst::BufferRef) -> Result<gst::Buffer, Error> {
         let bytes = input.map_readable().map_err(|_| unmappable())?;
         let jpeg = Jpeg::check(&bytes)?;
+        if !self.obj().is_packetized() {
+            self.input.lock().companions = jpeg.companions;
+        }
         let State { output, gpu } = &mut *self.state.lock();
         if let Some(device) = self.opened.device().filter(|_| gpu.is_none()) {
             let (opened, complaint) = Gpu::new(device, &self.kept_open.lock())?;
@@ -181,6 +185,12 @@ impl Imp {
         let (buffer, way) = output.make(&jpeg, gpu.as_mut())?;
         self.tally.lock().count(&way);
         Ok(buffer)
+    }
+
+    fn fail(&self, error: &Error) -> Flow {
+        self.has_failed.store(true, Ordering::Relaxed);
+        self.post_error_message(error.to_message());
+        Err(gst::FlowError::Error)
     }
 
     /// Fails past `max-errors`.
@@ -203,7 +213,7 @@ impl Imp {
 
 impl VideoDecoderImpl for Imp {
     fn start(&self) -> Result<(), gst::ErrorMessage> {
-        (*self.tally.lock(), *self.splitter.lock()) = Default::default();
+        (*self.tally.lock(), *self.input.lock()) = Default::default();
         self.has_failed.store(false, Ordering::Relaxed);
         self.obj().set_packetized(false);
         self.parent_start()
@@ -215,34 +225,48 @@ impl VideoDecoderImpl for Imp {
     }
 
     fn flush(&self) -> bool {
-        *self.splitter.lock() = Splitter::default();
+        self.input.lock().flush();
         true
     }
 
-    fn set_format(&self, _: &VideoCodecState<'static, Readable>) -> Result<(), gst::LoggableError> {
+    fn set_format(
+        &self,
+        format: &VideoCodecState<'static, Readable>,
+    ) -> Result<(), gst::LoggableError> {
+        self.input.lock().rate = Some(format.info().fps()).filter(|rate| rate.numer() > 0);
         self.state.lock().output = None;
         Ok(())
     }
 
-    /// As for `jpegdec`: buffers with times are whole frames, and bytes may be cut anywhere.
+    /// Buffers are whole frames if they come with times, or are counted, as `multifilesrc`'s files
+    /// are. Other bytes may be cut anywhere.
     fn sink_event(&self, event: gst::Event) -> bool {
-        match event.view() {
-            gst::EventView::Segment(event) => {
-                self.obj().set_packetized(event.segment().format() == gst::Format::Time)
-            }
-            // The parent class would add an error that names no cause.
-            gst::EventView::Eos(_) if self.has_failed.load(Ordering::Relaxed) => {
-                return self.obj().src_pad().push_event(event);
-            }
-            _ => {}
+        if let gst::EventView::Segment(event) = event.view() {
+            let (element, is_timed) = (self.obj(), event.segment().format() == gst::Format::Time);
+            let count = || element.sink_pad().peer_query_position::<gst::format::Buffers>();
+            element.set_packetized(is_timed || count().is_some());
+            self.input.lock().start_at(
+                event.segment().downcast_ref::<gst::ClockTime>().and_then(|it| it.start()),
+            );
         }
         self.parent_sink_event(event)
+    }
+
+    /// An error here keeps the parent class from posting its own, which names no cause.
+    fn finish(&self) -> Flow {
+        if self.has_failed.load(Ordering::Relaxed) {
+            return Err(gst::FlowError::Error);
+        }
+        let reason =
+            self.tally.lock().reason_for_nothing().map(|it| format!("no frame was good: {it}"));
+        reason.map_or(Ok(gst::FlowSuccess::Ok), |reason| self.fail(&Error::Decode(reason)))
     }
 
     fn parse(&self, _: &VideoCodecFrame, adapter: &gst_base::Adapter, at_eos: bool) -> Flow {
         let mut bytes = vec![0; adapter.available()];
         adapter.copy(0, &mut bytes).map_err(|_| gst::FlowError::Error)?;
-        let cut = self.splitter.lock().cut(&bytes, at_eos);
+        self.tally.lock().has_had_input = true;
+        let cut = self.input.lock().splitter.cut(&bytes, at_eos);
         match cut {
             Cut::Discard(0) => {}
             Cut::Discard(count) => {
@@ -259,6 +283,11 @@ impl VideoDecoderImpl for Imp {
     }
 
     fn handle_frame(&self, mut frame: VideoCodecFrame) -> Flow {
+        if self.input.lock().passes_over() {
+            self.obj().release_frame(frame);
+            return Ok(gst::FlowSuccess::Ok);
+        }
+        self.input.lock().time(&mut frame);
         let failure = match self.decode(frame.input_buffer().ok_or(gst::FlowError::Error)?) {
             Ok(buffer) => {
                 frame.set_output_buffer(buffer);
@@ -272,11 +301,7 @@ impl VideoDecoderImpl for Imp {
         match failure {
             None => Ok(gst::FlowSuccess::Ok),
             Some(Error::Flow(flow)) => Err(flow),
-            Some(error) => {
-                self.has_failed.store(true, Ordering::Relaxed);
-                self.post_error_message(error.to_message());
-                Err(gst::FlowError::Error)
-            }
+            Some(error) => self.fail(&error),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::base::worker::Worker;
 use crate::base::{CAT, VideoInput, caps};
 use crate::image::{Family, Format, Picture, PlaneMut, Shape};
 use crate::ops::copy::PlainCopy;
-use crate::ops::jpeg::{Decoded, Decoder, Jpeg, KeptOpen};
+use crate::ops::jpeg::{Decoded, Decoder, Jpeg, KeptOpen, luma_into_red};
 use crate::ops::yuv2rgb;
 
 /// Full range, with BT.601's matrix, as `jpegdec` says it.
@@ -51,7 +51,7 @@ pub fn wishes(picture: Picture, input: Option<&gst::StructureRef>) -> Vec<gst::S
     let is_yuv = picture.format.family() == Family::Yuv;
     own.set_if("colorimetry", COLORIMETRY, is_yuv);
     own.set_if("chroma-site", "jpeg", picture.format.chroma_shift() != [0, 0]);
-    let others = Format::RGB.into_iter().chain(is_yuv.then_some(Format::Gray8));
+    let others = Format::RGB.into_iter().chain([Format::Gray8]);
     vec![own.clone(), caps::reformatted(&own, others)]
 }
 
@@ -60,6 +60,7 @@ pub struct Output {
     producer: Producer,
     caps: gst::Caps,
     spec: FrameSpec,
+    makes_rgb: bool,
     host_pool: Option<ActivePool>,
     device_pool: Option<ActivePool>,
 }
@@ -73,13 +74,14 @@ impl Output {
         else {
             return Err(Error::Caps(format!("{caps} is impossible")));
         };
-        producer.set_plan(if made.format.family() == Family::Rgb {
+        let makes_rgb = made.format.family() == Family::Rgb;
+        producer.set_plan(if makes_rgb {
             // libjpeg interpolates chroma too.
             yuv2rgb::plan(video.picture, video.colorimetry, Some(video.siting), made.format)
         } else {
             Box::new(PlainCopy)
         })?;
-        Ok(Self { producer, caps, spec, host_pool: None, device_pool: None })
+        Ok(Self { producer, caps, spec, makes_rgb, host_pool: None, device_pool: None })
     }
 
     pub fn is_for(&self, picture: Picture) -> bool {
@@ -134,7 +136,13 @@ impl Output {
         let mut buffer = pool.acquire()?;
         let layouts = self.spec.layouts(&buffer)?;
         let mut mapped = buffer.make_mut().map_writable().map_err(|_| unmappable())?;
-        jpeg.decode_on_cpu(&mut PlaneMut::split(&mut mapped, &layouts)?)?;
+        let mut planes = PlaneMut::split(&mut mapped, &layouts)?;
+        jpeg.decode_on_cpu(&mut planes)?;
+        // Grey is a copy of the first plane.
+        if jpeg.picture.format == Format::Rgbp && !self.makes_rgb {
+            luma_into_red(&mut planes);
+        }
+        drop(planes);
         drop(mapped);
         Ok(buffer)
     }

@@ -14,6 +14,8 @@ pub struct Tally {
     by_cpu: u64,
     drops: u64,
     pub drops_in_a_row: u64,
+    pub has_had_input: bool,
+    last_reason: Option<String>,
     last_warning: Option<(String, Instant)>,
 }
 
@@ -30,6 +32,7 @@ impl Tally {
     /// Gives the warning, unless there has just been one for the same reason, its figures apart.
     pub fn count_drop(&mut self, reason: &str) -> Option<String> {
         (self.drops, self.drops_in_a_row) = (self.drops + 1, self.drops_in_a_row + 1);
+        (self.has_had_input, self.last_reason) = (true, Some(reason.into()));
         let kind = reason.replace(|it: char| it.is_ascii_digit(), "");
         let is_repeat = |it: &(String, Instant)| it.0 == kind && it.1.elapsed() < WARNING_PERIOD;
         if self.last_warning.as_ref().is_some_and(is_repeat) {
@@ -37,6 +40,13 @@ impl Tally {
         }
         self.last_warning = Some((kind, Instant::now()));
         Some(format!("Dropped a JPEG frame ({} so far): {reason}", self.drops))
+    }
+
+    /// Why no frame has been decoded, if that is so.
+    pub fn reason_for_nothing(&self) -> Option<&str> {
+        let reason = self.last_reason.as_deref().unwrap_or("it has no JPEG header");
+        (self.has_had_input && self.by_hardware + self.by_kernels + self.by_cpu == 0)
+            .then_some(reason)
     }
 
     pub fn stats(&self) -> gst::Structure {

@@ -165,7 +165,15 @@ impl Feed {
             self.news.notify_all();
         }
         (state.frames, state.waiting_since) = (state.frames + 1, None);
-        let is_wanted = self.config.is_plain_file() || self.retime(&mut state, &mut frame);
+        let is_wanted = if self.config.is_plain_file() {
+            let time = state.timeline.complete(frame.pts(), frame.duration());
+            if frame.pts().is_none() {
+                frame.make_mut().set_pts(time);
+            }
+            true
+        } else {
+            self.retime(&mut state, &mut frame)
+        };
         if state.is_called_off() {
             return Err(gst::FlowError::Flushing);
         }

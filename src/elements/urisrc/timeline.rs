@@ -45,6 +45,13 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    /// For a file that keeps its own times. A frame with none follows the one before.
+    pub fn complete(&mut self, given: Option<ClockTime>, duration: Option<ClockTime>) -> ClockTime {
+        let time = given.unwrap_or(self.end);
+        self.end = time.saturating_add(duration.unwrap_or(USUAL_STEP));
+        time
+    }
+
     pub fn place(
         &mut self,
         given: Option<ClockTime>,

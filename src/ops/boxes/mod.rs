@@ -83,6 +83,11 @@ impl Boxes {
         self.head.decoder
     }
 
+    /// `None` if the shapes do not tell.
+    pub fn classes(&self) -> Option<usize> {
+        (self.head.decoder != Decoder::EndToEnd).then_some(self.head.classes)
+    }
+
     /// How many pictures the outputs are for.
     pub fn slots(&self) -> usize {
         self.head.slots

@@ -19,6 +19,7 @@ const QUANTISATION_TABLES: u8 = 0xdb;
 const LATE_HEIGHT: u8 = 0xdc;
 const RESTART_INTERVAL: u8 = 0xdd;
 const JFIF: u8 = 0xe0;
+const MULTI_PICTURE: u8 = 0xe2;
 const ADOBE: u8 = 0xee;
 
 macro_rules! refuse {
@@ -33,6 +34,15 @@ fn cut_short() -> Damage {
 
 fn malformed(what: &str) -> Damage {
     Damage(format!("its {what} is malformed"))
+}
+
+/// The tag NumberOfImages of a multi-picture index (CIPA DC-007), in either byte order.
+fn pictures_in(index: &[u8]) -> Option<u32> {
+    index.windows(12).find_map(|entry| match *entry {
+        [0x01, 0xb0, 4, 0, 1, 0, 0, 0, a, b, c, d] => Some(u32::from_le_bytes([a, b, c, d])),
+        [0xb0, 0x01, 0, 4, 0, 0, 0, 1, a, b, c, d] => Some(u32::from_be_bytes([a, b, c, d])),
+        _ => None,
+    })
 }
 
 struct Component {
@@ -58,6 +68,7 @@ struct Walk {
     has_restarts: bool,
     is_jfif: bool,
     adobe_transform: Option<u8>,
+    companions: usize,
     scans: usize,
     coded_bytes: usize,
 }
@@ -199,6 +210,9 @@ impl Walk {
             }
             RESTART_INTERVAL => self.has_restarts = body != [0, 0],
             JFIF => self.is_jfif |= body.starts_with(b"JFIF\0"),
+            MULTI_PICTURE if body.starts_with(b"MPF\0") => {
+                self.companions = pictures_in(body).unwrap_or(1).saturating_sub(1) as usize
+            }
             ADOBE if body.starts_with(b"Adobe") => self.adobe_transform = body.get(11).copied(),
             LATE_HEIGHT | 0xe1..=0xef | 0xfe => {}
             _ => refuse!("it has the unknown marker ff{code:02x}"),
@@ -284,6 +298,7 @@ impl<'a> Jpeg<'a> {
         }
         let (format, stretches) = walk.layout()?;
         let picture = Picture { format, size };
-        Ok(Self { bytes: walk.mended(bytes), picture, stretches, scans: walk.scans })
+        let Walk { scans, companions, .. } = walk;
+        Ok(Self { bytes: walk.mended(bytes), picture, stretches, scans, companions })
     }
 }

@@ -7,7 +7,7 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 
 use super::check::MAX_SCANS;
 use super::{Damage, Jpeg};
-use crate::image::{Extent, MAX_SIDE, PerPlane, Plane, PlaneMut};
+use crate::image::{Extent, Luma, MAX_SIDE, PerPlane, Plane, PlaneMut};
 
 /// As libjpeg does it: linearly up to twice the size, and beyond that by repeating.
 fn stretch(source: Plane<'_>, [across, down]: [usize; 2], target: &mut PlaneMut<'_>) {
@@ -25,6 +25,16 @@ fn stretch(source: Plane<'_>, [across, down]: [usize; 2], target: &mut PlaneMut<
             let columns = nearest_two(x, across, row_bytes);
             let [own, other] = columns.map(|x| 3 * u16::from(near[x]) + u16::from(far[x]));
             *sample = ((3 * own + other + 8) >> 4) as u8;
+        }
+    }
+}
+
+/// The planes are RGBP's.
+pub fn luma_into_red(planes: &mut [PlaneMut<'_>]) {
+    let [red, green, blue] = planes else { unreachable!("RGBP has three") };
+    for y in 0..red.extent().rows {
+        for ((red, green), blue) in red.row(y).iter_mut().zip(green.row(y)).zip(blue.row(y)) {
+            *red = Luma::of_rgb([*red, *green, *blue]);
         }
     }
 }

@@ -11,6 +11,7 @@ mod tables;
 
 use std::borrow::Cow;
 
+pub use cpu::luma_into_red;
 pub use gpu::{Decoded, Decoder, KeptOpen};
 pub use markers::{Cut, Splitter};
 
@@ -29,6 +30,8 @@ pub struct Jpeg<'a> {
     /// For each plane of `picture`, how many of its samples a stored one covers, across and down.
     stretches: [[usize; 2]; 3],
     scans: usize,
+    /// How many pictures follow in its file, such as a preview or a gain map.
+    pub companions: usize,
 }
 
 impl Jpeg<'_> {
