@@ -62,17 +62,16 @@ impl Request {
         if self.backend == Backend::Cpu {
             return Ok(None);
         }
-        match probe() {
-            Err(reason) if self.backend == Backend::Auto => {
-                gst::element_warning!(
-                    element,
-                    gst::ResourceError::NotFound,
-                    ("Running on the CPU: {reason}"),
-                    ["backend=cpu silences this warning, and backend=cuda makes it an error"]
-                );
-                return Ok(None);
-            }
-            _ => {}
+        if self.backend == Backend::Auto
+            && let Err(reason) = probe()
+        {
+            gst::element_warning!(
+                element,
+                gst::ResourceError::NotFound,
+                ("Running on the CPU: {reason}"),
+                ["backend=cpu silences this warning, and backend=cuda makes it an error"]
+            );
+            return Ok(None);
         }
         let ordinal = self.device_id.max(0) as u32;
         let library = library_for(ordinal)?;

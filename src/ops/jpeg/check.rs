@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 
 use super::markers::{END, RESTARTS, START, find_marker, find_start, number_at};
 use super::tables::STANDARD_HUFFMAN;
-use super::{Damage, Jpeg};
+use super::{Damage, Jpeg, Kind};
 use crate::image::{Format, MAX_SIDE, Picture, Size};
 
 /// Each is a pass over the whole picture. Encoders make about ten.
@@ -57,6 +57,7 @@ struct Walk {
     /// What decoders get to see.
     kept: Vec<Range<usize>>,
     components: ArrayVec<Component, 3>,
+    kind: Kind,
     width: usize,
     height: usize,
     /// Where the frame header has the height, if that is 0 there.
@@ -193,7 +194,10 @@ impl Walk {
 
     fn segment(&mut self, code: u8, body: &[u8]) -> Result<(), Damage> {
         match code {
-            0xc0..=0xc2 => self.frame_header(body)?,
+            0xc0..=0xc2 => {
+                self.frame_header(body)?;
+                self.kind.frame_header = [code].iter().chain(body).copied().collect();
+            }
             HUFFMAN_TABLES => {
                 self.huffman_tables(body).ok_or_else(|| malformed("Huffman table"))?
             }
@@ -298,7 +302,8 @@ impl<'a> Jpeg<'a> {
         }
         let (format, stretches) = walk.layout()?;
         let picture = Picture { format, size };
-        let Walk { scans, companions, .. } = walk;
-        Ok(Self { bytes: walk.mended(bytes), picture, stretches, scans, companions })
+        let (bytes, companions) = (walk.mended(bytes), walk.companions);
+        let kind = Kind { height: walk.height, is_one_scan: walk.scans == 1, ..walk.kind };
+        Ok(Self { bytes, picture, stretches, kind, companions })
     }
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 
-use super::Jpeg;
 use super::batcher::Batcher;
 use super::nvjpeg::{self, Image, Object};
+use super::{Jpeg, Kind};
 use crate::gpu::{self, DevicePlane, Event, Queue};
 use crate::image::Format;
 
@@ -27,6 +27,8 @@ pub struct KeptOpen(Arc<Mutex<Option<Arc<Batcher>>>>);
 pub struct Decoder {
     state: Object,
     header: Object,
+    /// What `inspect` said of the last frame.
+    inspected: Option<(Kind, bool)>,
     finished: Event,
     // Last, since it has the handle.
     batcher: Arc<Batcher>,
@@ -47,7 +49,7 @@ impl Decoder {
         };
         let finished = Event::for_threads(queue).map_err(|error| error.to_string())?;
         batcher.decoders.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { state, header, finished, batcher })
+        Ok(Self { state, header, inspected: None, finished, batcher })
     }
 
     pub fn keep_open(&self, slot: &KeptOpen) {
@@ -72,7 +74,7 @@ impl Decoder {
                     return Err(format!("it takes plane {plane} for {width}x{height}"));
                 }
             }
-            if !self.batcher.has_hardware() || jpeg.scans > 1 {
+            if !self.batcher.has_hardware() || !jpeg.kind.is_one_scan {
                 return Ok(false);
             }
             nvjpeg::ask_hardware(handle, header, &mut objection)?;
@@ -91,7 +93,10 @@ impl Decoder {
         planes: &[DevicePlane],
     ) -> gpu::Result<Decoded> {
         let (bytes, mut target) = (&*jpeg.bytes, Image::of(planes));
-        match self.inspect(jpeg) {
+        let known = self.inspected.take().filter(|(kind, _)| *kind == jpeg.kind);
+        let verdict = known.map_or_else(|| self.inspect(jpeg), |(_, verdict)| Ok(verdict));
+        self.inspected = verdict.as_ref().ok().map(|&verdict| (jpeg.kind.clone(), verdict));
+        match verdict {
             Err(reason) => return Ok(Decoded::Not(reason)),
             Ok(false) => {}
             Ok(true) => {

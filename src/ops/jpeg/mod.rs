@@ -11,6 +11,7 @@ mod tables;
 
 use std::borrow::Cow;
 
+use arrayvec::ArrayVec;
 pub use cpu::luma_into_red;
 pub use gpu::{Decoded, Decoder, KeptOpen};
 pub use markers::{Cut, Splitter};
@@ -22,6 +23,15 @@ use crate::image::Picture;
 #[error("{0}")]
 pub struct Damage(String);
 
+/// All that decides which of nvJPEG's ways a frame takes, and which planes it sees.
+#[derive(Clone, Default, PartialEq, Eq)]
+struct Kind {
+    /// With its marker's code.
+    frame_header: ArrayVec<u8, 16>,
+    height: usize,
+    is_one_scan: bool,
+}
+
 /// A frame whose segments are all there, and in order.
 pub struct Jpeg<'a> {
     bytes: Cow<'a, [u8]>,
@@ -29,7 +39,7 @@ pub struct Jpeg<'a> {
     pub picture: Picture,
     /// For each plane of `picture`, how many of its samples a stored one covers, across and down.
     stretches: [[usize; 2]; 3],
-    scans: usize,
+    kind: Kind,
     /// How many pictures follow in its file, such as a preview or a gain map.
     pub companions: usize,
 }
