@@ -13,8 +13,7 @@ constexpr int MAX_GAUSSIAN_RADIUS = 31, MAX_BILATERAL_RADIUS = 15;
 struct Args {
   Plane input, output;
   // Words. A Gaussian's run from the centre out. A bilateral filter's are pairs: a place in the
-  // window, and its weight, with a spare pair at the end.
-  // `likeness` has a weight for each difference.
+  // window, and its weight. `likeness` has a weight for each difference.
   u64 taps, likeness;
   // For `gaussian_N`: a byte for each pixel from 8 left of the centre to 7 right of it.
   u32 weights[4];
@@ -183,9 +182,9 @@ DEVICE void bilateral(const Args &args, Cell (&tile)[TILE_CELLS], u32 (&table)[E
   u64 sums[COLUMN][CHANNELS] = {};
   UNROLL for (int i = 0; i < COLUMN; i++) centres[i] = window[(i + radius) * PITCH + radius];
   u32x2 next = load<u32x2>(args.taps);
-  ROLLED for (u64 at = args.taps, end = at + 8 * args.tap_count; at != end;) {
+  ROLLED for (int index = 1; index <= args.tap_count; index++) {
     const u32x2 tap = next;
-    next = load<u32x2>(at += 8);
+    next = load<u32x2>(args.taps + 8 * min(index, args.tap_count - 1));
     UNROLL for (int i = 0; i < COLUMN; i++) {
       const u32 cell = window[tap.x + i * PITCH];
       u32 weight = tap.y;

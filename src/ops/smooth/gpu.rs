@@ -65,12 +65,7 @@ impl Loaded {
                     taps.iter().flat_map(|&(x, y, weight)| [(y * pitch + x) as u32, weight]);
                 args.tap_count = taps.len() as u32;
                 let grid = Grid::covering(pixels, TILE.0, TILE.1, WARPS);
-                (
-                    format!("bilateral_{pixel_bytes}"),
-                    grid,
-                    words.chain([0; 2]).collect(),
-                    &likeness[..],
-                )
+                (format!("bilateral_{pixel_bytes}"), grid, words.collect(), &likeness[..])
             }
         };
         let tables =
