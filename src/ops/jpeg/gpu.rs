@@ -25,7 +25,8 @@ pub enum Decoded {
 pub struct KeptOpen(Arc<Mutex<Option<Arc<Batcher>>>>);
 
 pub struct Decoder {
-    state: Object,
+    /// For the kernels, and made when first needed.
+    state: Option<Object>,
     header: Object,
     /// What `inspect` said of the last frame.
     inspected: Option<(Kind, bool)>,
@@ -43,13 +44,10 @@ impl Decoder {
             unsafe { nvjpeg::create_header(batcher.handle.raw, made) }
         };
         // SAFETY: the functions belong together, and the fields are dropped in their order.
-        let (state, header) = unsafe {
-            let state = Object::state(queue, &batcher.handle)?;
-            (state, Object::new(queue, create_header, nvjpeg::destroy_header)?)
-        };
+        let header = unsafe { Object::new(queue, create_header, nvjpeg::destroy_header)? };
         let finished = Event::for_threads(queue).map_err(|error| error.to_string())?;
         batcher.decoders.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { state, header, inspected: None, finished, batcher })
+        Ok(Self { state: None, header, inspected: None, finished, batcher })
     }
 
     pub fn keep_open(&self, slot: &KeptOpen) {
@@ -109,7 +107,12 @@ impl Decoder {
                 }
             }
         }
-        let (handle, state) = (self.batcher.handle.raw, self.state.raw);
+        // SAFETY: the fields are dropped in their order.
+        let new_state = || unsafe { Object::state(queue, &self.batcher.handle) };
+        let (handle, state) = match self.state.take().map_or_else(new_state, Ok) {
+            Ok(state) => (self.batcher.handle.raw, self.state.insert(state).raw),
+            Err(reason) => return Ok(Decoded::Not(reason)),
+        };
         let (output, stream) = (nvjpeg::OUTPUT_YUV, queue.stream().raw() as _);
         // SAFETY: nvJPEG has agreed to the planes, and we wait for the work.
         let queued = unsafe {
