@@ -20,6 +20,7 @@ trials! {
         bad_uris_and_files_are_errors,
         a_file_with_no_times_gets_some,
     ],
+    Nothing if has_element("rtspsrc") => [a_stop_while_connecting_waits_for_no_answer],
     EachBackend if has_element("souphttpsrc") => [an_http_camera_is_live_and_reconnects],
     Nothing if has_rtsp_server() && (has_element("openh264dec") || !has_element("nvh264dec")) => [
         a_camera_may_be_absent_drop_and_stall,
@@ -326,6 +327,21 @@ fn no_state_change_waits_for_a_camera(backend: Backend) {
     }
 }
 
+/// `rtspsrc` can miss a stop that comes just as it connects, and then waits 20 s for an answer.
+fn a_stop_while_connecting_waits_for_no_answer(backend: Backend) {
+    let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let uri = rtsp_uri(mute.local_addr().unwrap().port());
+    std::thread::spawn(move || mute.incoming().take(400).collect::<Vec<_>>());
+    let Watched { pipeline, .. } = Watched::new(backend, &uri, "! fakesink");
+    for round in 0..400 {
+        pipeline.set_state(gst::State::Playing).unwrap();
+        std::thread::sleep(Duration::from_micros(round * 8));
+        let start = Instant::now();
+        pipeline.set_state(gst::State::Null).unwrap();
+        assert!(start.elapsed() < Duration::from_secs(2), "round {round}: {:?}", start.elapsed());
+    }
+}
+
 fn a_password_is_used_and_never_shown(backend: Backend) {
     let (port, log) = (free_port(), Arc::<Mutex<String>>::default());
     let _server = RtspCamera::start(port, 64, &["admin", "hunter2@/"]);
@@ -364,6 +380,8 @@ fn a_batch_goes_on_while_a_camera_is_down(backend: Backend) {
     );
     let Watched { pipeline, .. } = Watched::new(backend, &rtsp_uri(ports[0]), &rest);
     pipeline.play().unwrap();
+    // The first batch waits for its kernel to be compiled, and frames may go stale meanwhile.
+    (0..10).for_each(|_| drop(pipeline.pull()));
     let mut steady_times = Vec::new();
     let mut run_until = |has_first: bool| {
         let mut streak = 0;

@@ -1,7 +1,8 @@
 //! One try at a camera: a source, `decodebin` and `videoconvert`, in a bin whose state is ours alone.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use gst::prelude::*;
 
@@ -10,9 +11,13 @@ use super::address::Kind;
 use super::decoders::{Decoders, is_video_decoder};
 use crate::ops::jpeg::KeptOpen;
 
+/// Long enough to say goodbye to a camera that answers.
+const LONGEST_STOP: Duration = Duration::from_millis(500);
+
 pub struct Attempt {
     parent: gst::Bin,
     bin: gst::Bin,
+    source: gst::Element,
     /// Takes the decoded frames.
     pub intake: gst::Pad,
     uses_gpu: Arc<AtomicBool>,
@@ -173,7 +178,7 @@ impl Attempt {
             .link_full(&intake, gst::PadLinkCheck::empty())
             .map_err(|error| error.to_string())?;
         parent.add(&bin).map_err(|error| error.to_string())?;
-        Ok(Self { parent: parent.clone(), bin, intake, uses_gpu })
+        Ok(Self { parent: parent.clone(), bin, source, intake, uses_gpu })
     }
 
     pub fn play(&self) -> bool {
@@ -198,11 +203,29 @@ impl Attempt {
     }
 }
 
+/// `rtspsrc` misses a stop that comes just as it connects, and then waits up to 20 s for the
+/// camera's answer. Such a source is left to finish by itself.
+fn stop_in_time(source: &gst::Element) {
+    let (running, stopped) = mpsc::channel::<()>();
+    let stopping = source.clone();
+    let stop = move || {
+        let _ = stopping.set_state(gst::State::Null);
+        drop((stopping, running));
+    };
+    match std::thread::Builder::new().name("urisrc-stop".into()).spawn(stop) {
+        Ok(_) => _ = stopped.recv_timeout(LONGEST_STOP),
+        Err(_) => _ = source.set_state(gst::State::Null),
+    }
+}
+
 impl Drop for Attempt {
     /// It leaves the parent first, whose state changes would otherwise wait for this one.
     fn drop(&mut self) {
         let _ = self.parent.remove(&self.bin);
+        self.source.set_locked_state(true);
         let _ = self.bin.set_state(gst::State::Null);
+        let _ = self.bin.remove(&self.source);
+        stop_in_time(&self.source);
         let _ = self.intake.set_active(false);
     }
 }
