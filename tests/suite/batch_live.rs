@@ -14,6 +14,7 @@ trials! {
         one_bad_camera_costs_the_others_nothing,
         a_batch_waits_for_the_timeout_and_no_longer,
         output_time_never_goes_back,
+        time_stands_still_unless_playing,
         under_overload_frames_stay_fresh_and_drops_are_fair,
         pads_come_and_go_under_load,
         silence_costs_no_time_and_lets_the_sink_preroll,
@@ -141,6 +142,32 @@ fn output_time_never_goes_back(backend: Backend) {
 }
 
 /// Four cameras of 25 frames/s share two slots, which are taken five times a second.
+/// A pipeline hands out its clock before its base time, and a frame may come between the two.
+fn time_stands_still_unless_playing(backend: Backend) {
+    let rig = Rig::new(backend, &[0], true, "width=8 height=8 ! fakesink async=false");
+    let (sender, times) = channel();
+    rig.batch.static_pad("src").unwrap().add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
+        let _ = sender.send(probe.buffer().unwrap().pts().unwrap());
+        // A paused sink would hold up the next batch.
+        gst::PadProbeReturn::Drop
+    });
+    let next_time = || {
+        rig.cameras[0].push(&frame(), 0).unwrap();
+        times.recv_timeout(TIMEOUT.into()).unwrap()
+    };
+    let before = next_time();
+    rig.set_state(gst::State::Paused).unwrap();
+    let paused_at = rig.start_time().unwrap();
+    rig.batch.set_base_time(gst::ClockTime::ZERO);
+    let during = next_time();
+    assert!((before..=paused_at).contains(&during), "{during} is not in {before}..{paused_at}");
+
+    rig.play().unwrap();
+    sleep(FRAME_TIME);
+    let after = next_time();
+    assert!(during < after && after <= rig.current_running_time().unwrap(), "{after}");
+}
+
 fn under_overload_frames_stay_fresh_and_drops_are_fair(backend: Backend) {
     let (rig, seen) = live(backend, 4, "batch-size=2 ! identity sleep-time=200000 ! fakesink");
     warm_up(&rig.cameras[0], &seen);

@@ -137,6 +137,10 @@ impl Gatherer {
         let latency = self
             .inbox()
             .read(|shared| shared.schedule.is_live().then(|| shared.schedule.latency()))?;
+        // The base time is stale until we play. `position_at` turns zero into the last time.
+        if self.current_state() != gst::State::Playing {
+            return Some(gst::ClockTime::ZERO);
+        }
         Some(self.current_running_time()?.saturating_sub(clock_time(arrival.elapsed() + latency)))
     }
 
