@@ -39,6 +39,7 @@ mod embed;
 pub mod gpu;
 #[doc(hidden)]
 pub mod image;
+mod lazy;
 #[doc(hidden)]
 pub mod ops;
 

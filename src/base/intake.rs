@@ -6,6 +6,7 @@ use super::frame::{device_planes, unmappable, with_host_planes};
 use super::gstcuda::{CudaMemory, DeviceMap};
 use crate::gpu::{DeviceFrame, DevicePlane, DeviceSpan, Queue, Uploader};
 use crate::image::{Extent, PerPlane, PlaneLayout};
+use crate::lazy::get_or_try;
 
 /// A buffer, and where its planes lie.
 pub struct Frame<'a, B> {
@@ -20,17 +21,6 @@ impl<B> Frame<'_, B> {
 
     pub fn suits_kernels(&self, span: DeviceSpan) -> bool {
         self.layouts.iter().all(|&layout| span.suits_kernels(layout))
-    }
-}
-
-/// `Option::get_or_insert_with`, for a constructor that can fail.
-pub fn get_or_try<T, E>(
-    slot: &mut Option<T>,
-    make: impl FnOnce() -> Result<T, E>,
-) -> Result<&mut T, E> {
-    match slot {
-        Some(value) => Ok(value),
-        None => Ok(slot.insert(make()?)),
     }
 }
 

@@ -6,12 +6,13 @@ use super::backend::Device;
 use super::error::Error;
 use super::frame::{device_planes, unmappable};
 use super::gstcuda::CudaMemory;
-use super::intake::{Frame, Intake, get_or_try, map};
+use super::intake::{Frame, Intake, map};
 use super::keeper::Keeper;
 use super::loan::Loan;
 use super::worker::Worker;
 use crate::gpu::{DevicePlane, Downloader, Queue};
 use crate::image::{PlaneLayout, PlaneMut, Shape};
+use crate::lazy::get_or_try;
 use crate::ops::overlay::{self, Drawing};
 use crate::ops::{self, Finding, LoadedPlan, Plan};
 

@@ -13,12 +13,12 @@ use crate::base::backend::ActiveBackend;
 use crate::base::caps::{self, Memory};
 use crate::base::error::Error;
 use crate::base::gather::{Arrived, Due, Phase};
-use crate::base::intake::get_or_try;
 use crate::base::pool::Offer;
 use crate::base::silence::clock_time;
 use crate::base::{CAT, Operator, arrays, frames};
 use crate::elements::letterbox::properties::prelude::Settings;
 use crate::image::{Shape, Tensor};
+use crate::lazy::get_or_try;
 use crate::ops::PlanError;
 
 struct Negotiated {

@@ -15,12 +15,13 @@ use crate::base::error::Error;
 use crate::base::frame::{FrameSpec, unmappable, with_host_planes};
 use crate::base::frames::{self, FramesMeta, Original};
 use crate::base::gather::Arrived;
-use crate::base::intake::{Frame, Intake, get_or_try, map};
+use crate::base::intake::{Frame, Intake, map};
 use crate::base::origin;
 use crate::base::pool::{ActivePool, Offer};
 use crate::base::worker::Worker;
 use crate::elements::letterbox::properties::prelude::Settings;
 use crate::image::{Picture, PlaneMut, Shape, Tensor};
+use crate::lazy::get_or_try;
 use crate::ops::Plan;
 use crate::ops::letterbox::{Letterbox, Loaded, LoadedBatch, Slot};
 

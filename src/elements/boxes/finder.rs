@@ -6,10 +6,10 @@ use std::sync::Arc;
 use crate::base::arrays::Stored;
 use crate::base::backend::Device;
 use crate::base::error::Error;
-use crate::base::intake::get_or_try;
 use crate::base::worker::Worker;
 use crate::gpu::ByteUploader;
 use crate::image::Array;
+use crate::lazy::get_or_try;
 use crate::ops::boxes::{Boxes, Detection, Loaded};
 
 struct OnDevice {

@@ -12,11 +12,12 @@ use crate::base::backend::Device;
 use crate::base::error::Error;
 use crate::base::frame::unmappable;
 use crate::base::gstcuda::CudaMemory;
-use crate::base::intake::{get_or_try, map};
+use crate::base::intake::map;
 use crate::base::pool::ActivePool;
 use crate::base::worker::Worker;
 use crate::gpu::{ByteUploader, DeviceMemory, Event, OwnedStream, Queue};
 use crate::image::{Array, Tensor};
+use crate::lazy::get_or_try;
 use crate::ops::infer::{Engine, Model, Place, Provider};
 
 /// Brings input from another context.

@@ -24,11 +24,11 @@ use self::tally::Tally;
 use crate::base::backend::{ActiveBackend, Backend, Opened, Request};
 use crate::base::error::Error;
 use crate::base::frame::unmappable;
-use crate::base::intake::get_or_try;
 use crate::base::pool::Offer;
 use crate::base::producer::Producer;
 use crate::base::{Watched, caps, metadata};
 use crate::image::{Format, Picture};
+use crate::lazy::get_or_try;
 use crate::ops::jpeg::{Cut, Damage, Jpeg, KeptOpen};
 
 type Flow = Result<gst::FlowSuccess, gst::FlowError>;

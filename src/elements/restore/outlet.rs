@@ -7,11 +7,11 @@ use super::branch::Item;
 use crate::base::caps::{self, Memory};
 use crate::base::error::Error;
 use crate::base::frame::{FrameSpec, cuda_memory, unmappable, visible_part, with_host_planes};
-use crate::base::intake::get_or_try;
 use crate::base::metas::{self, Change};
 use crate::base::pool::ActivePool;
 use crate::base::{frames, regions, silence};
 use crate::image::{PlaneMut, Shape};
+use crate::lazy::get_or_try;
 
 struct Negotiated {
     /// The frames' own.

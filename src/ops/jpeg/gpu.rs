@@ -11,6 +11,7 @@ use super::nvjpeg::{self, Image, Object};
 use super::{Jpeg, Kind};
 use crate::gpu::{self, DevicePlane, Event, Queue};
 use crate::image::Format;
+use crate::lazy::get_or_try;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decoded {
@@ -109,8 +110,8 @@ impl Decoder {
         }
         // SAFETY: the fields are dropped in their order.
         let new_state = || unsafe { Object::state(queue, &self.batcher.handle) };
-        let (handle, state) = match self.state.take().map_or_else(new_state, Ok) {
-            Ok(state) => (self.batcher.handle.raw, self.state.insert(state).raw),
+        let (handle, state) = match get_or_try(&mut self.state, new_state) {
+            Ok(state) => (self.batcher.handle.raw, state.raw),
             Err(reason) => return Ok(Decoded::Not(reason)),
         };
         let (output, stream) = (nvjpeg::OUTPUT_YUV, queue.stream().raw() as _);
