@@ -141,7 +141,6 @@ fn output_time_never_goes_back(backend: Backend) {
     }
 }
 
-/// Four cameras of 25 frames/s share two slots, which are taken five times a second.
 /// A pipeline hands out its clock before its base time, and a frame may come between the two.
 fn time_stands_still_unless_playing(backend: Backend) {
     let rig = Rig::new(backend, &[0], true, "width=8 height=8 ! fakesink async=false");
@@ -168,6 +167,7 @@ fn time_stands_still_unless_playing(backend: Backend) {
     assert!(during < after && after <= rig.current_running_time().unwrap(), "{after}");
 }
 
+/// Four cameras of 25 frames/s share two slots, which are taken five times a second.
 fn under_overload_frames_stay_fresh_and_drops_are_fair(backend: Backend) {
     let (rig, seen) = live(backend, 4, "batch-size=2 ! identity sleep-time=200000 ! fakesink");
     warm_up(&rig.cameras[0], &seen);
