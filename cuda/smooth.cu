@@ -12,12 +12,15 @@ constexpr int MAX_GAUSSIAN_RADIUS = 31, MAX_BILATERAL_RADIUS = 15;
 
 struct Args {
   Plane input, output;
-  // Words. A Gaussian's run from the centre out. A bilateral filter's are pairs: a place in the
-  // window, and its weight. `likeness` has a weight for each difference.
+  // Words. A Gaussian's run from the centre out. A bilateral filter's come in fours: a place in the
+  // tile, counted from the centre, that place a quarter turn on, their weight, and padding. The two
+  // places opposite have that weight too. `likeness` has a weight for each difference.
   u64 taps, likeness;
   // For `gaussian_N`: a byte for each pixel from 8 left of the centre to 7 right of it.
   u32 weights[4];
-  int radius, tap_count, width, unused;
+  int radius, tap_count, width;
+  // A bilateral filter's, with its likeness to itself.
+  u32 centre_weight;
 };
 
 template <int RADIUS> DEVICE void gaussian_in_registers(const Args &args) {
@@ -177,22 +180,32 @@ DEVICE void bilateral(const Args &args, Cell (&tile)[TILE_CELLS], u32 (&table)[E
   sync_block();
 
   const int column = thread_in_block() % TILE_WIDTH, row = thread_in_block() / TILE_WIDTH * COLUMN;
-  const Cell *const window = tile + row * PITCH + column;
-  u32 centres[COLUMN], totals[COLUMN] = {};
-  u64 sums[COLUMN][CHANNELS] = {};
-  UNROLL for (int i = 0; i < COLUMN; i++) centres[i] = window[(i + radius) * PITCH + radius];
-  u32x2 next = load<u32x2>(args.taps);
-  ROLLED for (int index = 1; index <= args.tap_count; index++) {
-    const u32x2 tap = next;
-    next = load<u32x2>(args.taps + 8 * min(index, args.tap_count - 1));
+  const Cell *const own = tile + (row + radius) * PITCH + column + radius;
+  const auto sample = [](u32 cell, int channel) INLINED -> u32 { return CHANNELS == 1 ? cell : byte_of(cell, channel); };
+  const auto likeness_of = [&](u32 a, u32 b) INLINED {
+    if (BYTES == 1) return *(const u32 *)((const u8 *)table + add_distance(a, b, 4 * thread_x()));
+    return BYTES == 2 ? load<u32>(args.likeness + 4 * add_distance(a, b, 0)) : table[distance_of_bytes(a, b)];
+  };
+  u32 centres[COLUMN], totals[COLUMN];
+  u64 sums[COLUMN][CHANNELS];
+  UNROLL for (int i = 0; i < COLUMN; i++) {
+    centres[i] = own[i * PITCH];
+    totals[i] = args.centre_weight;
+    UNROLL for (int c = 0; c < CHANNELS; c++) sums[i][c] = add_product(0, args.centre_weight, sample(centres[i], c));
+  }
+  ROLLED for (int index = 0; index < args.tap_count; index++) {
+    const u32x4 tap = load<u32x4>(args.taps + 16 * index);
+    const Cell *const turns[] = {own + int(tap.x), own + int(tap.y), own - int(tap.x), own - int(tap.y)};
     UNROLL for (int i = 0; i < COLUMN; i++) {
-      const u32 cell = window[tap.x + i * PITCH];
-      u32 weight = tap.y;
-      if (BYTES == 1) weight *= *(const u32 *)((const u8 *)table + add_distance(cell, centres[i], 4 * thread_x()));
-      if (BYTES == 2) weight *= load<u32>(args.likeness + 4 * add_distance(cell, centres[i], 0));
-      if (BYTES >= 3) weight *= table[distance_of_bytes(cell, centres[i])];
-      totals[i] += weight;
-      UNROLL for (int c = 0; c < CHANNELS; c++) sums[i][c] = add_product(sums[i][c], weight, CHANNELS == 1 ? cell : byte_of(cell, c));
+      // Four likenesses of 14 bits times samples of 16 fit a word.
+      u32 total = 0, sum[CHANNELS] = {};
+      UNROLL for (const Cell *turn : turns) {
+        const u32 cell = turn[i * PITCH], likeness = likeness_of(cell, centres[i]);
+        total += likeness;
+        UNROLL for (int c = 0; c < CHANNELS; c++) sum[c] += likeness * sample(cell, c);
+      }
+      totals[i] += tap.z * total;
+      UNROLL for (int c = 0; c < CHANNELS; c++) sums[i][c] = add_product(sums[i][c], tap.z, sum[c]);
     }
   }
   UNROLL for (int i = 0; i < COLUMN; i++) {

@@ -3,7 +3,13 @@
 use crate::support::*;
 
 trials! {
-    EachBackend => [gaussian_at_any_size, gaussian_of_any_width_and_sigma, bilateral_is_within_one, too_wide_a_window_is_refused],
+    EachBackend => [
+        gaussian_at_any_size,
+        gaussian_of_any_width_and_sigma,
+        bilateral_is_within_one,
+        white_stays_white,
+        too_wide_a_window_is_refused,
+    ],
     Gpu => [the_backends_agree],
 }
 
@@ -36,11 +42,12 @@ fn gaussian_of_any_width_and_sigma(backend: Backend) {
     }
 }
 
-const BILATERAL: [&str; 4] = [
+const BILATERAL: [&str; 5] = [
     "kernel-size=9 sigma=3 sigma-color=40",
     "kernel-size=1 sigma-color=3000",
     "kernel-size=0 sigma=2",
     "kernel-size=31 sigma=0.7 sigma-color=200",
+    "kernel-size=5 sigma=0.1",
 ];
 
 fn bilateral_is_within_one(backend: Backend) {
@@ -56,6 +63,17 @@ fn bilateral_is_within_one(backend: Backend) {
             }
             let made = convert(backend, &frame, &chain, format);
             made.assert_within(1, &expected(&frame, &chain, format), &format!("{frame} ! {chain}"));
+        }
+    }
+}
+
+/// It gives the largest sums.
+fn white_stays_white(backend: Backend) {
+    for format in FORMATS {
+        let white = Frame::filled(format, (9, 9), 255);
+        for settings in BILATERAL {
+            convert(backend, &white, &format!("cudasmooth method=bilateral {settings}"), format)
+                .assert_equals(&white, &format!("{white} {settings}"));
         }
     }
 }

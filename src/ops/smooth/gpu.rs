@@ -26,7 +26,7 @@ struct Args {
     radius: u32,
     tap_count: u32,
     width: u32,
-    unused: u32,
+    centre_weight: u32,
 }
 
 pub struct Loaded {
@@ -60,12 +60,23 @@ impl Loaded {
                 (format!("gaussian_any_{pixel_bytes}"), grid, taps.clone(), &[0][..])
             }
             Filter::Bilateral { taps, likeness } => {
-                let pitch = TILE.0 + 2 * MAX_BILATERAL_RADIUS;
-                let words =
-                    taps.iter().flat_map(|&(x, y, weight)| [(y * pitch + x) as u32, weight]);
-                args.tap_count = taps.len() as u32;
+                let pitch = (TILE.0 + 2 * MAX_BILATERAL_RADIUS) as i32;
+                let mut words = Vec::new();
+                for &(column, row, weight) in taps {
+                    match [column, row].map(|it| it as i32 - radius as i32) {
+                        [0, 0] => args.centre_weight = weight * likeness[0],
+                        // The kernel turns this quarter of the window into the other three.
+                        [x, y] if x > 0 && y >= 0 => {
+                            words.push([(y * pitch + x) as u32, (x * pitch - y) as u32, weight, 0]);
+                        }
+                        _ => {}
+                    }
+                }
+                args.tap_count = words.len() as u32;
+                // A tiny sigma leaves only the centre, and a table cannot be empty.
+                words.resize(words.len().max(1), [0; 4]);
                 let grid = Grid::covering(pixels, TILE.0, TILE.1, WARPS);
-                (format!("bilateral_{pixel_bytes}"), grid, words.collect(), &likeness[..])
+                (format!("bilateral_{pixel_bytes}"), grid, words.concat(), &likeness[..])
             }
         };
         let tables =
