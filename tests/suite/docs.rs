@@ -1,9 +1,11 @@
 //! Each `gst-launch-1.0` line in the README, the docs and the doc comments works.
 
+use serde_json::json;
+
 use crate::support::*;
 
 trials! {
-    EachBackendAlone if source_tree().join("docs").exists() => [every_pipeline_parses_and_runs],
+    EachBackendAlone if source_tree().join("docs").exists() => [every_pipeline_runs],
 }
 
 const COMMAND: &str = "gst-launch-1.0 ";
@@ -27,23 +29,53 @@ fn printed_pipelines() -> Vec<String> {
     pipelines
 }
 
-fn every_pipeline_parses_and_runs(backend: Backend) {
+fn run_to_the_end(backend: Backend, description: &str) {
+    let pipeline = Pipeline::new(backend, description);
+    pipeline.play().and_then(|()| pipeline.finish()).expect(description);
+}
+
+/// In the current folder, under the names that the pipelines use.
+fn make_models_and_photos() {
+    for (name, request) in [
+        ("yolo.onnx", json!({"kind": "yolov8", "size": [640, 640], "names": ["person", "car"]})),
+        ("detr.onnx", json!({"kind": "detr", "size": [1333, 750]})),
+    ] {
+        std::fs::copy(&models::Model::new(request).path, name).unwrap();
+    }
+    let photos = "videotestsrc num-buffers=3 ! jpegenc ! multifilesink location=%04d.jpg";
+    run_to_the_end(Backend::Cpu, photos);
+}
+
+fn every_pipeline_runs(backend: Backend) {
     let pipelines = printed_pipelines();
     assert!(pipelines.len() >= 3);
-    // For the files that they write.
     let folder = tempfile::tempdir().unwrap();
     std::env::set_current_dir(folder.path()).unwrap();
-    let model = models::Model::new(
-        serde_json::json!({"kind": "yolov8", "size": [640, 640], "names": ["person", "car"]}),
-    );
-    std::fs::copy(&model.path, "yolo.onnx").unwrap();
+    make_models_and_photos();
+    let decoder = match backend {
+        Backend::Cuda if has_element("nvh264dec") => Some("nvh264dec"),
+        // Its kernels are slow, so it gets the smaller file.
+        Backend::Cuda if cuda::is_stand_in() => None,
+        _ => has_element("openh264dec").then_some("openh264dec"),
+    };
+    let camera = if decoder.is_some() {
+        std::fs::copy(crate::footage::clip(folder.path()), "video.mp4").unwrap();
+        format!("uri={}", servers::file_uri(&folder.path().join("video.mp4")))
+    } else {
+        format!("uri={}", crate::urisrc::mjpeg_file(folder.path()))
+    };
     for description in pipelines {
-        let without_hardware = description.replace("nvh264dec", "decodebin");
-        let pipeline = Pipeline::new(backend, &without_hardware);
-        if without_hardware == description
-            && !["uri=", "detr.onnx", "multifilesrc"].iter().any(|it| description.contains(it))
-        {
-            pipeline.play().and_then(|()| pipeline.finish()).expect(&description);
+        let words = description.split(' ').map(|word| match word {
+            "nvh264dec" => decoder.unwrap_or("decodebin"),
+            _ if word.starts_with("uri=") => &camera,
+            _ => word,
+        });
+        let description = words.collect::<Vec<_>>().join(" ");
+        if decoder.is_none() && description.contains("h264parse") {
+            // With no decoder, it can only be parsed.
+            Pipeline::new(backend, &description);
+        } else {
+            run_to_the_end(backend, &description);
         }
     }
 }
