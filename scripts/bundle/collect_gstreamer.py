@@ -2,7 +2,7 @@
 
 Usage: collect_gstreamer.py PREFIX [CAMERA] FOLDER
 
-With the tests' RTSP camera, it also copies that and what it encodes with.
+With the tests' RTSP camera, it also copies that, what it encodes with, and the HTTP source.
 """
 
 import re
@@ -19,7 +19,9 @@ PLUGINS = [
     *["rtp", "rtpmanager", "rtsp", "udp"],
     *["typefindfunctions", "videoconvertscale", "videoparsersbad", "videotestsrc"],
 ]
-CAMERA_PLUGINS = ["alaw", "audiotestsrc", "openh264"]
+CAMERA_PLUGINS = ["alaw", "audiotestsrc", "multipart", "openh264", "soup"]
+# The soup plugin opens it at run time, so ldd does not list it.
+SOUP = "libsoup-3.0.so.0"
 # These must be the GPU machine's own, or its driver and its Python would not load.
 SYSTEM_LIBRARY = re.compile(r"lib(c|dl|gcc_s|m|pthread|resolv|rt|stdc\+\+|util)\.so")
 
@@ -44,7 +46,8 @@ def collect(prefix: Path, cameras: list[Path], folder: Path) -> None:
     wanted = {
         "bin": [find(prefix, name) for name in PROGRAMS] + cameras,
         "plugins": [find(prefix, f"libgst{name}.so") for name in plugins],
-        "lib": [find(prefix, f"libgst{name}-1.0.so.0") for name in LIBRARIES],
+        "lib": [find(prefix, f"libgst{name}-1.0.so.0") for name in LIBRARIES]
+        + ([find(prefix, SOUP)] if cameras else []),
     }
     binaries = [binary for group in wanted.values() for binary in group]
     wanted["lib"] += [library for binary in binaries for library in needed_by(binary)]
