@@ -5,11 +5,11 @@
 //! So while a batch runs, the next gathers. There is no thread: whoever completes a batch runs it.
 #![allow(unsafe_code, reason = "decodes into device memory")]
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, mpsc};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::nvjpeg::{self, Image, Object};
 use crate::gpu::{Context, Event, OwnedStream, Queue};
@@ -20,11 +20,23 @@ const LANES: usize = 2;
 const MAX_BATCH: usize = 28;
 
 struct Job {
-    ticket: u64,
     /// Of bytes that the thread which waits for the job has borrowed.
     address: usize,
     length: usize,
     target: Image,
+    /// Threads that shared a condition variable would wake one by one, while the engines idle.
+    owner: mpsc::Sender<Call>,
+}
+
+/// What a job's thread is woken for.
+enum Call {
+    Run(Batch),
+    Done(Result<(), String>),
+}
+
+struct Batch {
+    lane: Lane,
+    jobs: Vec<Job>,
 }
 
 struct Lane {
@@ -37,14 +49,11 @@ struct Lane {
 struct Line {
     idle: Vec<Lane>,
     waiting: VecDeque<Job>,
-    outcomes: BTreeMap<u64, Result<(), String>>,
-    tickets: u64,
 }
 
 pub struct Batcher {
     // Before the handle, which its states need.
     line: Mutex<Line>,
-    changed: Condvar,
     /// How many frames the hardware decodes at once. 0 if there is none.
     engines: usize,
     pub decoders: AtomicUsize,
@@ -89,14 +98,7 @@ impl Batcher {
             }
         }
         let (engines, context) = ((engines * cores) as usize, queue.context().clone());
-        Ok(Self {
-            line: line.into(),
-            changed: Condvar::new(),
-            engines,
-            decoders: 0.into(),
-            handle,
-            context,
-        })
+        Ok(Self { line: line.into(), engines, decoders: 0.into(), handle, context })
     }
 
     pub fn has_hardware(&self) -> bool {
@@ -108,32 +110,44 @@ impl Batcher {
     /// # Safety
     /// The hardware takes the frame, and `target` has its planes, which no queued work uses.
     pub unsafe fn decode(&self, bytes: &[u8], target: Image) -> Result<(), String> {
-        let mut line = self.line.lock();
-        line.tickets += 1;
-        let (ticket, address) = (line.tickets, bytes.as_ptr().expose_provenance());
-        line.waiting.push_back(Job { ticket, address, length: bytes.len(), target });
+        let (owner, calls) = mpsc::channel();
+        let address = bytes.as_ptr().expose_provenance();
+        let job = Job { address, length: bytes.len(), target, owner };
+        if let Some(batch) = self.due_after(|line| line.waiting.push_back(job)) {
+            self.run(batch);
+        }
         loop {
-            if let Some(outcome) = line.outcomes.remove(&ticket) {
-                return outcome;
+            match calls.recv().map_err(|_| "its batch was abandoned")? {
+                Call::Run(batch) => self.run(batch),
+                Call::Done(outcome) => return outcome,
             }
-            // Idle engines wait for no one.
-            let company = self.decoders.load(Ordering::Relaxed).div_ceil(LANES).min(self.engines);
-            let is_due = (line.idle.len() == LANES || line.waiting.len() >= company)
-                && line.waiting.front().is_some_and(|first| first.ticket <= ticket);
-            let Some(lane) = line.idle.pop_if(|_| is_due) else {
-                self.changed.wait(&mut line);
-                continue;
-            };
-            let count = line.waiting.len().min(MAX_BATCH);
-            let jobs: Vec<_> = line.waiting.drain(..count).collect();
-            let outcome = MutexGuard::unlocked(&mut line, || self.run(&lane, &jobs));
-            line.outcomes.extend(jobs.iter().map(|job| (job.ticket, outcome.clone())));
-            line.idle.push(lane);
-            self.changed.notify_all();
         }
     }
 
-    fn run(&self, lane: &Lane, jobs: &[Job]) -> Result<(), String> {
+    /// Changes the line, and takes the batch that is then due.
+    fn due_after(&self, change: impl FnOnce(&mut Line)) -> Option<Batch> {
+        let mut line = self.line.lock();
+        change(&mut line);
+        let company = self.decoders.load(Ordering::Relaxed).div_ceil(LANES).min(self.engines);
+        // Idle engines wait for no one.
+        let least = if line.idle.len() == LANES { 1 } else { company.max(1) };
+        let count = line.waiting.len();
+        let lane = line.idle.pop_if(|_| count >= least)?;
+        Some(Batch { lane, jobs: line.waiting.drain(..count.min(MAX_BATCH)).collect() })
+    }
+
+    /// No call is lost, since a thread listens until its job is done.
+    fn run(&self, Batch { lane, jobs }: Batch) {
+        let outcome = self.decode_together(&lane, &jobs);
+        if let Some(next) = self.due_after(|line| line.idle.push(lane)) {
+            let _ = next.jobs[0].owner.clone().send(Call::Run(next));
+        }
+        for job in jobs {
+            let _ = job.owner.send(Call::Done(outcome.clone()));
+        }
+    }
+
+    fn decode_together(&self, lane: &Lane, jobs: &[Job]) -> Result<(), String> {
         let queue =
             Queue::enter(&self.context, lane.stream.handle()).map_err(|it| it.to_string())?;
         let starts = jobs.iter().map(|job| std::ptr::with_exposed_provenance(job.address));
