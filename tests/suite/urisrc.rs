@@ -471,9 +471,22 @@ fn nvdec_decodes_into_cuda_memory(backend: Backend) {
     assert!(on_device.try_iter().all(|is_on_device| is_on_device));
 }
 
+/// Two of its frames are more than a `Hoard` leaves free.
+fn large_clip(folder: &Path) -> String {
+    let path = folder.join("large.mp4");
+    let video = "videotestsrc num-buffers=5 ! video/x-raw,format=I420,width=3840,height=2160";
+    let writer = Pipeline::new(
+        Backend::Cpu,
+        &format!("{video} ! openh264enc ! h264parse ! mp4mux ! filesink name=file"),
+    );
+    writer.named::<gst::Element>("file").set_property("location", &path);
+    writer.play().and_then(|()| writer.finish()).unwrap();
+    file_uri(&path)
+}
+
 fn software_takes_over_when_nvdec_fails(backend: Backend) {
     let folder = tempfile::tempdir().unwrap();
-    let uri = file_uri(&crate::footage::clip(folder.path()));
+    let uri = large_clip(folder.path());
     let file = Watched::new(backend, &uri, &format!("! {SINK} max-buffers=2"));
     file.pipeline.named::<gst::Element>("source").set_property_from_str("backend", "auto");
     let _hoard = cuda::Hoard::new();
