@@ -107,5 +107,8 @@ pub fn table(paths: &[&str]) {
             print(format!("{streams} x `{decoder}`"), in_pipeline(&photos, decoder, streams));
         }
     }
+    // As many frames in flight as nvJPEG alone has.
+    let twice = 2 * STREAMS;
+    print(format!("{twice} x `cudajpegdec`"), in_pipeline(&photos, "cudajpegdec", twice));
     print(format!("nvJPEG alone, in batches of {STREAMS}"), bare(&photos));
 }
