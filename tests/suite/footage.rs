@@ -27,12 +27,7 @@ const TENSORS: &str = "other/tensors,types=float32";
 pub fn clip(folder: &Path) -> PathBuf {
     std::env::var_os("CUDAVISION_CLIP").map(PathBuf::from).unwrap_or_else(|| {
         let path = folder.join("clip.mp4");
-        let pipeline = Pipeline::new(
-            Backend::Cpu,
-            &format!("{} ! filesink name=file", include_str!("../clip.pipeline")),
-        );
-        pipeline.named::<gst::Element>("file").set_property("location", &path);
-        pipeline.play().and_then(|()| pipeline.finish()).unwrap();
+        write_file(include_str!("../clip.pipeline"), &path);
         path
     })
 }

@@ -47,12 +47,7 @@ pub fn mjpeg_file(folder: &Path) -> String {
     let path = folder.join("a clip #1 \"é\".mkv");
     let sound = if has_element("audiotestsrc") { "audiotestsrc num-buffers=20 ! mux." } else { "" };
     let video = "videotestsrc num-buffers=10 ! video/x-raw,format=I420,width=64,height=48,framerate=25/1 ! jpegenc";
-    let writer = Pipeline::new(
-        Backend::Cpu,
-        &format!("{sound} {video} ! matroskamux name=mux ! filesink name=file"),
-    );
-    writer.named::<gst::Element>("file").set_property("location", &path);
-    writer.play().and_then(|()| writer.finish()).unwrap();
+    write_file(&format!("{sound} {video} ! matroskamux name=mux"), &path);
     file_uri(&path)
 }
 
@@ -475,12 +470,7 @@ fn nvdec_decodes_into_cuda_memory(backend: Backend) {
 fn large_clip(folder: &Path) -> String {
     let path = folder.join("large.mp4");
     let video = "videotestsrc num-buffers=5 ! video/x-raw,format=I420,width=3840,height=2160";
-    let writer = Pipeline::new(
-        Backend::Cpu,
-        &format!("{video} ! openh264enc ! h264parse ! mp4mux ! filesink name=file"),
-    );
-    writer.named::<gst::Element>("file").set_property("location", &path);
-    writer.play().and_then(|()| writer.finish()).unwrap();
+    write_file(&format!("{video} ! openh264enc ! h264parse ! mp4mux"), &path);
     file_uri(&path)
 }
 

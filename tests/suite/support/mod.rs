@@ -60,6 +60,13 @@ pub fn example(name: &str) -> PathBuf {
     if beside.exists() { beside } else { plugin_path().with_file_name("../examples").join(name) }
 }
 
+/// Writes what `chain` makes on the CPU to `path`, which may hold any characters.
+pub fn write_file(chain: &str, path: &Path) {
+    let writer = Pipeline::new(Backend::Cpu, &format!("{chain} ! filesink name=file"));
+    writer.named::<gst::Element>("file").set_property("location", path);
+    writer.play().and_then(|()| writer.finish()).unwrap();
+}
+
 pub fn has_element(name: &str) -> bool {
     gst::ElementFactory::find(name).is_some()
 }
