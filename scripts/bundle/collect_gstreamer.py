@@ -15,7 +15,7 @@ PROGRAMS = ["gst-launch-1.0", "gst-inspect-1.0", "gst-plugin-scanner"]
 LIBRARIES = ["controller"]
 PLUGINS = [
     *["app", "coreelements", "coretracers", "imagefreeze", "isomp4", "nvcodec", "playback"],
-    *["jpeg", "matroska", "multifile", "png", "videocrop"],
+    *["jpeg", "matroska", "multifile", "png", "rawparse", "videocrop"],
     *["rtp", "rtpmanager", "rtsp", "udp"],
     *["typefindfunctions", "videoconvertscale", "videoparsersbad", "videotestsrc"],
 ]
