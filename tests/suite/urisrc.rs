@@ -356,6 +356,9 @@ fn a_password_is_used_and_never_shown(backend: Backend) {
             "retry-in",
         ),
     ] {
+        if uri.starts_with("http") && !has_element("souphttpsrc") {
+            continue;
+        }
         let camera = Watched::new(backend, &uri, "! fakesink");
         camera.pipeline.play().unwrap();
         eventually(outcome, || camera.messages.lock().concat().contains(outcome));
