@@ -24,6 +24,7 @@ trials! {
         bad_models_say_what_to_do,
     ],
     EachBackend if has_element("rtspsrc") => [a_silent_camera_does_not_keep_it_from_playing],
+    Nothing => [a_long_command_line_runs_and_no_telemetry_is_kept],
     EachBackendAlone => [a_missing_library_says_what_to_do, nothing_leaks],
     Gpu if on_gpu() => [no_tensor_touches_the_host, another_context_is_bridged_on_the_device],
     WholeGpu if on_gpu() && has_streams() => [the_model_runs_in_stream_order],
@@ -261,6 +262,16 @@ fn a_silent_camera_does_not_keep_it_from_playing(backend: Backend) {
     let pipeline = Pipeline::new(backend, &format!("{absent} ! cudabatch {rest}"));
     pipeline.play().unwrap();
     eventually("playing", || pipeline.current_state() == gst::State::Playing);
+}
+
+/// The line is as long as one for 180 cameras with a branch each.
+fn a_long_command_line_runs_and_no_telemetry_is_kept(_: Backend) {
+    let cache = tempfile::tempdir().unwrap();
+    let mut command = trial::alone("cpu::infer::a_dynamic_model_follows_new_sizes");
+    command.args(["--skip", &"x".repeat(50_000)]).env("XDG_CACHE_HOME", cache.path());
+    let output = command.env_remove("ORT_DISABLE_TELEMETRY").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    assert!(!cache.path().join("Microsoft").exists());
 }
 
 fn a_missing_library_says_what_to_do(backend: Backend) {

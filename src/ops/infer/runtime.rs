@@ -1,5 +1,5 @@
 //! Finds ONNX Runtime and opens it, on first use, so that the plugin loads without it.
-#![allow(unsafe_code, reason = "opens libraries")]
+#![allow(unsafe_code, reason = "opens libraries, and sets a variable for one")]
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -84,6 +84,17 @@ fn find() -> Result<(ort::environment::EnvironmentBuilder, PathBuf), String> {
     ))
 }
 
+/// From 1.29 on, ONNX Runtime reports to Microsoft before its API can say no. It also matches the
+/// command line against a recursive pattern, and that of many cameras overflows the stack.
+fn disable_telemetry() {
+    const SWITCH: &str = "ORT_DISABLE_TELEMETRY";
+    if std::env::var_os(SWITCH).is_none() {
+        // SAFETY: not wholly, as another thread may be in `getenv`. But there is no other switch,
+        // this happens once, and an application that sets the variable itself avoids it.
+        unsafe { std::env::set_var(SWITCH, "1") }
+    }
+}
+
 impl Runtime {
     /// A process can have only one, and it is never closed. `log` gets its warnings.
     pub fn get(log: fn(&str)) -> Result<&'static Self, String> {
@@ -92,6 +103,7 @@ impl Runtime {
         if let Some(runtime) = *opened {
             return Ok(runtime);
         }
+        disable_telemetry();
         let (builder, path) = find()?;
         let logger = move |level, _: &str, _: &str, _: &str, message: &str| {
             if !matches!(level, LogLevel::Verbose | LogLevel::Info) {
