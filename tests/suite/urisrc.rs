@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use gst::prelude::*;
 use gst_app::AppSink;
 use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::leaks::assert_no_leak;
 use crate::support::cameras::{SINK, members_of};
@@ -39,6 +40,7 @@ trials! {
     WholeGpu if cuda::is_stand_in() && has_element("souphttpsrc") => [nvjpeg_stays_open_between_connections],
     Gpu => [mjpeg_is_decoded_into_cuda_memory],
     EachBackendAlone => [nothing_leaks],
+    EachBackendAlone if has_element("rtspsrc") => [too_few_open_files_are_warned_of_once],
     Gpu if has_element("nvh264dec") => [nvdec_decodes_into_cuda_memory],
 }
 
@@ -367,6 +369,24 @@ fn a_password_is_used_and_never_shown(backend: Backend) {
     gst::log::unset_threshold_for_name("cudavision");
     gst::log::remove_log_function(logger);
     assert!(log.lock().contains("127.0.0.1") && !log.lock().contains("hunter2"));
+}
+
+fn too_few_open_files_are_warned_of_once(backend: Backend) {
+    let limit = Rlimit { current: Some(400), ..getrlimit(Resource::Nofile) };
+    setrlimit(Resource::Nofile, limit).unwrap();
+    let uri = rtsp_uri(free_port());
+    for (protocols, cameras, warnings) in
+        [("tcp", 45, 1), ("tcp", 40, 0), ("udp", 21, 1), ("udp", 20, 0)]
+    {
+        let rest = format!("protocols={protocols} ! fakesink ");
+        let others = format!("cudaurisrc uri={uri} {rest}").repeat(cameras - 1);
+        let site = Watched::new(backend, &uri, &(rest + &others));
+        site.pipeline.set_state(gst::State::Paused).unwrap();
+        site.pipeline.set_state(gst::State::Ready).unwrap();
+        let said = site.warnings();
+        assert_eq!(said.len(), warnings, "{cameras} over {protocols}: {said:?}");
+        assert!(said.iter().all(|it| it.contains("400 open files") && it.contains("ulimit -n")));
+    }
 }
 
 fn a_batch_goes_on_while_a_camera_is_down(backend: Backend) {

@@ -8,6 +8,7 @@ mod address;
 mod attempt;
 mod decoders;
 mod feed;
+mod open_files;
 mod settings;
 mod supervisor;
 mod timeline;
@@ -22,6 +23,7 @@ use gst::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use self::feed::{Feed, Outcome};
+use self::open_files::Claim;
 use self::settings::*;
 use self::supervisor::Supervisor;
 use self::timeline::Anchor;
@@ -53,6 +55,12 @@ glib::wrapper! {
     pub struct UriSrc(ObjectSubclass<Imp>) @extends gst::Bin, gst::Element, gst::Object;
 }
 
+struct Running {
+    feed: Arc<Feed>,
+    supervisor: JoinHandle<()>,
+    _files: Claim,
+}
+
 #[derive(glib::Properties)]
 #[properties(wrapper_type = UriSrc)]
 pub struct Imp {
@@ -80,7 +88,7 @@ pub struct Imp {
     #[property(get, type = Connection, default, nick = "Connection", blurb = "What the source is doing")]
     connection: Watched<Connection>,
     pad: gst::Pad,
-    running: Mutex<Option<(Arc<Feed>, JoinHandle<()>)>>,
+    running: Mutex<Option<Running>>,
     context: Mutex<Option<CudaContext>>,
 }
 
@@ -214,7 +222,7 @@ impl BinImpl for Imp {
 
 impl Imp {
     fn feed(&self) -> Option<Arc<Feed>> {
-        self.running.lock().as_ref().map(|(feed, _)| feed.clone())
+        self.running.lock().as_ref().map(|running| running.feed.clone())
     }
 
     fn fail(&self, error: Error) -> gst::StateChangeError {
@@ -231,6 +239,10 @@ impl Imp {
     }
 
     fn start(&self, config: Config) -> Result<(), Error> {
+        let (files, warning) = Claim::new(&config);
+        if let Some(text) = warning {
+            gst::element_imp_warning!(self, gst::ResourceError::Settings, ("{text}"));
+        }
         let (element, feed) = (self.obj().clone(), Feed::new(config, self.pad.clone()));
         // Held so that the thread finds the feed here, for its attempt's first message.
         let mut running = self.running.lock();
@@ -238,7 +250,8 @@ impl Imp {
         let thread = std::thread::Builder::new()
             .name("cudaurisrc".into())
             .spawn(move || Supervisor::run(element, supervised));
-        *running = Some((feed, thread.map_err(Error::Thread)?));
+        *running =
+            Some(Running { feed, supervisor: thread.map_err(Error::Thread)?, _files: files });
         Ok(())
     }
 
@@ -255,10 +268,10 @@ impl Imp {
     }
 
     fn stop(&self) {
-        let Some((feed, thread)) = self.running.lock().take() else { return };
+        let Some(Running { feed, supervisor, .. }) = self.running.lock().take() else { return };
         feed.change(|state| state.is_stopping = true);
         let _ = self.pad.set_active(false);
-        let _ = thread.join();
+        let _ = supervisor.join();
         *self.context.lock() = None;
         self.set_connection(Connection::Stopped);
     }
