@@ -1,6 +1,7 @@
 //! Nothing is left behind: by GStreamer's leaks tracer, the stand-in's counts and the system's.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use gst::prelude::*;
 
@@ -10,6 +11,18 @@ use crate::support::*;
 trials! {
     EachBackendAlone => [no_element_leaks],
     GpuAlone => [two_hundred_starts_stay_flat],
+}
+
+/// Adds, for each type, the objects made since the last call, less those freed.
+fn add_activity(tracer: &gst::Tracer, balance: &mut BTreeMap<String, i32>) {
+    let activity = tracer.emit_by_name::<gst::Structure>("activity-get-checkpoint", &[]);
+    for (list, change) in [("objects-created-list", 1), ("objects-removed-list", -1)] {
+        for object in activity.get::<gst::List>(list).unwrap().iter() {
+            *balance
+                .entry(object.get::<gst::Structure>().unwrap().get("type-name").unwrap())
+                .or_default() += change;
+        }
+    }
 }
 
 /// Asserts that `work` frees all that it makes. Call it once beforehand, for what is made only
@@ -26,20 +39,17 @@ pub fn assert_no_leak<T>(what: impl Fn(&T) -> String, work: impl FnOnce() -> T) 
     let before = driver_objects();
     tracer.emit_by_name::<()>("activity-start-tracking", &[]);
     let result = work();
-    let activity = tracer.emit_by_name::<gst::Structure>("activity-get-checkpoint", &[]);
-    tracer.emit_by_name::<()>("activity-stop-tracking", &[]);
 
-    let mut balance = BTreeMap::<String, i32>::new();
-    for (list, change) in [("objects-created-list", 1), ("objects-removed-list", -1)] {
-        for object in activity.get::<gst::List>(list).unwrap().iter() {
-            *balance
-                .entry(object.get::<gst::Structure>().unwrap().get("type-name").unwrap())
-                .or_default() += change;
-        }
-    }
+    let (mut balance, start) = (BTreeMap::new(), Instant::now());
+    add_activity(&tracer, &mut balance);
     assert!(!balance.is_empty(), "the tracer saw nothing");
-    // A source's thread lets go of its task a moment after it was joined.
-    balance.retain(|kind, count| *count > 0 && kind != "GstTask");
+    // A pool's thread may be the last to let go of a task, or of the whole pipeline.
+    while balance.values().any(|&count| count > 0) && start.elapsed() < TIMEOUT.into() {
+        std::thread::sleep(Duration::from_millis(10));
+        add_activity(&tracer, &mut balance);
+    }
+    tracer.emit_by_name::<()>("activity-stop-tracking", &[]);
+    balance.retain(|_, count| *count > 0);
     assert!(balance.is_empty(), "{} leaks {balance:?}", what(&result));
     assert_eq!(driver_objects(), before, "after {}", what(&result));
     result
