@@ -17,8 +17,9 @@ trials! {
         time_stands_still_unless_playing,
         under_overload_frames_stay_fresh_and_drops_are_fair,
         pads_come_and_go_under_load,
-        silence_costs_no_time_and_lets_the_sink_preroll,
     ],
+    // It counts the CPU time of the whole process.
+    EachBackendAlone => [silence_costs_no_time_and_lets_the_sink_preroll],
 }
 
 const FRAME_TIME: Duration = Duration::from_millis(20);
