@@ -77,7 +77,9 @@ fn main() -> std::process::ExitCode {
         smooth::trials(),
         standin::trials(),
         streams::trials(),
-        urisrc::trials(),
+        urisrc::decoders::trials(),
+        urisrc::files::trials(),
+        urisrc::network::trials(),
         yuv2rgb::trials(),
     ];
     libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit_code()

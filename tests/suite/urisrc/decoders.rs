@@ -1,0 +1,85 @@
+//! Which decoder is chosen, and where its frames are.
+
+use std::path::Path;
+
+use gst::prelude::*;
+
+use super::{Watched, mjpeg_file};
+use crate::support::cameras::SINK;
+use crate::support::servers::*;
+use crate::support::*;
+
+trials! {
+    WholeGpu if has_element("nvh264dec") && has_element("openh264dec") => [software_takes_over_when_nvdec_fails],
+    Gpu if cuda::is_stand_in() => [backend_cuda_never_decodes_in_software],
+    Gpu => [mjpeg_is_decoded_into_cuda_memory],
+    Gpu if has_element("nvh264dec") => [nvdec_decodes_into_cuda_memory],
+}
+
+fn backend_cuda_never_decodes_in_software(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("picture.png");
+    std::fs::write(&path, expected(&Frame::noise("RGB", (8, 8)), "", "PNG").bytes).unwrap();
+    let Watched { pipeline, .. } = Watched::new(backend, &file_uri(&path), "! fakesink");
+    pipeline.named::<gst::Element>("source").set_property_from_str("backend", "cuda");
+    let failure = pipeline.play().and_then(|()| pipeline.finish()).unwrap_err();
+    assert!(
+        matches!(&failure.ours[..], [error] if error.contains("backend=cuda allows no other")),
+        "{failure:?}"
+    );
+}
+
+fn mjpeg_is_decoded_into_cuda_memory(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let rest = format!("! batch.sink_0 cudabatch name=batch ! {SINK}");
+    let file = Watched::new(backend, &mjpeg_file(folder.path()), &rest);
+    let (sender, on_device) = std::sync::mpsc::channel();
+    watch(&file.pipeline.named("batch"), "sink_0", move |frame| {
+        _ = sender.send(cuda::is_only_on_device(frame))
+    });
+    file.pipeline.play().unwrap();
+    assert_eq!(file.times(10).len(), 10);
+    assert_eq!(on_device.try_iter().collect::<Vec<_>>(), [true; 10]);
+}
+
+fn nvdec_decodes_into_cuda_memory(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let uri = file_uri(&crate::footage::clip(folder.path()));
+    let on_host = Watched::new(backend, &uri, &format!("! {SINK} max-buffers=2"));
+    let batched = Watched::new(
+        backend,
+        &uri,
+        &format!("loop=true ! batch.sink_0 cudabatch name=batch ! {SINK} max-buffers=2"),
+    );
+    let (sender, on_device) = std::sync::mpsc::channel();
+    watch(&batched.pipeline.named("batch"), "sink_0", move |frame| {
+        _ = sender.send(cuda::is_only_on_device(frame))
+    });
+    [&on_host, &batched].into_iter().for_each(|source| source.pipeline.play().unwrap());
+    for _ in 0..20 {
+        let frame = on_host.pipeline.pull();
+        assert!(!cuda::is_cuda(frame.buffer().unwrap()));
+        let wanted = expected(&Frame::from_sample(&frame), "cudaletterbox", "float32");
+        Frame::from_sample(&batched.pipeline.pull()).assert_equals(&wanted, "the tensor");
+    }
+    assert!(batched.times(800).is_sorted_by(|a, b| a < b));
+    assert!(on_device.try_iter().all(|is_on_device| is_on_device));
+}
+
+/// Two of its frames are more than a `Hoard` leaves free.
+fn large_clip(folder: &Path) -> String {
+    let path = folder.join("large.mp4");
+    let video = "videotestsrc num-buffers=5 ! video/x-raw,format=I420,width=3840,height=2160";
+    write_file(&format!("{video} ! openh264enc ! h264parse ! mp4mux"), &path);
+    file_uri(&path)
+}
+
+fn software_takes_over_when_nvdec_fails(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let uri = large_clip(folder.path());
+    let file = Watched::new(backend, &uri, &format!("! {SINK} max-buffers=2"));
+    file.pipeline.named::<gst::Element>("source").set_property_from_str("backend", "auto");
+    let _hoard = cuda::Hoard::new();
+    file.pipeline.play().unwrap();
+    assert_eq!(Frame::from_sample(&file.pipeline.pull()).format, "I420");
+}
