@@ -1,6 +1,6 @@
 //! Finds markers, and by them the frames in a stream of bytes.
 
-use memchr::{memchr_iter, memmem};
+use memchr::memmem;
 
 pub const START: u8 = 0xd8;
 pub const END: u8 = 0xd9;
@@ -14,10 +14,17 @@ pub fn find_start(bytes: &[u8]) -> Option<usize> {
 
 /// The place and the code of the first marker from `from` on.
 pub fn find_marker(bytes: &[u8], from: usize) -> Option<(usize, u8)> {
-    memchr_iter(0xff, bytes.get(from..)?).find_map(|offset| {
-        let code = *bytes.get(from + offset + 1)?;
-        (code != 0 && code != 0xff).then_some((from + offset, code))
-    })
+    const BLOCK: usize = 128;
+    let (leads, codes) = (bytes.get(from..)?, bytes.get(from + 1..)?);
+    let is_marker = |(&lead, &code): (&u8, &u8)| (lead == 0xff) & (code != 0) & (code != 0xff);
+    // Coded data has thousands of ff00, so a search that stops at each ff is slow.
+    let has_marker = |leads: &[u8; BLOCK], codes: &[u8; BLOCK]| {
+        leads.iter().zip(codes).fold(false, |found, pair| found | is_marker(pair))
+    };
+    let blocks = leads.as_chunks().0.iter().zip(codes.as_chunks().0);
+    let clear = BLOCK * blocks.take_while(|(leads, codes)| !has_marker(leads, codes)).count();
+    let offset = clear + leads[clear..].iter().zip(&codes[clear..]).position(is_marker)?;
+    Some((from + offset, codes[offset]))
 }
 
 pub fn number_at(bytes: &[u8], at: usize) -> Option<usize> {
@@ -74,5 +81,26 @@ impl Splitter {
     fn finish(&mut self, count: usize) -> Cut {
         *self = Self::default();
         Cut::Finish(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_marker_is_found_at_any_distance() {
+        let coded = [0x12, 0xff, 0, 0xd9, 0xff, 0xff, 0];
+        for length in 0..400 {
+            let mut bytes: Vec<u8> = coded.into_iter().cycle().take(length).collect();
+            bytes.push(0xff);
+            assert_eq!(find_marker(&bytes, 0), None);
+            bytes.push(END);
+            assert_eq!(find_marker(&bytes, 0), Some((length, END)));
+            bytes.extend([0xff, START].repeat(100));
+            assert_eq!(find_marker(&bytes, length / 2), Some((length, END)));
+            assert_eq!(find_marker(&bytes, length + 1), Some((length + 2, START)));
+            assert_eq!(find_marker(&bytes, bytes.len()), None);
+        }
     }
 }
