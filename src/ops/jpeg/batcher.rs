@@ -51,6 +51,13 @@ struct Line {
     waiting: VecDeque<Job>,
 }
 
+/// A batch takes whole rounds of the engines, so on seven, 8 frames take as long as 14. Those that
+/// would start a round and not fill it wait for the next batch.
+fn batch_size(waiting: usize, engines: usize) -> usize {
+    let most = waiting.min(MAX_BATCH);
+    if most > engines { most - most % engines } else { most }
+}
+
 pub struct Batcher {
     // Before the handle, which its states need.
     line: Mutex<Line>,
@@ -133,7 +140,7 @@ impl Batcher {
         let least = if line.idle.len() == LANES { 1 } else { company.max(1) };
         let count = line.waiting.len();
         let lane = line.idle.pop_if(|_| count >= least)?;
-        Some(Batch { lane, jobs: line.waiting.drain(..count.min(MAX_BATCH)).collect() })
+        Some(Batch { lane, jobs: line.waiting.drain(..batch_size(count, self.engines)).collect() })
     }
 
     /// No call is lost, since a thread listens until its job is done.
@@ -173,5 +180,18 @@ impl Batcher {
         };
         // Asleep. nvJPEG would spin if the next call came before this one's work was done.
         queued.and(lane.finished.drain(&queue).map_err(|it| it.to_string()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_first_round_may_leave_engines_idle() {
+        let waiting = [1, 6, 7, 8, 13, 14, 100];
+        assert_eq!(waiting.map(|it| batch_size(it, 7)), [1, 6, 7, 7, 7, 14, 28]);
+        assert_eq!(waiting.map(|it| batch_size(it, 5)), [1, 5, 5, 5, 10, 10, 25]);
+        assert_eq!(waiting.map(|it| batch_size(it, 56)), [1, 6, 7, 8, 13, 14, 28]);
     }
 }
