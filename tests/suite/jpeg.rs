@@ -14,6 +14,7 @@ trials! {
         each_layout_leaves_as_it_is_stored,
         rgb_and_luma_are_given_on_request,
         sizes_and_layouts_change_mid_stream,
+        frames_grow_and_shrink_by_megabytes,
         bytes_may_be_cut_anywhere,
         a_photo_is_one_frame_whatever_follows_in_its_file,
         many_streams_keep_their_own_frames,
@@ -21,7 +22,8 @@ trials! {
     ],
     EachBackend if std::env::var_os(FOLDER).is_some() => [each_file_of_a_folder_agrees_or_is_refused],
     Gpu if cuda::gpu_count() > 1 && cuda::is_stand_in() => [a_card_with_no_engines_uses_kernels],
-    WholeGpu if cuda::is_stand_in() => [streams_share_batches],
+    Gpu if !cuda::is_stand_in() => [large_streams_keep_their_own_frames],
+    WholeGpu if cuda::is_stand_in() => [streams_share_batches, a_stream_pins_its_memory_once],
     WholeGpu if has_streams() => [a_recycled_buffer_is_not_written_before_it_is_read],
 }
 
@@ -164,6 +166,18 @@ fn sizes_and_layouts_change_mid_stream(backend: Backend) {
     }
 }
 
+fn frames_grow_and_shrink_by_megabytes(backend: Backend) {
+    let comment = [&[0xff, 0xfe, 0xff, 0xff][..], &[b' '; 0xfffd]].concat();
+    let pipeline = Pipeline::around(backend, "cudajpegdec");
+    pipeline.play().unwrap();
+    // 127 are just within the limit of pinned memory.
+    for (seed, comments) in [0, 3, 0, 127, 128, 1].into_iter().enumerate() {
+        let plain = encoded((64, 48), &format!("sampling=420 seed={seed}"));
+        let jpeg = [&plain[..2], &comment.repeat(comments), &plain[2..]].concat();
+        assert_is_decoded(&pipeline.exchange(&sample(&jpeg)), &plain, &format!("{comments} more"));
+    }
+}
+
 fn bytes_may_be_cut_anywhere(backend: Backend) {
     let mut frames = assorted();
     let thumbnail = encoded((8, 8), "sampling=grey");
@@ -196,38 +210,56 @@ fn a_photo_is_one_frame_whatever_follows_in_its_file(backend: Backend) {
     [photo, next].iter().for_each(|jpeg| assert_is_decoded(&pipeline.pull(), jpeg, "a frame"));
 }
 
-/// Each stream has a picture of its own, in each of its frames.
-fn run_side_by_side(backend: Backend, streams: usize, frames: usize) {
+/// Each stream has two pictures of its own, which take turns.
+fn run_side_by_side(backend: Backend, streams: u32, (width, height): (u32, u32), frames: usize) {
     let kinds = ["420", "grey", "422", "444"].iter().cycle().zip(0..streams);
-    let start = |(sampling, seed)| {
-        let jpeg = encoded((160 + seed as u32, 120), &format!("sampling={sampling} seed={seed}"));
+    let start = |(sampling, index)| {
+        let pictures = [index, streams + index].map(|seed| {
+            encoded((width + index, height), &format!("sampling={sampling} seed={seed}"))
+        });
         let pipeline = Pipeline::around(backend, "cudajpegdec");
         pipeline.play().unwrap();
-        (pipeline, jpeg)
+        (pipeline, pictures)
     };
     let streams: Vec<_> = kinds.map(start).collect();
-    for _ in 0..frames {
-        streams.iter().for_each(|(pipeline, jpeg)| pipeline.push(&sample(jpeg)));
+    for number in 0..frames {
+        streams.iter().for_each(|(pipeline, it)| pipeline.push(&sample(&it[number % 2])));
     }
-    for (pipeline, jpeg) in &streams {
-        let first = pipeline.pull();
-        assert_is_decoded(&first, jpeg, "the first frame");
-        let first = Frame::from_sample(&first);
-        (1..frames).for_each(|_| {
-            Frame::from_sample(&pipeline.pull()).assert_equals(&first, "a later frame")
+    for (pipeline, pictures) in &streams {
+        let firsts = pictures.each_ref().map(|jpeg| {
+            let made = pipeline.pull();
+            assert_is_decoded(&made, jpeg, "its first frame");
+            Frame::from_sample(&made)
         });
+        for number in 2..frames {
+            Frame::from_sample(&pipeline.pull()).assert_equals(&firsts[number % 2], "a later frame")
+        }
     }
 }
 
 fn many_streams_keep_their_own_frames(backend: Backend) {
-    run_side_by_side(backend, 40, 10);
+    run_side_by_side(backend, 40, (160, 120), 10);
+}
+
+/// Their copies to the device take long enough for the engines to overtake them, if they could.
+fn large_streams_keep_their_own_frames(backend: Backend) {
+    run_side_by_side(backend, 12, (1920, 1080), 10);
 }
 
 fn streams_share_batches(backend: Backend) {
     let before = cuda::stand_in_count("nvjpegDecodeBatched");
-    run_side_by_side(backend, 12, 50);
+    run_side_by_side(backend, 12, (160, 120), 50);
     let batches = cuda::stand_in_count("nvjpegDecodeBatched") - before;
     assert!((1..12 * 50 / 2).contains(&batches), "{batches}");
+}
+
+fn a_stream_pins_its_memory_once(backend: Backend) {
+    let pipeline = Pipeline::around(backend, &format!("cudajpegdec ! {CUDA_VIDEO}"));
+    let jpeg = encoded((64, 48), "sampling=420");
+    pipeline.play().unwrap();
+    let before = cuda::stand_in_count("cuMemAllocHost_v2");
+    (0..20).for_each(|_| _ = pipeline.exchange(&sample(&jpeg)));
+    assert_eq!(cuda::stand_in_count("cuMemAllocHost_v2") - before, 1);
 }
 
 fn a_card_with_no_engines_uses_kernels(backend: Backend) {

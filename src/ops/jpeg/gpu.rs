@@ -9,9 +9,12 @@ use parking_lot::Mutex;
 use super::batcher::Batcher;
 use super::nvjpeg::{self, Image, Object};
 use super::{Jpeg, Kind};
-use crate::gpu::{self, DevicePlane, Event, Queue};
+use crate::gpu::{self, DevicePlane, Event, HostMemory, Queue};
 use crate::image::Format;
 use crate::lazy::get_or_try;
+
+/// Pinned memory is scarce, and cameras' frames are smaller.
+const MAX_PINNED_BYTES: usize = 8 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decoded {
@@ -31,6 +34,7 @@ pub struct Decoder {
     header: Object,
     /// What `inspect` said of the last frame.
     inspected: Option<(Kind, bool)>,
+    pinned: Option<HostMemory>,
     finished: Event,
     // Last, since it has the handle.
     batcher: Arc<Batcher>,
@@ -48,7 +52,7 @@ impl Decoder {
         let header = unsafe { Object::new(queue, create_header, nvjpeg::destroy_header)? };
         let finished = Event::for_threads(queue).map_err(|error| error.to_string())?;
         batcher.decoders.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { state: None, header, inspected: None, finished, batcher })
+        Ok(Self { state: None, header, inspected: None, pinned: None, finished, batcher })
     }
 
     pub fn keep_open(&self, slot: &KeptOpen) {
@@ -102,6 +106,7 @@ impl Decoder {
                 // The hardware does not wait for earlier work on a stream, and would overwrite a
                 // recycled buffer that is still to be read.
                 self.finished.drain(queue)?;
+                let bytes = pinned_copy(&mut self.pinned, queue, bytes).unwrap_or(bytes);
                 // SAFETY: nvJPEG has agreed to the frame and its planes.
                 if unsafe { self.batcher.decode(bytes, target) }.is_ok() {
                     return Ok(Decoded::ByHardware);
@@ -122,6 +127,24 @@ impl Decoder {
         self.finished.drain(queue)?;
         Ok(queued.map_or_else(Decoded::Not, |()| Decoded::ByKernels))
     }
+}
+
+/// nvJPEG would copy a batch's frames one after the other, while the engines idle. Here each
+/// stream's thread copies its own.
+fn pinned_copy<'a>(
+    room: &'a mut Option<HostMemory>,
+    queue: &Queue<'_>,
+    bytes: &[u8],
+) -> Option<&'a [u8]> {
+    if bytes.len() > MAX_PINNED_BYTES {
+        return None;
+    }
+    room.take_if(|room| room.len() < bytes.len());
+    // Doubling, since to free it waits for all of the context's work.
+    let allocate = || HostMemory::allocate(queue, bytes.len().next_power_of_two());
+    let copy = &mut get_or_try(room, allocate).ok()?[..bytes.len()];
+    copy.copy_from_slice(bytes);
+    Some(copy)
 }
 
 impl Drop for Decoder {
