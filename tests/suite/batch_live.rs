@@ -245,12 +245,7 @@ fn silence_costs_no_time_and_lets_the_sink_preroll(backend: Backend) {
         Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime))
             .unwrap()
     };
-    let cost_of_a_second = || {
-        let before = cpu_time();
-        sleep(Duration::from_secs(1));
-        cpu_time() - before
-    };
-    // Polling would show in every second, and a busy machine only in some.
-    let costs = [(); 3].map(|()| cost_of_a_second());
-    assert!(costs.iter().any(|&cost| cost < Duration::from_millis(20)), "{costs:?}");
+    let before = cpu_time();
+    sleep(Duration::from_secs(1));
+    assert!(cpu_time() - before < Duration::from_millis(20), "{:?}", cpu_time() - before);
 }
