@@ -7,6 +7,7 @@
 mod address;
 mod attempt;
 mod decoders;
+mod display;
 mod feed;
 mod open_files;
 mod settings;
@@ -211,6 +212,14 @@ impl BinImpl for Imp {
             gst::MessageView::NeedContext(asked) if asked.context_type() == CONTEXT_TYPE => {
                 self.parent_handle_message(message)
             }
+            gst::MessageView::NeedContext(asked)
+                if asked.context_type() == display::CONTEXT_TYPE =>
+            {
+                let decoder = message.src().and_then(|it| it.downcast_ref::<gst::Element>());
+                if let Some((decoder, display)) = decoder.zip(display::dummy()) {
+                    decoder.set_context(&display);
+                }
+            }
             // Those of other elements may quote the address.
             gst::MessageView::Warning(_) if message.src().is_some_and(|it| it.is::<JpegDec>()) => {
                 self.parent_handle_message(message)
@@ -298,6 +307,8 @@ impl Imp {
                 gst::Pad::query_default(&self.pad, Some(&*self.obj()), query)
             }
             gst::QueryViewMut::Uri(_) => false,
+            // A decoder would offer its dummy display to a video sink.
+            gst::QueryViewMut::Context(_) => false,
             _ => feed
                 .filter(|feed| feed.config.is_plain_file())
                 .and_then(|feed| feed.intake())

@@ -10,11 +10,14 @@ use crate::support::servers::*;
 use crate::support::*;
 
 trials! {
+    EachBackend => [a_decoder_that_asks_gets_a_dummy_display],
     WholeGpu if has_element("nvh264dec") && has_element("openh264dec") => [software_takes_over_when_nvdec_fails],
     Gpu if cuda::is_stand_in() => [backend_cuda_never_decodes_in_software],
     Gpu => [mjpeg_is_decoded_into_cuda_memory],
-    Gpu if has_element("nvh264dec") => [nvdec_decodes_into_cuda_memory],
+    Gpu if has_element("nvh264dec") => [nvdec_decodes_into_cuda_memory, nvdec_opens_no_display],
 }
+
+const DISPLAY: &str = "gst.gl.GLDisplay";
 
 fn backend_cuda_never_decodes_in_software(backend: Backend) {
     let folder = tempfile::tempdir().unwrap();
@@ -64,6 +67,52 @@ fn nvdec_decodes_into_cuda_memory(backend: Backend) {
     }
     assert!(batched.times(800).is_sorted_by(|a, b| a < b));
     assert!(on_device.try_iter().all(|is_on_device| is_on_device));
+}
+
+/// A prerolled file, and its decoder.
+fn prerolled(backend: Backend, uri: &str) -> (Pipeline, gst::Element) {
+    let Watched { pipeline, .. } = Watched::new(backend, uri, "! fakesink");
+    pipeline.set_state(gst::State::Paused).unwrap();
+    assert_eq!(pipeline.state(TIMEOUT).1, gst::State::Paused);
+    let mut elements = pipeline.iterate_recurse().into_iter().flatten();
+    let decoder = elements.find(|element| element.is::<gst_video::VideoDecoder>()).unwrap();
+    (pipeline, decoder)
+}
+
+/// A real display is of a subclass, such as `GstGLDisplayEGL`.
+fn display_type_of(decoder: &gst::Element) -> Option<&'static str> {
+    let display = decoder.context(DISPLAY)?.structure().get::<gst::Object>(DISPLAY).unwrap();
+    Some(display.type_().name())
+}
+
+fn a_decoder_that_asks_gets_a_dummy_display(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let (pipeline, decoder) = prerolled(backend, &mjpeg_file(folder.path()));
+    decoder
+        .post_message(gst::message::NeedContext::builder(DISPLAY).src(&decoder).build())
+        .unwrap();
+    assert_eq!(display_type_of(&decoder), Some("GstGLDisplay"));
+
+    // As NVDEC's elements do, it offers its display to whoever asks.
+    let offer = decoder.context(DISPLAY).unwrap();
+    let output = decoder.static_pad("src").unwrap();
+    output.add_probe(gst::PadProbeType::QUERY_UPSTREAM, move |_, probe| {
+        let gst::QueryViewMut::Context(asked) = probe.query_mut().unwrap().view_mut() else {
+            return gst::PadProbeReturn::Ok;
+        };
+        asked.set_context(&offer);
+        gst::PadProbeReturn::Handled
+    });
+    let source = pipeline.named::<gst::Element>("source").static_pad("src").unwrap();
+    assert!(!source.query(&mut gst::query::Context::new(DISPLAY)));
+}
+
+fn nvdec_opens_no_display(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let (_pipeline, decoder) = prerolled(backend, &file_uri(&crate::footage::clip(folder.path())));
+    // From 1.24 on, it asks for one only to output OpenGL memory.
+    let wanted = (gst::version() < (1, 24, 0, 0)).then_some("GstGLDisplay");
+    assert_eq!(display_type_of(&decoder), wanted);
 }
 
 /// Two of its frames are more than a `Hoard` leaves free.
