@@ -10,6 +10,7 @@ mod decoders;
 mod display;
 mod feed;
 mod open_files;
+mod reason;
 mod settings;
 mod supervisor;
 mod timeline;
@@ -25,6 +26,7 @@ use parking_lot::Mutex;
 
 use self::feed::{Feed, Outcome};
 use self::open_files::Claim;
+use self::reason::reason_of;
 use self::settings::*;
 use self::supervisor::Supervisor;
 use self::timeline::Anchor;
@@ -201,12 +203,8 @@ impl BinImpl for Imp {
             gst::MessageView::Error(error) => {
                 let may_be_the_decoder = error.error().kind::<gst::ResourceError>().is_none();
                 let Some(feed) = self.feed() else { return };
-                let mut reason = reason_of(error);
-                if error.error().matches(gst::CoreError::MissingPlugin)
-                    && !feed.config.decoders.allows_software
-                {
-                    reason = "it has no video that NVDEC takes, and backend=cuda allows no other decoder".into();
-                }
+                let (debug, decoders) = (error.debug().unwrap_or_default(), feed.config.decoders);
+                let reason = reason_of(&error.error(), &debug, decoders.allows_software);
                 feed.report(Outcome::Failed { reason, may_be_the_decoder });
             }
             gst::MessageView::NeedContext(asked) if asked.context_type() == CONTEXT_TYPE => {
@@ -325,11 +323,4 @@ impl Imp {
             _ => feed.intake().is_some_and(|intake| intake.push_event(event)),
         }
     }
-}
-
-/// With the details that follow the first line of the debug text, which is a place in the source.
-fn reason_of(error: &gst::message::Error) -> String {
-    let debug = error.debug().unwrap_or_default();
-    let details: Vec<_> = debug.lines().skip(1).filter(|line| !line.is_empty()).take(2).collect();
-    format!("{} {}", error.error(), details.join(" ")).trim_end().into()
 }

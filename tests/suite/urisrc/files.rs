@@ -12,6 +12,7 @@ use crate::support::servers::*;
 use crate::support::*;
 
 trials! {
+    EachBackend if has_element("audiotestsrc") => [a_file_of_sound_has_no_video],
     Nothing => [
         a_file_gives_every_frame_and_can_seek,
         a_looping_file_has_timestamps_that_go_on,
@@ -109,6 +110,17 @@ fn bad_uris_and_files_are_errors(backend: Backend) {
     }
     let failure = Pipeline::new(backend, "cudaurisrc ! fakesink").play().unwrap_err();
     assert!(failure.ours[0].contains("uri is not set"));
+}
+
+fn a_file_of_sound_has_no_video(backend: Backend) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write_file("audiotestsrc num-buffers=5 ! matroskamux", file.path());
+    let Watched { pipeline, .. } = Watched::new(backend, &file_uri(file.path()), "! fakesink");
+    let failure = pipeline.play().and_then(|()| pipeline.finish()).unwrap_err();
+    assert!(
+        matches!(&failure.ours[..], [error] if error.ends_with("it has no video")),
+        "{failure:?}"
+    );
 }
 
 fn a_file_with_no_times_gets_some(backend: Backend) {
