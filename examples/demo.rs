@@ -18,8 +18,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const GENERATED: &str = "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=1280,height=720 \
                          ! imagefreeze num-buffers=600";
-/// `videoconvert` lets the usual formats pass untouched, in CUDA memory too.
-const FROM_FILE: &str = "filesrc name=file ! decodebin ! videoconvert ! queue";
+const FROM_FILE: &str = "cudaurisrc name=file ! queue";
 const STAGES: [&str; 3] = ["input", "letterbox", "morphology"];
 const JOB: &str = "cudayuv2rgb name=input ! cudaletterbox name=letterbox \
                    ! cudamorph name=morphology operation=gradient kernel-size=5";
@@ -60,7 +59,7 @@ fn demo(picture: &Path, video: Option<&Path>) -> Result<()> {
     let named = |name| pipeline.by_name(name).expect("the description names it");
     if let Some(video) = video {
         named("file")
-            .set_property("location", video.to_str().ok_or("the file's name is not UTF-8")?);
+            .set_property("uri", glib::filename_to_uri(std::path::absolute(video)?, None)?);
     }
 
     // A failure to start is reported on the bus, with its cause.
@@ -132,10 +131,9 @@ fn play(pipeline: &gst::Pipeline, progress: &Progress) -> Result<()> {
 
 fn explain(error: &gst::message::Error) -> String {
     let details = error.debug().unwrap_or_default();
-    if details.contains("not-linked") {
-        return "the file has no video".into();
-    }
-    format!("{} ({})", error.error(), details.lines().last().unwrap_or("no details"))
+    // The first line is a place in the source.
+    let details: Vec<_> = details.lines().skip(1).collect();
+    format!("{} {}", error.error(), details.join(" ")).trim_end().into()
 }
 
 /// Scales each RGB sample to one height.
