@@ -79,10 +79,19 @@ fn prerolled(backend: Backend, uri: &str) -> (Pipeline, gst::Element) {
     (pipeline, decoder)
 }
 
-/// A real display is of a subclass, such as `GstGLDisplayEGL`.
+/// As GStreamer's own elements read it. A real display is of a subclass, such as `GstGLDisplayEGL`.
+#[allow(unsafe_code, reason = "calls libgstgl, which the tests have no binding for")]
 fn display_type_of(decoder: &gst::Element) -> Option<&'static str> {
-    let display = decoder.context(DISPLAY)?.structure().get::<gst::Object>(DISPLAY).unwrap();
-    Some(display.type_().name())
+    type Get =
+        unsafe extern "C" fn(*const gst::ffi::GstContext, &mut *mut gst::ffi::GstObject) -> i32;
+    let (context, mut raw) = (decoder.context(DISPLAY)?, std::ptr::null_mut());
+    // SAFETY: that is the function's type, and it gives a full reference or leaves the null.
+    let display: Option<gst::Object> = unsafe {
+        let library = libloading::Library::new("libgstgl-1.0.so.0").unwrap();
+        library.get::<Get>("gst_context_get_gl_display").unwrap()(context.as_ptr(), &mut raw);
+        glib::translate::from_glib_full(raw)
+    };
+    Some(display?.type_().name())
 }
 
 fn a_decoder_that_asks_gets_a_dummy_display(backend: Backend) {
