@@ -9,6 +9,7 @@ use gst::prelude::*;
 use super::Config;
 use super::address::Kind;
 use super::decoders::{Decoders, is_video_decoder};
+use super::display::HeadlessBin;
 use crate::ops::jpeg::KeptOpen;
 
 /// Long enough to say goodbye to a camera that answers.
@@ -16,7 +17,7 @@ const LONGEST_STOP: Duration = Duration::from_millis(500);
 
 pub struct Attempt {
     parent: gst::Bin,
-    bin: gst::Bin,
+    bin: HeadlessBin,
     source: gst::Element,
     /// Takes the decoded frames.
     pub intake: gst::Pad,
@@ -164,7 +165,7 @@ impl Attempt {
             decoder(decoders, nvjpeg, pad(&converter, "sink"), uses_gpu.clone())?,
         );
 
-        let bin = gst::Bin::builder().async_handling(true).build();
+        let bin: HeadlessBin = glib::Object::builder().property("async-handling", true).build();
         bin.set_locked_state(true);
         bin.add_many([&source, &decoder, &converter]).map_err(|error| error.to_string())?;
         config.context.iter().for_each(|context| bin.set_context(context));

@@ -9,14 +9,15 @@ use std::sync::LazyLock;
 
 use glib::ffi::GType;
 use glib::gobject_ffi::GObject;
-use glib::prelude::*;
 use glib::translate::from_glib;
+use gst::prelude::*;
+use gst::subclass::prelude::*;
 use libloading::Library;
 
-pub const CONTEXT_TYPE: &str = "gst.gl.GLDisplay";
+const CONTEXT_TYPE: &str = "gst.gl.GLDisplay";
 
 /// A display of the base class, which is what GStreamer itself falls back to with no window system.
-pub fn dummy() -> Option<gst::Context> {
+fn dummy() -> Option<gst::Context> {
     type GetType = unsafe extern "C" fn() -> GType;
     type Set = unsafe extern "C" fn(*mut gst::ffi::GstContext, *mut GObject);
     // SAFETY: its initialisers are sound. It registers types, so it is never closed.
@@ -33,4 +34,37 @@ pub fn dummy() -> Option<gst::Context> {
         );
     }
     Some(context)
+}
+
+glib::wrapper! {
+    /// It answers by itself, since a decoder may still be opening after the bin has left its parent.
+    pub struct HeadlessBin(ObjectSubclass<Imp>) @extends gst::Bin, gst::Element, gst::Object;
+}
+
+#[derive(Default)]
+pub struct Imp;
+
+#[glib::object_subclass]
+impl ObjectSubclass for Imp {
+    const NAME: &'static str = "GstCudaVisionHeadlessBin";
+    type Type = HeadlessBin;
+    type ParentType = gst::Bin;
+}
+
+impl ObjectImpl for Imp {}
+impl GstObjectImpl for Imp {}
+impl ElementImpl for Imp {}
+
+impl BinImpl for Imp {
+    fn handle_message(&self, message: gst::Message) {
+        if let gst::MessageView::NeedContext(asked) = message.view()
+            && asked.context_type() == CONTEXT_TYPE
+            && let Some(decoder) = message.src().and_then(|it| it.downcast_ref::<gst::Element>())
+            && let Some(display) = dummy()
+        {
+            decoder.set_context(&display);
+        } else {
+            self.parent_handle_message(message);
+        }
+    }
 }

@@ -210,14 +210,6 @@ impl BinImpl for Imp {
             gst::MessageView::NeedContext(asked) if asked.context_type() == CONTEXT_TYPE => {
                 self.parent_handle_message(message)
             }
-            gst::MessageView::NeedContext(asked)
-                if asked.context_type() == display::CONTEXT_TYPE =>
-            {
-                let decoder = message.src().and_then(|it| it.downcast_ref::<gst::Element>());
-                if let Some((decoder, display)) = decoder.zip(display::dummy()) {
-                    decoder.set_context(&display);
-                }
-            }
             // Those of other elements may quote the address.
             gst::MessageView::Warning(_) if message.src().is_some_and(|it| it.is::<JpegDec>()) => {
                 self.parent_handle_message(message)

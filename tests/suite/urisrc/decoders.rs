@@ -10,7 +10,7 @@ use crate::support::servers::*;
 use crate::support::*;
 
 trials! {
-    EachBackend => [a_decoder_that_asks_gets_a_dummy_display],
+    EachBackend => [a_decoder_that_asks_gets_a_dummy_display, an_abandoned_decoder_gets_a_dummy_display],
     WholeGpu if has_element("nvh264dec") && has_element("openh264dec") => [software_takes_over_when_nvdec_fails],
     Gpu if cuda::is_stand_in() => [backend_cuda_never_decodes_in_software],
     Gpu => [mjpeg_is_decoded_into_cuda_memory],
@@ -114,6 +114,20 @@ fn a_decoder_that_asks_gets_a_dummy_display(backend: Backend) {
     });
     let source = pipeline.named::<gst::Element>("source").static_pad("src").unwrap();
     assert!(!source.query(&mut gst::query::Context::new(DISPLAY)));
+}
+
+/// A decoder may still be opening when its attempt times out and leaves the source.
+fn an_abandoned_decoder_gets_a_dummy_display(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let (pipeline, decoder) = prerolled(backend, &mjpeg_file(folder.path()));
+    let (sender, answers) = std::sync::mpsc::channel();
+    pipeline.named::<gst::Bin>("source").connect_element_removed(move |_, _| {
+        let _ =
+            decoder.post_message(gst::message::NeedContext::builder(DISPLAY).src(&decoder).build());
+        let _ = sender.send(display_type_of(&decoder));
+    });
+    pipeline.set_state(gst::State::Null).unwrap();
+    assert_eq!(answers.try_recv(), Ok(Some("GstGLDisplay")));
 }
 
 fn nvdec_opens_no_display(backend: Backend) {
