@@ -79,6 +79,7 @@ fn main() -> std::process::ExitCode {
         streams::trials(),
         urisrc::decoders::trials(),
         urisrc::files::trials(),
+        urisrc::mjpeg::trials(),
         urisrc::network::trials(),
         yuv2rgb::trials(),
     ];

@@ -10,6 +10,7 @@ use super::Config;
 use super::address::Kind;
 use super::decoders::{Decoders, is_video_decoder};
 use super::display::HeadlessBin;
+use super::mjpeg::pass_over_odd_headers;
 use crate::ops::jpeg::KeptOpen;
 
 /// Long enough to say goodbye to a camera that answers.
@@ -169,6 +170,9 @@ impl Attempt {
         bin.set_locked_state(true);
         bin.add_many([&source, &decoder, &converter]).map_err(|error| error.to_string())?;
         config.context.iter().for_each(|context| bin.set_context(context));
+        if config.address.kind == Kind::Http {
+            pass_over_odd_headers(&pad(&source, "src"), decoder.clone());
+        }
         let encoded = pad(&decoder, "sink");
         match source.static_pad("src") {
             Some(output) => drop(output.link(&encoded)),

@@ -9,6 +9,7 @@ mod attempt;
 mod decoders;
 mod display;
 mod feed;
+mod mjpeg;
 mod open_files;
 mod reason;
 mod settings;

@@ -3,13 +3,15 @@
 use memchr::memmem;
 
 pub const START: u8 = 0xd8;
+/// How every frame begins.
+pub const SIGNATURE: [u8; 3] = [0xff, START, 0xff];
 pub const END: u8 = 0xd9;
 pub const RESTARTS: std::ops::RangeInclusive<u8> = 0xd0..=0xd7;
 /// More than noise takes at the largest size and an ordinary quality.
 const MAX_FRAME_BYTES: usize = 1 << 29;
 
 pub fn find_start(bytes: &[u8]) -> Option<usize> {
-    memmem::find(bytes, &[0xff, START, 0xff])
+    memmem::find(bytes, &SIGNATURE)
 }
 
 /// The place and the code of the first marker from `from` on.

@@ -14,7 +14,7 @@ use std::borrow::Cow;
 use arrayvec::ArrayVec;
 pub use cpu::luma_into_red;
 pub use gpu::{Decoded, Decoder, KeptOpen};
-pub use markers::{Cut, Splitter};
+pub use markers::{Cut, SIGNATURE, Splitter};
 
 use crate::image::Picture;
 

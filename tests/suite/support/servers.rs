@@ -68,26 +68,26 @@ pub fn signal(process: &Child, name: &str) {
     );
 }
 
-/// Sends `picture` as MJPEG, ten times to one client, and then for as long as a second listens. Gives its port.
-pub fn mjpeg_camera(picture: Vec<u8>) -> u16 {
+/// Sends an MJPEG part, each of its pieces by itself: ten times to one client, and then for as long
+/// as a second listens. Gives its port.
+pub fn mjpeg_camera(pieces: &[&[u8]]) -> u16 {
+    let pieces: Vec<_> = pieces.iter().map(|piece| piece.to_vec()).collect();
+    let pause = Duration::from_millis(40) / pieces.len() as u32;
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for (count, mut client) in [10, usize::MAX].into_iter().zip(listener.incoming().flatten()) {
             BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+            client.set_nodelay(true).unwrap();
             let _ = write!(
                 client,
                 "HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace; boundary=cut\r\n\r\n"
             );
-            for _ in 0..count {
-                let header = format!(
-                    "--cut\r\nContent-Type: image/jpeg\r\nContent-Length: {}\r\n\r\n",
-                    picture.len()
-                );
-                if client.write_all(&[header.as_bytes(), &picture, b"\r\n"].concat()).is_err() {
+            for piece in (0..count).flat_map(|_| &pieces) {
+                if client.write_all(piece).is_err() {
                     break;
                 }
-                std::thread::sleep(Duration::from_millis(40));
+                std::thread::sleep(pause);
             }
         }
     });

@@ -2,6 +2,7 @@
 
 pub mod decoders;
 pub mod files;
+pub mod mjpeg;
 pub mod network;
 
 use std::path::Path;

@@ -14,7 +14,6 @@ use crate::support::*;
 
 trials! {
     Nothing if has_element("rtspsrc") => [a_stop_while_connecting_waits_for_no_answer],
-    EachBackend if has_element("souphttpsrc") => [an_http_camera_is_live_and_reconnects],
     Nothing if has_rtsp_server() && (has_element("openh264dec") || !has_element("nvh264dec")) => [
         a_camera_may_be_absent_drop_and_stall,
         no_state_change_waits_for_a_camera,
@@ -26,26 +25,7 @@ trials! {
         no_state_change_waits_for_a_camera,
         a_batch_goes_on_while_a_camera_is_down,
     ],
-    WholeGpu if cuda::is_stand_in() && has_element("souphttpsrc") => [nvjpeg_stays_open_between_connections],
     EachBackendAlone if has_element("rtspsrc") => [too_few_open_files_are_warned_of_once],
-}
-
-fn an_http_camera_is_live_and_reconnects(backend: Backend) {
-    let picture = convert_sample(backend, &Frame::noise("I420", (64, 48)).sample(), "jpegenc");
-    let port = mjpeg_camera(picture.buffer().unwrap().map_readable().unwrap().to_vec());
-    let camera =
-        Watched::new(backend, &format!("http://127.0.0.1:{port}/video"), &format!("! {SINK}"));
-    camera.pipeline.play().unwrap();
-    let times = camera.times(30);
-    assert!(times.is_sorted() && (800..9000).contains(&(times[29] - times[0])), "{times:?}");
-    assert!(camera.messages.lock().concat().contains("the stream ended"));
-    assert!(camera.is_live() && camera.warnings().is_empty());
-}
-
-fn nvjpeg_stays_open_between_connections(backend: Backend) {
-    let before = cuda::stand_in_count("nvjpegCreateEx");
-    an_http_camera_is_live_and_reconnects(backend);
-    assert_eq!(cuda::stand_in_count("nvjpegCreateEx") - before, 1);
 }
 
 fn a_camera_may_be_absent_drop_and_stall(backend: Backend) {
