@@ -263,8 +263,13 @@ impl VideoDecoderImpl for Imp {
     }
 
     fn parse(&self, _: &VideoCodecFrame, adapter: &gst_base::Adapter, at_eos: bool) -> Flow {
-        let mut bytes = vec![0; adapter.available()];
-        adapter.copy(0, &mut bytes).map_err(|_| gst::FlowError::Error)?;
+        // A buffer may hold thousands of frames, so it is not copied for each.
+        let pending = match adapter.available() {
+            0 => Ok(gst::Buffer::new()),
+            count => adapter.buffer_fast(count),
+        };
+        let bytes = pending.ok().and_then(|pending| pending.into_mapped_buffer_readable().ok());
+        let bytes = bytes.ok_or(gst::FlowError::Error)?;
         self.tally.lock().has_had_input = true;
         let cut = self.input.lock().splitter.cut(&bytes, at_eos);
         match cut {
