@@ -14,5 +14,5 @@ COPY --from=build /source/target/*.deb /source/target/wheels/*.whl /tmp/
 RUN apt-get update \
   && apt-get install -y --no-install-recommends /tmp/*.deb gstreamer1.0-tools gstreamer1.0-libav python3-venv ca-certificates \
   && python3 -m venv /opt/venv \
-  && pip install --no-cache-dir /tmp/*.whl 'onnxruntime-gpu[cuda,cudnn]' \
+  && pip install --no-cache-dir /tmp/*.whl 'onnxruntime-gpu[cuda,cudnn]>=1.28' \
   && rm -rf /var/lib/apt/lists/* /tmp/*

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use gstcudavision::gpu::{Context, Queue, StreamHandle};
 use gstcudavision::image::{Array, Scalar, Size};
-use gstcudavision::ops::boxes::{Boxes, Hints, Loaded, Params};
+use gstcudavision::ops::boxes::{Boxes, Loaded, Params};
+use gstcudavision::ops::models::{Card, Signature, candidates};
 
 const SLOTS: usize = crate::BATCH as usize;
 
@@ -22,18 +23,13 @@ pub struct Job {
 /// `stream` is one of GPU 0's primary context, and outlives the job.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn boxes_new(is_half: bool, stream: *mut c_void) -> Box<Job> {
-    let params = Params {
-        decoder: Default::default(),
-        activation: Default::default(),
-        confidence: 0.25,
-        iou: 0.7,
-        classes: Vec::new(),
-        max_boxes: 300,
-    };
+    let params = Params { confidence: 0.25, iou: 0.7, classes: Vec::new(), max_boxes: 300 };
     let scalar = if is_half { Scalar::FLOAT16 } else { Scalar::FLOAT32 };
     let output = Array { name: String::new(), scalar, sides: vec![SLOTS, 84, 8400] };
-    let hints = Hints { input: Size::new(640, 640), own_labels: None, labels: None };
-    let (bytes, plan) = (output.bytes(), Boxes::plan(&params, &[output], &hints).unwrap());
+    let (bytes, card, input) = (output.bytes(), &Card::default(), Size::new(640, 640));
+    let model = Signature { card, outputs: &[output], input, batch: SLOTS, labels: None };
+    let head = candidates(&model, Default::default(), Default::default()).unwrap().remove(0).head;
+    let plan = Boxes::plan(&params, head).unwrap();
     // SAFETY: as the caller promises.
     let (context, stream) = (crate::first_gpu(), unsafe { StreamHandle::new(stream.cast()) });
     let loaded = Loaded::new(&Queue::enter(&context, stream).unwrap(), &plan).unwrap();
@@ -49,7 +45,7 @@ pub extern "C" fn boxes_free(_job: Box<Job>) {}
 pub unsafe extern "C" fn boxes_launch(job: &mut Job, tensor: u64) {
     let queue = Queue::enter(&job.context, job.stream).unwrap();
     // SAFETY: as the caller promises.
-    unsafe { job.loaded.launch(&queue, [tensor; 2], SLOTS) }.unwrap();
+    unsafe { job.loaded.launch(&queue, &[tensor], SLOTS) }.unwrap();
 }
 
 /// How many boxes the last launch found, or -1 if the CPU backend finds others.
@@ -62,7 +58,7 @@ pub unsafe extern "C" fn boxes_check(job: &Job, tensor: *const u8) -> i32 {
     let tensor = unsafe { std::slice::from_raw_parts(tensor, job.bytes) };
     let count = |slot| {
         let found = job.loaded.detections(slot);
-        (found == job.plan.run([tensor; 2], slot)).then_some(found.len() as i32)
+        (found == job.plan.run(&[tensor], slot)).then_some(found.boxes.len() as i32)
     };
     (0..SLOTS).map(count).sum::<Option<_>>().unwrap_or(-1)
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use gstcudavision::gpu::{Context, DeviceMemory, Event, OwnedStream, PrimaryContext, Queue};
 use gstcudavision::image::{ElementType, Size, Tensor};
-use gstcudavision::ops::infer::{Engine, Model, Place, Provider, Runtime};
+use gstcudavision::ops::infer::{Engine, Model, Place, Provider, Runtime, TensorRtOptions};
 
 use crate::{DECODER, FLAT_OUT_CAMERAS, ROUND, ROUNDS, SINK, flat_out, for_each, median};
 
@@ -14,13 +14,15 @@ use crate::{DECODER, FLAT_OUT_CAMERAS, ROUND, ROUNDS, SINK, flat_out, for_each, 
 fn model_alone(path: &Path) -> f64 {
     let model = Model::open(Runtime::get(|message| eprintln!("{message}")).unwrap(), path).unwrap();
     let (element, layout, batch) = (model.element, model.layout, FLAT_OUT_CAMERAS as u32);
-    let tensor = Tensor { element, layout, size: Size::new(640, 640), batch };
+    let tensor = Tensor { element, layout, size: Size::new(640, 640), channels: 3, batch };
     let primary = PrimaryContext::retain(0).unwrap();
     // SAFETY: the hold keeps the handle valid.
     let context = unsafe { Context::shared(primary.handle(), 0, primary) }.unwrap();
     let stream = OwnedStream::new(&context).unwrap();
     let queue = Queue::enter(&context, stream.handle()).unwrap();
-    let place = Place { queue: &queue, ordinal: 0, cache: Path::new("") };
+    let tensorrt =
+        TensorRtOptions { cache: Path::new(""), precision: Default::default(), report: &|_| () };
+    let place = Place { queue: &queue, ordinal: 0, tensorrt };
     // SAFETY: the engine is dropped before the stream.
     let mut engine = unsafe { Engine::new(&model, tensor, Provider::Cuda, Some(&place)) }.unwrap();
 

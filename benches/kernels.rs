@@ -105,7 +105,8 @@ fn letterbox_plan(
         blue_first: false,
         normalization,
     };
-    let output = Shape::Tensor(Tensor { element, layout: TensorLayout::Nchw, size, batch: 1 });
+    let output =
+        Shape::Tensor(Tensor { element, layout: TensorLayout::Nchw, size, channels: 3, batch: 1 });
     (Letterbox::plan(&params, input, output).unwrap(), output)
 }
 

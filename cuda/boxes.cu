@@ -3,43 +3,43 @@
 // `boxes_find`: a thread for each anchor, and a row of blocks for each slot. An anchor that passes
 // leaves its box at its own index, and adds its key to the slot's list.
 // `boxes_select`: a block for each slot, and a thread for each of the best candidates that are left.
-#include "plane.cuh"
+// `boxes_gather`: a block for each slot, and a thread for each number of the kept boxes' key points.
+#include "boxes.cuh"
 
-constexpr int FIND_THREADS = 128;
-constexpr int SELECT_THREADS = 512;
 // Loads in flight for each thread.
 constexpr int CLASSES_AT_ONCE = 16;
 
 // These mirror `ops::boxes`.
 enum Scoring : u32 { PLAIN, OBJECTNESS, LISTED, SIGMOID, SOFTMAX };
 enum Coding : u32 { CENTRE, CORNERS, CELLS };
+enum NumberType : u32 { FLOAT32, FLOAT16, INT32, INT64 };
 
+// One that the head lacks has no address.
 struct Field {
   u64 address;
   u32 slot_step;
   int anchor_step;
   int channel_step;
-  u32 unused;
+  NumberType type;
 };
 
 struct Args {
-  Field boxes, scores;
+  Field boxes, scores, labels, count, owners, angles, keypoints;
   // For each slot: a `Detection` for each anchor, as many keys, and their count.
   u64 candidates, keys, counts;
   // A byte for each of the first `listed_classes`. With none, all are wanted.
   u64 wanted;
-  // In host memory, for each slot: `max_boxes` detections, and their count.
-  u64 results, result_counts;
-  int anchors, classes, listed_classes;
+  // In host memory, for each slot: `max_boxes` detections, their count, and their key points.
+  u64 results, result_counts, result_keypoints;
+  int anchors, classes, listed_classes, keypoint_numbers;
   Scoring scoring;
   Coding coding;
   int input_size[2];
   float scale[2];
-  float confidence, iou;
+  float confidence, iou, max_score, max_angle;
   int max_class, max_candidates, max_boxes;
+  u32 unused;
 };
-
-constexpr int DETECTION_BYTES = 32;
 
 struct Box {
   float left, top, right, bottom;
@@ -60,17 +60,11 @@ template <class T> struct Row {
   }
 };
 
-DEVICE float exponential(float x) {
-  if (x != x) return x;
-  if (x < -87) return 0;
-  if (x > 88) return INFINITE;
-  const int power = round_to_even(multiply_rounded(x, 1.442695f));
-  const float rest =
-      x - multiply_rounded(power, 0.6933594f) + multiply_rounded(power, 2.1219444e-4f);
-  float sum = 1;
-  UNROLL for (int term = 7; term > 0; term--)
-    sum = 1 + multiply_rounded(sum, multiply_rounded(rest, 1.0f / term));
-  return multiply_rounded(sum, float_of((power + 127) << 23));
+// For a field whose type is known only at run time. Of an `INT64`, the low half will do.
+DEVICE float number_at(const Field &field, int slot, int row, int channel = 0) {
+  if (field.type == FLOAT16) return Row<u16>(field, slot, row)[channel];
+  const float value = Row<u32>(field, slot, row)[channel];
+  return field.type == FLOAT32 ? value : (int)bits_of(value);
 }
 
 // The first of the highest. A NaN never is.
@@ -85,18 +79,21 @@ template <class T> DEVICE float best_class(Row<T> scores, int classes, int &labe
   return best;
 }
 
+DEVICE float listed_score(const Args &args, int slot, int row, int &label) {
+  if (args.count.address && !(row < number_at(args.count, slot, row))) return 0;
+  if (args.owners.address && number_at(args.owners, slot, row) != slot) return 0;
+  const float listed = number_at(args.labels, slot, row);
+  if (!(listed >= 0 && listed <= args.max_class)) return 0;
+  label = round_to_even(listed);
+  return number_at(args.scores, slot, row);
+}
+
 template <class T> DEVICE float score_of(const Args &args, Row<T> box, Row<T> scores, int &label) {
-  if (args.scoring == LISTED) {
-    const float listed = box[5];
-    if (!(listed >= 0 && listed <= args.max_class)) return 0;
-    label = round_to_even(listed);
-    return box[4];
-  }
+  if (args.scoring == SIGMOID) return 1 / (1 + exponential(-scores[label]));
   // Spares nearly all of the reading.
   const float objectness = args.scoring == OBJECTNESS ? box[4] : 1;
   if (!(objectness > args.confidence)) return 0;
   const float best = best_class(scores, args.classes, label);
-  if (args.scoring == SIGMOID) return 1 / (1 + exponential(-best));
   if (args.scoring != SOFTMAX) return multiply_rounded(best, objectness);
   float sum = 0;
   ROLLED for (int i = 0; i <= args.classes; i++) sum += exponential(scores[i] - best);
@@ -105,8 +102,11 @@ template <class T> DEVICE float score_of(const Args &args, Row<T> box, Row<T> sc
 
 template <class T> DEVICE Box box_of(const Args &args, Row<T> row, int anchor) {
   float x = row[0], y = row[1], width = row[2], height = row[3];
-  if (args.coding == CORNERS) return {x, y, width, height, 0};
   float scale_x = args.scale[0], scale_y = args.scale[1];
+  if (args.coding == CORNERS) {
+    return {multiply_rounded(x, scale_x), multiply_rounded(y, scale_y),
+            multiply_rounded(width, scale_x), multiply_rounded(height, scale_y), 0};
+  }
   if (args.coding == CELLS) {
     ROLLED for (int shift = 3;; shift++) {
       const int across = ((args.input_size[0] - 1) >> shift) + 1;
@@ -131,23 +131,26 @@ DEVICE bool is_positive_and_finite(float value) { return value > 0 && value < IN
 template <class T> DEVICE void find(const Args &args) {
   const int anchor = block_x() * FIND_THREADS + thread_y() * WARP + thread_x(), slot = block_y();
   if (anchor >= args.anchors) return;
-  const Row<T> row(args.boxes, slot, anchor);
-  int label = 0;
-  const float score = score_of(args, row, Row<T>(args.scores, slot, anchor), label);
-  if (!(score > args.confidence && score < INFINITE)) return;
+  int row = anchor, label = 0;
+  if (args.scoring == SIGMOID) row = anchor / args.classes, label = anchor % args.classes;
+  const Row<T> numbers(args.boxes, slot, row);
+  const float score = args.scoring == LISTED
+                          ? listed_score(args, slot, row, label)
+                          : score_of(args, numbers, Row<T>(args.scores, slot, row), label);
+  if (!(score > args.confidence && score <= args.max_score)) return;
   if (args.listed_classes > 0 && (label >= args.listed_classes || !load<u8>(args.wanted + label)))
     return;
-  const Box box = box_of(args, row, anchor);
+  const Box box = box_of(args, numbers, row);
   if (!is_positive_and_finite(box.right - box.left)) return;
   if (!is_positive_and_finite(box.bottom - box.top)) return;
+  const float angle = args.angles.address ? Row<T>(args.angles, slot, row)[0] : 0;
+  if (!(greater(angle, -angle) <= args.max_angle)) return;
 
   const u64 first = (u64)slot * args.anchors;
   const u64 candidate = args.candidates + (first + anchor) * DETECTION_BYTES;
   store(candidate, u32x4{bits_of(box.left), bits_of(box.top), bits_of(box.right), bits_of(box.bottom)});
-  store(candidate + 16, u32x4{bits_of(score), (u32)label, 0, 0});
-  // A higher key is a higher score, or else an earlier anchor.
-  const u64 key = (u64)bits_of(score) << 32 | ~(u32)anchor;
-  store(args.keys + 8 * (first + atomic_add(args.counts + 4 * slot, 1)), key);
+  store(candidate + 16, u32x4{bits_of(score), (u32)label, (u32)row, bits_of(angle)});
+  store(args.keys + 8 * (first + atomic_add(args.counts + 4 * slot, 1)), key_of(score, anchor));
 }
 
 KERNEL(FIND_THREADS) boxes_find_float32(Args args) { find<u32>(args); }
@@ -190,7 +193,7 @@ KERNEL(SELECT_THREADS) boxes_select(Args args) {
   const int lane = thread_x(), warp = thread_y(), thread = warp * WARP + lane, slot = block_x();
   const u64 keys = args.keys + 8 * (u64)slot * args.anchors;
   const auto candidate = [&](u64 key) INLINED {
-    return args.candidates + ((u64)slot * args.anchors + ~(u32)key) * DETECTION_BYTES;
+    return args.candidates + ((u64)slot * args.anchors + anchor_of(key)) * DETECTION_BYTES;
   };
   const auto box_at = [&](u64 key) INLINED -> Box {
     const u32x4 edges = load<u32x4>(candidate(key));
@@ -254,5 +257,19 @@ KERNEL(SELECT_THREADS) boxes_select(Args args) {
   ROLLED for (int half = thread; half < 2 * kept; half += SELECT_THREADS) {
     const u64 key = load<u64>(keys + 8 * (half / 2));
     store(results + 16 * half, load<u32x4>(candidate(key) + 16 * (half % 2)));
+  }
+}
+
+// After `boxes_select`, which leaves the kept keys at the front of the list. An anchor is a row here.
+KERNEL(SELECT_THREADS) boxes_gather(Args args) {
+  SHARED int kept;
+  const int thread = thread_y() * WARP + thread_x(), slot = block_x(), each = args.keypoint_numbers;
+  if (thread == 0) kept = load<u32>(args.result_counts + 4 * slot);
+  sync_block();
+  const u64 keys = args.keys + 8 * (u64)slot * args.anchors;
+  const u64 results = args.result_keypoints + 4 * (u64)slot * args.max_boxes * each;
+  ROLLED for (int at = thread; at < kept * each; at += SELECT_THREADS) {
+    const int row = anchor_of(load<u64>(keys + 8 * (at / each)));
+    store(results + 4 * (u64)at, bits_of(number_at(args.keypoints, slot, row, at % each)));
   }
 }

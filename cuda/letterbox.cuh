@@ -5,7 +5,7 @@
 // and leave them in shared memory as bytes in output order. Each lane then widens and stores four
 // consecutive bytes at a time.
 #pragma once
-#include "source.cuh"
+#include "luma.cuh"
 
 constexpr int WARPS = 8;
 constexpr int PIXELS = 4;
@@ -18,10 +18,11 @@ struct Canvas {
   u64 values;
   int left, top, width, height;
   int pad;
-  // 1 for three planes, else 3 or 4 for one.
+  // 1 for planes, else 3 or 4 for one.
   int pixel_elements;
   int element_bytes;
-  int unused;
+  // Then only the first plane has any bytes.
+  int is_grey;
 };
 
 // `x` and `y` count from the content's corner. Pixels outside it keep their levels.
@@ -93,6 +94,9 @@ DEVICE void stage_span(const Canvas &canvas, const Resizer &resizer, int y, u32 
   const int lane = thread_x(), span_x = block_x() * SPAN - canvas.left;
   if ((u32)(y - canvas.top) < (u32)canvas.height && span_x > -SPAN && span_x < canvas.width) {
     paint(canvas, resizer, span_x + lane, y - canvas.top, levels);
+    if (canvas.is_grey) {
+      UNROLL for (auto &pixel : levels) pixel[0] = Luma::of_rgb(pixel[0], pixel[1], pixel[2]);
+    }
   }
 
   const int channel_step = canvas.pixel_elements == 1 ? SPAN : 1;

@@ -7,9 +7,9 @@
 constexpr int WARPS = 4;
 constexpr int TILE_ROWS = 8;
 
-// Mirrors `ops::overlay::Mark`, as two vectors: left, top, right and bottom; then the levels of
-// fill and of ink, and where the ink's coverage lies and its pitch (0 if there is none).
-constexpr int MARK_BYTES = 32;
+// Mirrors `ops::overlay::Mark`, as three vectors: left, top, right and bottom; then the levels of
+// fill and of ink, and where the ink's coverage lies and its pitch (0 if there is none); then the band.
+constexpr int MARK_BYTES = 48;
 
 struct Channel {
   u64 address;
@@ -29,6 +29,8 @@ struct Args {
 DEVICE void draw(const Args &args, u64 mark, int tile_x, int tile_y) {
   const u32x4 edges = load<u32x4>(mark), look = load<u32x4>(mark + 16);
   const int left = edges.x, top = edges.y, right = edges.z, bottom = edges.w, pitch = look.w;
+  const u32x4 band = load<u32x4>(mark + 32);
+  const int grain_x = args.channels[1].shift_x, grain_y = args.channels[1].shift_y;
   UNROLL for (int index = 0; index < 4; index++) {
     const Channel &channel = args.channels[index];
     const int x = tile_x + (thread_x() << channel.shift_x);
@@ -36,6 +38,8 @@ DEVICE void draw(const Args &args, u64 mark, int tile_x, int tile_y) {
     const int fill = byte_of(look.x, index), ink = byte_of(look.y, index);
     const int end = min(bottom, tile_y + TILE_ROWS);
     ROLLED for (int y = max(top, tile_y); y < end; y += 1 << channel.shift_y) {
+      const int distance = band.x * (x & ~grain_x) + band.y * (y & ~grain_y) + band.z;
+      if (max(distance, -distance) > (int)band.w) continue;
       int level = fill;
       if (pitch > 0) {
         // The mean of the pixels that share the sample; each is read as often as the others.

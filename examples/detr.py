@@ -1,9 +1,10 @@
 """Exports DETR to ONNX, and compares the pipeline's detections with the model's own Python code.
 
     pip install torch torchvision transformers timm onnx onnxscript onnxruntime opencv-python
-    python examples/detr.py export detr.onnx
-    python examples/detr.py check detr.onnx PICTURE_OR_VIDEO...
+    python examples/detr.py export detr/model.onnx
+    python examples/detr.py check detr/model.onnx PICTURE_OR_VIDEO...
 
+`export` also saves Hugging Face's config.json and preprocessor_config.json beside the model.
 `check` needs the plugin where GStreamer finds it. It draws on each frame that it compares, in the
 folder detr-check, and fails unless both find the same labels with an IoU of at least 0.98.
 """
@@ -19,7 +20,6 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-import onnx
 import torch
 from numpy.typing import NDArray
 from transformers import AutoImageProcessor, DetrForObjectDetection
@@ -29,10 +29,6 @@ CONFIDENCE, MIN_IOU = 0.7, 0.98
 # A score this near the threshold may fall on either side of it.
 MARGIN = 0.02
 FRAME_STEP = 15
-PREPROCESSING = [
-    *["fit=stretch", "interpolation=antialias"],
-    *["mean=<0.485,0.456,0.406>", "std=<0.229,0.224,0.225>"],
-]
 
 
 class Found(NamedTuple):
@@ -55,6 +51,8 @@ class Heads(torch.nn.Module):  # type: ignore[misc]
 
 def export(path: Path) -> None:
     model = DetrForObjectDetection.from_pretrained(NAME, attn_implementation="eager").eval()
+    model.config.save_pretrained(path.parent)
+    AutoImageProcessor.from_pretrained(NAME).save_pretrained(path.parent)
     outputs = ["logits", "pred_boxes"]
     axes = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
     torch.onnx.export(
@@ -66,9 +64,6 @@ def export(path: Path) -> None:
         dynamic_axes=axes | {name: {0: "batch"} for name in outputs},
         dynamo=False,
     )
-    graph = onnx.load(path)
-    onnx.helper.set_model_props(graph, {"names": json.dumps(model.config.id2label)})
-    onnx.save(graph, path)
 
 
 def frames(path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
@@ -81,14 +76,14 @@ def frames(path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
         index += 1
 
 
-def by_pipeline(model: Path, frame: NDArray[Any], size: list[int], drawn: Path) -> list[Found]:
+def by_pipeline(model: Path, frame: NDArray[Any], drawn: Path) -> list[Found]:
     with tempfile.TemporaryDirectory() as folder:
         picture, lines = Path(folder, "frame.png"), Path(folder, "regions.jsonl")
         cv2.imwrite(str(picture), frame)
         command = [
             *["gst-launch-1.0", "-q", "filesrc", f"location={picture}", "!", "pngdec", "!"],
-            *["cudaletterbox", f"width={size[1]}", f"height={size[0]}", *PREPROCESSING, "!"],
-            *["cudainfer", f"model={model}", "!", "cudaboxes", f"confidence={CONFIDENCE - MARGIN}"],
+            *["cudaletterbox", "!", "cudainfer", f"model={model}", "!"],
+            *["cudaboxes", f"confidence={CONFIDENCE - MARGIN}"],
             *["!", "cudarestore", "!", "cudaoverlay", "!", "tee", "name=fork"],
             *["!", "queue", "!", "cudaregions2json", "!", "filesink", f"location={lines}"],
             *["fork.", "!", "queue", "!", "pngenc", "!", "filesink", f"location={drawn}"],
@@ -104,8 +99,7 @@ def by_pipeline(model: Path, frame: NDArray[Any], size: list[int], drawn: Path) 
     ]
 
 
-def by_python(model: Any, processor: Any, frame: NDArray[Any]) -> tuple[list[Found], list[int]]:
-    """Also gives the height and width that the model's own code resizes the frame to."""
+def by_python(model: Any, processor: Any, frame: NDArray[Any]) -> list[Found]:
     inputs = processor(images=cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), return_tensors="pt")
     with torch.no_grad():
         outputs = model(**inputs)
@@ -116,8 +110,7 @@ def by_python(model: Any, processor: Any, frame: NDArray[Any]) -> tuple[list[Fou
     # It leaves boxes that reach past the frame as they are.
     boxes = result["boxes"].numpy().clip(0, [width, height] * 2).tolist()
     labels = [model.config.id2label[label] for label in result["labels"].tolist()]
-    found = map(Found, labels, result["scores"].tolist(), boxes)
-    return list(found), list(inputs["pixel_values"].shape[2:])
+    return list(map(Found, labels, result["scores"].tolist(), boxes))
 
 
 def iou(first: Found, second: Found) -> float:
@@ -141,8 +134,8 @@ def check(path: Path, media: list[Path]) -> None:
     folder.mkdir(exist_ok=True)
     objects, ious = 0, list[float]()
     for name, frame in (named for file in media for named in frames(file)):
-        theirs, size = by_python(model, processor, frame)
-        ours = by_pipeline(path, frame, size, folder / f"{name}.png")
+        theirs = by_python(model, processor, frame)
+        ours = by_pipeline(path, frame, folder / f"{name}.png")
         found = matches(theirs, ours)
         objects, ious = objects + len(found), ious + found + matches(ours, theirs)
         print(name, [it.label for it in theirs if it.score > CONFIDENCE], np.round(found, 4))

@@ -281,6 +281,9 @@ def cudaletterbox(picture, options, request):
 
 
 def to_tensor(pixels, element_type, options):
+    # No property: the caps ask for it.
+    if options.get("channels") == "1":
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
     if options.get("channel-order") == "bgr":
         pixels = pixels[..., ::-1]
     if element_type != "uint8":

@@ -4,7 +4,7 @@ use gst_analytics::AnalyticsMetaRefExt;
 use gst_analytics::{AnalyticsODMtd, AnalyticsRelationMeta, AnalyticsRelationMetaODExt};
 
 use super::regions;
-use crate::image::Rect;
+use crate::image::{Outline, Rect};
 
 pub fn add(frame: &mut gst::BufferRef, region: &gst::StructureRef, rect: Rect) {
     if frame.meta::<AnalyticsRelationMeta>().is_none() {
@@ -24,7 +24,7 @@ pub fn regions(frame: &gst::BufferRef) -> Vec<gst::Structure> {
         let place = object.location().ok()?;
         let [x, y, width, height] = [place.x, place.y, place.w, place.h].map(f64::from);
         let label = object.obj_type().map_or("", |label| label.as_str().as_str());
-        let mut region = regions::new(label, [x, y, x + width, y + height]);
+        let mut region = regions::new(label, &Outline::upright([x, y, x + width, y + height]));
         region.set("confidence", f64::from(place.loc_conf_lvl));
         Some(region)
     };

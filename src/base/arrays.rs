@@ -1,4 +1,4 @@
-//! A model's outputs in GStreamer: their caps, their memories, and the event that names their classes.
+//! A model's outputs in GStreamer: their caps and their memories.
 
 use super::caps::{TENSORS, any_framerate};
 use super::error::Error;
@@ -8,7 +8,6 @@ use super::loan::Loan;
 use crate::gpu::{ByteUploader, Queue};
 use crate::image::{Array, Scalar};
 
-const LABELS: &str = "CudaVisionLabels";
 /// In all. A buffer pool's sizes have 32 bits.
 pub const MAX_BYTES: usize = i32::MAX as usize;
 
@@ -48,17 +47,6 @@ pub fn total_bytes(arrays: &[Array]) -> usize {
     arrays.iter().map(Array::bytes).fold(0, usize::saturating_add)
 }
 
-/// Sticky, so that it reaches an element that is linked later.
-pub fn labels_event(labels: &[String]) -> gst::Event {
-    let fields = gst::Structure::builder(LABELS).field("labels", gst::Array::new(labels));
-    gst::event::CustomDownstreamSticky::new(fields.build())
-}
-
-pub fn labels_in(event: &gst::EventRef) -> Option<Vec<String>> {
-    let fields = event.structure().filter(|fields| fields.name() == LABELS)?;
-    fields.get::<gst::ArrayRef>("labels").ok()?.iter().map(|label| label.get().ok()).collect()
-}
-
 /// One tensor of a buffer, checked against its memory.
 #[derive(Clone, Copy)]
 pub struct Stored<'a> {
@@ -87,11 +75,15 @@ impl<'a> Stored<'a> {
         Ok(Self { memory, bytes: array.bytes() })
     }
 
+    pub fn map(self) -> Result<gst::MemoryMap<'a, gst::memory::Readable>, Error> {
+        self.memory.map_readable().map_err(|_| unmappable())
+    }
+
     pub fn with_host_bytes<T>(
         self,
         read: impl FnOnce(&[u8]) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        read(&self.memory.map_readable().map_err(|_| unmappable())?[..self.bytes])
+        read(&self.map()?[..self.bytes])
     }
 
     /// Where the work that is queued next finds it: in place if it is in `context`, else in a copy

@@ -193,7 +193,13 @@ pub fn shape_of(structure: &gst::StructureRef) -> Option<Shape> {
     let layout =
         TensorLayout::ALL.into_iter().find(|layout| Some(layout.name()) == text("layout"))?;
     let batch = structure.get::<i32>("batch").ok()?.try_into().ok()?;
-    Some(Shape::Tensor(Tensor { element, layout, size, batch }))
+    Some(Shape::Tensor(Tensor { element, layout, size, channels: channels_of(structure)?, batch }))
+}
+
+/// Caps name their channels only if there are not three.
+fn channels_of(structure: &gst::StructureRef) -> Option<u32> {
+    let channels = structure.get_optional::<i32>("channels").ok()?.unwrap_or(3);
+    [1, 3].contains(&channels).then_some(channels as u32)
 }
 
 /// A peer's caps, with system memory in place of any that it does not name.
@@ -263,14 +269,16 @@ pub fn sized_by_dimensions(structure: &gst::StructureRef) -> Option<gst::Structu
     let (&[a, b, c], outer) = sides.split_first_chunk()?;
     let (&batch, beyond) = outer.split_first().unwrap_or((&1, &[]));
     let readings = [(TensorLayout::Nchw, [a, b, c]), (TensorLayout::Nhwc, [b, c, a])];
-    readings.into_iter().find_map(|(layout, [width, height, channels])| {
+    let with = |wanted: i32| readings.into_iter().filter(move |(_, sides)| sides[2] == wanted);
+    let colour = with(3).filter(|_| channels_of(&structure) != Some(1));
+    colour.chain(with(1)).find_map(|(layout, [width, height, channels])| {
         let reading = gst::Structure::builder(TENSORS)
             .field("width", width)
             .field("height", height)
+            .field_if("channels", channels, channels == 1)
             .field("batch", batch)
             .field("layout", layout.name());
-        let is_of_pictures = channels == 3 && beyond.iter().all(|&side| side == 1);
-        structure.intersect(&reading.build()).filter(|_| is_of_pictures)
+        structure.intersect(&reading.build()).filter(|_| beyond.iter().all(|&side| side == 1))
     })
 }
 

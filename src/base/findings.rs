@@ -3,13 +3,14 @@
 use gst::prelude::*;
 
 use super::{origin, regions};
-use crate::image::Shape;
+use crate::image::{Outline, Shape};
 use crate::ops::Finding;
 use crate::ops::blobs::{Blob, BlobList};
 
 fn region(blob: &Blob, is_truncated: bool) -> gst::Structure {
     let ([left, top], [right, bottom]) = (blob.first.map(f64::from), blob.last.map(f64::from));
-    let mut region = regions::new("blob", [left, top, right + 1.0, bottom + 1.0]);
+    let mut region =
+        regions::new("blob", &Outline::upright([left, top, right + 1.0, bottom + 1.0]));
     let area = f64::from(blob.area);
     region.set("area", area);
     region.set("cx", blob.sums[0] as f64 / area);

@@ -16,6 +16,7 @@ pub mod intake;
 mod keeper;
 pub mod loan;
 pub mod metas;
+pub mod model;
 pub mod origin;
 pub mod pool;
 pub mod producer;
@@ -30,7 +31,7 @@ pub mod worker;
 use std::sync::LazyLock;
 
 pub use caps::VideoInput;
-pub use settings::{Revised, Watched};
+pub use settings::{Revised, Tracked, Watched};
 pub(crate) use transform::transform_element;
 pub use transform::{Artist, Operator, Transform, TransformImpl};
 

@@ -166,7 +166,7 @@ struct Carrier {
     pool: gst::BufferPool,
     library: &'static GstCuda,
     /// `None` for a tensor.
-    picture: Option<FrameSpec>,
+    picture: Option<Box<FrameSpec>>,
     pitch: usize,
     bytes: usize,
 }
@@ -180,7 +180,10 @@ impl Carrier {
         let extents = spec.shape.extents();
         let row_bytes = extents.iter().map(|extent| extent.row_bytes).max()?;
         let rows = extents.iter().map(|extent| extent.rows).sum();
-        Some(Self { picture: Some(spec.clone()), ..Self::new(context, stream, row_bytes, rows)? })
+        Some(Self {
+            picture: Some(spec.clone().into()),
+            ..Self::new(context, stream, row_bytes, rows)?
+        })
     }
 
     fn dense(context: &CudaContext, stream: Option<&CudaStream>, bytes: usize) -> Option<Self> {
@@ -221,7 +224,7 @@ impl Carrier {
             drop(frame.peek_memory(0).map_readable().map_err(|_| gst::FlowError::Error)?);
             frame.set_size(self.bytes);
         }
-        if let Some(FrameSpec { shape, info: Some(info) }) = &self.picture {
+        if let Some(FrameSpec { shape, info: Some(info) }) = self.picture.as_deref() {
             let extents = shape.extents();
             let offset =
                 |plane| extents[..plane].iter().map(|extent| extent.rows * self.pitch).sum();

@@ -2,39 +2,66 @@
 
 use gst_video::VideoRegionOfInterestMeta;
 
-use crate::image::{Affine, Rect, Size};
+use crate::image::{Affine, Outline, Rect, Size};
 
 const PARAMETERS: &str = "detection";
 const BOX_FIELDS: [&str; 4] = ["x", "y", "width", "height"];
 
-/// A region with these left, top, right and bottom edges.
-pub fn new(label: &str, [left, top, right, bottom]: [f64; 4]) -> gst::Structure {
+pub fn new(label: &str, outline: &Outline) -> gst::Structure {
     let mut region = gst::Structure::builder(PARAMETERS).field("label", label).build();
-    set_edges(&mut region, [left, top, right, bottom]);
+    set_outline(&mut region, outline);
     region
 }
 
-fn set_edges(region: &mut gst::StructureRef, [left, top, right, bottom]: [f64; 4]) {
+fn set_outline(region: &mut gst::StructureRef, outline: &Outline) {
+    let [left, top, right, bottom] = outline.edges;
     for (name, value) in BOX_FIELDS.into_iter().zip([left, top, right - left, bottom - top]) {
         region.set(name, value);
     }
+    region.set_if_some("angle", outline.angle);
+    if !outline.keypoints.is_empty() {
+        region.set(
+            "keypoints",
+            gst::Array::new(outline.keypoints.iter().map(|&it| gst::Array::new(it))),
+        );
+    }
 }
 
-fn edges_of(region: &gst::StructureRef) -> Option<[f64; 4]> {
+/// Without its key points.
+fn box_of(region: &gst::StructureRef) -> Option<Outline> {
     let [x, y, width, height] = BOX_FIELDS.map(|name| region.get::<f64>(name).ok());
-    Some([x?, y?, x? + width?, y? + height?])
+    let edges = [x?, y?, x? + width?, y? + height?];
+    Some(Outline { angle: number(region, "angle"), ..Outline::upright(edges) })
+}
+
+/// None unless each is x, y and perhaps a confidence.
+pub fn keypoints_of(region: &gst::StructureRef) -> Vec<[f64; 3]> {
+    let point = |value: &glib::SendValue| {
+        let numbers = value.get::<gst::ArrayRef>().ok()?;
+        let confidence = numbers.get(2).map_or(Some(1.0), |it| finite(it));
+        Some([finite(numbers.first()?)?, finite(numbers.get(1)?)?, confidence?])
+    };
+    let points = region.get::<gst::ArrayRef>("keypoints").ok();
+    points.and_then(|points| points.iter().map(point).collect()).unwrap_or_default()
+}
+
+pub fn outline_of(region: &gst::StructureRef) -> Option<Outline> {
+    Some(Outline { keypoints: keypoints_of(region), ..box_of(region)? })
+}
+
+fn finite(value: &glib::Value) -> Option<f64> {
+    value.transform::<f64>().ok()?.get::<f64>().ok().filter(|number| number.is_finite())
 }
 
 /// A field of any numeric type, if it is finite.
 pub fn number(region: &gst::StructureRef, name: &str) -> Option<f64> {
-    let value = region.value(name).ok()?.transform::<f64>().ok()?;
-    value.get::<f64>().ok().filter(|number| number.is_finite())
+    finite(region.value(name).ok()?)
 }
 
 /// `region` as it lies in a source of `size`, if any of it does.
 pub fn mapped(mut region: gst::Structure, to_source: Affine, size: Size) -> Option<gst::Structure> {
-    let edges = to_source.map_edges(edges_of(&region)?, size)?;
-    set_edges(&mut region, edges);
+    let outline = outline_of(&region)?.mapped(to_source, size)?;
+    set_outline(&mut region, &outline);
     if let Some(area) = number(&region, "area") {
         let [a, b, _, c, d, _] = to_source.0;
         region.set("area", area * (a * d - b * c).abs());
@@ -48,9 +75,9 @@ pub fn mapped(mut region: gst::Structure, to_source: Affine, size: Size) -> Opti
     Some(region)
 }
 
-/// Rounded and clipped to the frame; `None` if it has no box, or lies outside.
+/// Around its box, rounded and clipped to the frame; `None` if it has no box, or lies outside.
 pub fn rect_of(region: &gst::StructureRef, size: Size) -> Option<Rect> {
-    let [left, top, right, bottom] = edges_of(region)?;
+    let [left, top, right, bottom] = box_of(region)?.bounds();
     let span = |start: f64, end: f64, side: u32| {
         let is_inside = end > start && start < side.into() && end > 0.0;
         let first = (start.round() as u32).min(side - 1);
@@ -82,12 +109,13 @@ pub fn on_frame(frame: &gst::BufferRef, size: Size) -> Vec<gst::Structure> {
     let read = |meta: gst::MetaRef<'_, VideoRegionOfInterestMeta>| {
         let (x, y, width, height) = meta.rect();
         let rect = Rect::new(x, y, width, height);
+        let upright = Outline::upright(rect.edges());
         let mut region =
-            meta.param(PARAMETERS).map_or_else(|| new("", rect.edges()), ToOwned::to_owned);
+            meta.param(PARAMETERS).map_or_else(|| new("", &upright), ToOwned::to_owned);
         // An element that scales the frame moves only the rectangle.
         if rect_of(&region, size) != Some(rect) {
-            set_edges(&mut region, rect.edges());
-            region.remove_fields(["area", "cx", "cy"]);
+            set_outline(&mut region, &upright);
+            region.remove_fields(["area", "cx", "cy", "angle", "keypoints"]);
         }
         region.set("label", label_in(&meta));
         region

@@ -1,6 +1,7 @@
 //! An element's property values, for `derive(Properties)`.
 
 use glib::property::{PropertyGet, PropertySetNested};
+use glib::value::{FromValue, ToValue};
 use parking_lot::Mutex;
 
 use super::Operator;
@@ -14,6 +15,40 @@ pub struct Watched<T>(Mutex<(T, u64)>);
 impl<T: Clone> Watched<T> {
     pub fn snapshot(&self) -> T {
         self.0.lock().0.clone()
+    }
+}
+
+/// A property's value, and whether it was set. Until then it holds the default.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Tracked<T> {
+    pub value: T,
+    pub is_set: bool,
+}
+
+impl<T> Tracked<T> {
+    pub fn unset(value: T) -> Self {
+        Self { value, is_set: false }
+    }
+
+    pub fn or(self, other: T) -> T {
+        if self.is_set { self.value } else { other }
+    }
+}
+
+impl<T: ToValue + Clone> From<&Tracked<T>> for glib::Value {
+    fn from(tracked: &Tracked<T>) -> Self {
+        tracked.value.to_value()
+    }
+}
+
+#[allow(unsafe_code, reason = "the trait is unsafe")]
+// SAFETY: it checks and reads a value just as `T` does.
+unsafe impl<'a, T: FromValue<'a>> FromValue<'a> for Tracked<T> {
+    type Checker = T::Checker;
+
+    unsafe fn from_value(value: &'a glib::Value) -> Self {
+        // SAFETY: the caller has run `T`'s check.
+        Self { value: unsafe { T::from_value(value) }, is_set: true }
     }
 }
 

@@ -23,6 +23,10 @@ pub struct Region {
     pub area: Option<f64>,
     /// A blob's mean column and row.
     pub centroid: Option<(f64, f64)>,
+    /// The box is turned clockwise about its centre by so many degrees.
+    pub angle: Option<f64>,
+    /// x, y and a confidence from 0 to 1.
+    pub keypoints: Vec<[f64; 3]>,
 }
 
 /// One source frame, and where it lies in the picture that was derived from it.
@@ -63,6 +67,8 @@ impl Region {
             confidence: number("confidence"),
             area: number("area"),
             centroid: number("cx").zip(number("cy")),
+            angle: number("angle"),
+            keypoints: regions::keypoints_of(region),
         })
     }
 }

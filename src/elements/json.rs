@@ -44,6 +44,10 @@ struct Region<'a> {
     cx: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    angle: Option<f32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    keypoints: Vec<[f32; 3]>,
 }
 
 impl<'a> Region<'a> {
@@ -59,6 +63,8 @@ impl<'a> Region<'a> {
             area: region.area.map(|area| area.round() as u64),
             cx: region.centroid.map(|(x, _)| x),
             cy: region.centroid.map(|(_, y)| y),
+            angle: region.angle.and_then(short),
+            keypoints: region.keypoints.iter().map(|point| point.map(|it| it as f32)).collect(),
         })
     }
 }

@@ -10,7 +10,7 @@ use gst::subclass::prelude::*;
 use crate::base::{Artist, Operator, VideoInput, Watched, caps, regions, transform_element};
 use crate::image::{Format, Shape, Size};
 use crate::ops::copy::PlainCopy;
-use crate::ops::overlay::{Drawing, Outline, Style};
+use crate::ops::overlay::{Drawing, Figure, Style};
 use crate::ops::{Plan, PlanError};
 
 const MAX_PIXELS: u32 = 256;
@@ -71,7 +71,7 @@ struct Outliner {
 }
 
 impl Settings {
-    fn outline(&self, region: &gst::StructureRef, size: Size) -> Option<Outline> {
+    fn figure(&self, region: &gst::StructureRef, size: Size) -> Option<Figure> {
         let label = regions::label_of(region);
         let confidence = regions::number(region, "confidence").filter(|_| self.shows_confidence);
         let percent = confidence.map(|it| format!(" {:.0}%", 100.0 * it)).unwrap_or_default();
@@ -79,8 +79,9 @@ impl Settings {
         // The same in every run, unlike the standard library's hashes.
         let of_label =
             || label.bytes().fold(0_u32, |sum, byte| sum.wrapping_mul(31) ^ u32::from(byte));
-        Some(Outline {
+        Some(Figure {
             rect: regions::rect_of(region, size)?,
+            outline: regions::outline_of(region)?,
             class: regions::number(region, "class").map_or_else(of_label, |class| class as u32),
             caption: caption.trim().into(),
         })
@@ -90,8 +91,8 @@ impl Settings {
 impl Artist for Outliner {
     fn drawing(&mut self, frame: &gst::BufferRef) -> &Drawing {
         let regions = regions::on_frame(frame, self.size);
-        let outlines = regions.iter().filter_map(|region| self.settings.outline(region, self.size));
-        self.drawing.lay_out(&outlines.collect::<Vec<_>>());
+        let figures = regions.iter().filter_map(|region| self.settings.figure(region, self.size));
+        self.drawing.lay_out(&figures.collect::<Vec<_>>());
         &self.drawing
     }
 }

@@ -21,6 +21,11 @@ pub fn device_count() -> Result<u32> {
     Ok(Device::num_devices()?)
 }
 
+/// The newest major version of CUDA that the driver runs.
+pub fn cuda_version() -> Result<u32> {
+    Ok(cust::CudaApiVersion::get()?.major() as u32)
+}
+
 /// A hold on the context that PyTorch, TensorRT and the CUDA runtime use. cust's own type for it
 /// would replace the thread's current context.
 pub struct PrimaryContext {

@@ -98,6 +98,17 @@ impl DeviceSpan {
         self.address
     }
 
+    /// Queues a copy of `bytes` to its start. Work that is already queued sees the old contents.
+    ///
+    /// # Safety
+    /// The memory stays allocated until the copy has run.
+    pub unsafe fn write(self, queue: &Queue<'_>, bytes: &[u8]) -> Result<()> {
+        assert!(bytes.len() <= self.bytes);
+        let (host, stream) = (bytes.as_ptr().cast(), queue.stream().raw());
+        // SAFETY: they fit, and the driver has read pageable memory by the time it returns.
+        check(unsafe { sys::cuMemcpyHtoDAsync_v2(self.address, host, bytes.len(), stream) })
+    }
+
     pub fn plane(self, layout: PlaneLayout) -> std::result::Result<DevicePlane, LayoutError> {
         let span = layout.span_within(self.bytes)?;
         Ok(DevicePlane {
@@ -129,9 +140,16 @@ impl DeviceMemory {
     /// For the kernels that are queued after this call.
     pub fn zeroed(queue: &Queue<'_>, bytes: usize) -> Result<Self> {
         let memory = Self::allocate(queue, bytes)?;
-        // SAFETY: it has so many bytes.
-        check(unsafe { sys::cuMemsetD8Async(memory.address(), 0, bytes, queue.stream().raw()) })?;
+        memory.clear(queue)?;
         Ok(memory)
+    }
+
+    /// Work that is already queued still sees the old contents.
+    pub fn clear(&self, queue: &Queue<'_>) -> Result<()> {
+        // SAFETY: it has so many bytes.
+        check(unsafe {
+            sys::cuMemsetD8Async(self.address(), 0, self.0.len(), queue.stream().raw())
+        })
     }
 
     /// A table for the kernels that are queued after this call.
@@ -143,11 +161,9 @@ impl DeviceMemory {
 
     /// Work that is already queued still sees the old contents.
     pub fn write(&self, queue: &Queue<'_>, table: &[impl Pod]) -> Result<()> {
-        let bytes: &[u8] = bytemuck::cast_slice(table);
-        assert!(bytes.len() <= self.0.len());
-        let (host, stream) = (bytes.as_ptr().cast(), queue.stream().raw());
-        // SAFETY: the table fits, and the driver has read pageable memory by the time it returns.
-        check(unsafe { sys::cuMemcpyHtoDAsync_v2(self.address(), host, bytes.len(), stream) })
+        let span = DeviceSpan::new(self.address(), self.0.len());
+        // SAFETY: it is dropped only once its work has run.
+        unsafe { span.write(queue, bytemuck::cast_slice(table)) }
     }
 
     /// Queues a copy that fills this from the memory of another context.
@@ -175,6 +191,16 @@ pub struct HostMemory(InContext<LockedBuffer<u8>>);
 impl HostMemory {
     pub fn allocate(queue: &Queue<'_>, bytes: usize) -> Result<Self> {
         Ok(Self(InContext::new(queue.context(), LockedBuffer::new(&0, bytes)?)))
+    }
+
+    /// Queues a copy of as many bytes from the device.
+    ///
+    /// # Safety
+    /// They are there at `address`, and stay allocated until the copy has run.
+    pub unsafe fn fetch(&mut self, queue: &Queue<'_>, address: u64) -> Result<()> {
+        let (host, stream) = (self.as_mut_ptr().cast(), queue.stream().raw());
+        // SAFETY: as the caller promises.
+        check(unsafe { sys::cuMemcpyDtoHAsync_v2(host, address, self.len(), stream) })
     }
 
     pub fn address(&self) -> u64 {

@@ -8,7 +8,7 @@ mod queue;
 mod staging;
 mod views;
 
-pub use context::{Context, PrimaryContext, device_count};
+pub use context::{Context, PrimaryContext, cuda_version, device_count};
 pub use driver::Error;
 pub use memory::{DeviceFrame, DeviceMemory, DevicePlane, DeviceSpan, HostMemory, ROW_ALIGNMENT};
 pub use module::{Kernel, Ptx};

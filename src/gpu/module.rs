@@ -36,6 +36,7 @@ impl Ptx {
     pub const EQUALIZE: Self = embed!("equalize");
     pub const SMOOTH: Self = embed!("smooth");
     pub const BOXES: Self = embed!("boxes");
+    pub const BOXES_TURNED: Self = embed!("boxes_turned");
     pub const OVERLAY: Self = embed!("overlay");
     pub const YUV2RGB_420: Self = embed!("yuv2rgb_420");
     pub const YUV2RGB_422: Self = embed!("yuv2rgb_422");

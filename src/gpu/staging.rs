@@ -112,11 +112,8 @@ impl Downloader {
     /// Waits for all that is queued.
     pub fn download(&mut self, queue: &Queue<'_>, target: &mut [PlaneMut<'_>]) -> Result<()> {
         let (frame, pinned) = (&self.frame, &mut self.pinned);
-        let (host, stream) = (pinned.bytes.as_mut_ptr().cast(), queue.stream().raw());
         // SAFETY: the sizes agree, and the host reads the copy only after it has run.
-        check(unsafe {
-            sys::cuMemcpyDtoHAsync_v2(host, frame.memory.address(), frame.bytes, stream)
-        })?;
+        unsafe { pinned.bytes.fetch(queue, frame.memory.address())? };
         pinned.copied.drain(queue)?;
         for (staged, plane) in pinned.planes(frame).zip(target) {
             plane.copy_from(staged.as_plane());

@@ -13,6 +13,8 @@ pub struct Scalar {
 impl Scalar {
     pub const FLOAT32: Self = Self { name: "float32", bytes: 4 };
     pub const FLOAT16: Self = Self { name: "float16", bytes: 2 };
+    pub const INT32: Self = Self { name: "int32", bytes: 4 };
+    pub const INT64: Self = Self { name: "int64", bytes: 8 };
 
     pub fn from_name(name: &str) -> Option<Self> {
         let by_size: [&[&'static str]; 4] = [

@@ -263,22 +263,26 @@ impl TensorLayout {
 /// The most pictures in a tensor.
 pub const MAX_BATCH: u32 = 1024;
 
-/// Three-channel pictures, one after the other, as a dense tensor.
+/// Pictures, one after the other, as a dense tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tensor {
     pub element: ElementType,
     pub layout: TensorLayout,
     pub size: Size,
+    /// 3, or 1 for grey.
+    pub channels: u32,
     pub batch: u32,
 }
 
 impl Tensor {
     pub const fn slot_bytes(self) -> usize {
-        3 * self.size.width as usize * self.size.height as usize * self.element.bytes()
+        let pixels = self.size.width as usize * self.size.height as usize;
+        pixels * self.channels as usize * self.element.bytes()
     }
 
     pub fn as_array(self) -> Array {
-        let sides = self.layout.ordered([self.batch, 3, self.size.height, self.size.width]);
+        let sides =
+            self.layout.ordered([self.batch, self.channels, self.size.height, self.size.width]);
         let scalar = Scalar { name: self.element.name(), bytes: self.element.bytes() };
         Array { name: String::new(), scalar, sides: sides.map(|side| side as usize).into() }
     }
@@ -293,6 +297,7 @@ impl Tensor {
     /// The picture that has a byte wherever the tensor has an element.
     pub const fn as_picture(self) -> Picture {
         let format = match self.layout {
+            _ if self.channels == 1 => Format::Gray8,
             TensorLayout::Nchw => Format::Rgbp,
             TensorLayout::Nhwc => Format::Rgb,
         };

@@ -8,6 +8,7 @@ mod format;
 mod geometry;
 mod layout;
 mod luma;
+mod outline;
 mod plane;
 mod resample;
 mod source;
@@ -21,6 +22,7 @@ pub use format::{
 pub use geometry::{Affine, MAX_SIDE, Rect, Size};
 pub use layout::{Extent, LayoutError, PerPlane, PlaneLayout};
 pub use luma::Luma;
+pub use outline::Outline;
 pub use plane::{Plane, PlaneMut};
 pub use resample::{Arithmetic, Filter, Interpolation, LinearTap, Resampling, Scaling};
 pub use source::{Siting, Source};

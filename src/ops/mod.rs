@@ -9,6 +9,7 @@ pub mod fuse;
 pub mod infer;
 pub mod jpeg;
 pub mod letterbox;
+pub mod models;
 pub mod morph;
 pub mod motion;
 pub mod overlay;

@@ -18,7 +18,7 @@ trials! {
         a_box_in_the_padding_is_clipped_and_kept,
         a_marker_comes_back_within_half_a_pixel,
         labels_come_from_the_model_or_a_file,
-        a_wrong_count_of_labels_is_a_warning,
+        labels_that_do_not_match_are_an_error_before_any_frame,
         settings_change_on_the_next_frame,
         bad_settings_and_tensors_are_errors,
     ],
@@ -37,7 +37,7 @@ fn model(kind: &str, more: Value) -> Model {
 
 fn chain(model: &Model, settings: &str) -> String {
     format!(
-        "cudaletterbox ! {} ! cudaboxes name=boxes {settings} ! cudaregions2json",
+        "cudaletterbox preset=none ! {} ! cudaboxes name=boxes {settings} ! cudaregions2json",
         model.element()
     )
 }
@@ -110,7 +110,8 @@ fn each_slot_maps_to_its_own_camera(backend: Backend) {
     let (sources, sizes) = ([2, 5, 7], [(640, 360), (90, 160), (33, 17)]);
     for kind in ["yolov8", "detr"] {
         let model = model(kind, json!({"batch": 4, "sources": sizes}));
-        let rest = format!("! {} ! cudaboxes ! cudaregions2json ! {SINK}", model.element());
+        let rest =
+            format!("preset=none ! {} ! cudaboxes ! cudaregions2json ! {SINK}", model.element());
         let rig = Rig::new(backend, &sources, false, &rest);
         for (camera, size) in rig.cameras.iter().zip(sizes) {
             camera.push(&Frame::noise("I420", size).sample(), 40).unwrap();
@@ -216,9 +217,9 @@ fn labels_come_from_the_model_or_a_file(backend: Backend) {
     let own = ["it's", "\"a, b\"\\", "自転車"];
     let model = model("end2end", json!({"names": own, "hits": 300, "confidence": 0.1}));
     let file = model.folder.path().join("labels.txt");
-    std::fs::write(&file, "\u{feff}велосипед\r\n\r\n").unwrap();
+    std::fs::write(&file, "\u{feff}# ours\r\n0 велосипед\r\n\r\n2: car\r\n").unwrap();
     for (settings, labels) in
-        [(String::new(), own), (format!("labels={}", file.display()), ["велосипед", "1", "2"])]
+        [(String::new(), own), (format!("labels={}", file.display()), ["велосипед", "1", "car"])]
     {
         let line = detect(backend, &model, &format!("confidence=0.1 {settings}"));
         let made =
@@ -228,21 +229,33 @@ fn labels_come_from_the_model_or_a_file(backend: Backend) {
     }
 }
 
-fn a_wrong_count_of_labels_is_a_warning(backend: Backend) {
+fn labels_that_do_not_match_are_an_error_before_any_frame(backend: Backend) {
     for kind in ["yolov8", "end2end"] {
         let model = model(kind, json!({"names": ["a", "b", "c"]}));
         let file = model.folder.path().join("labels.txt");
-        for (text, lines) in [("x\ny\nz\n\n", 3), ("# classes\nx\ny\nz", 4), ("x,y,z", 1)] {
+        let settings = format!("labels={}", file.display());
+        for (text, cause) in [("background\nx\ny\nz", "have 4 name(s)"), ("0 x\n1 y", "up to 1")] {
             std::fs::write(&file, text).unwrap();
-            let pipeline =
-                Pipeline::around(backend, &chain(&model, &format!("labels={}", file.display())));
-            pipeline.play().unwrap();
-            (0..2).for_each(|_| drop(pipeline.exchange(&Frame::noise("NV12", SOURCE).sample())));
-            let wanted = format!("has {lines} line(s), but the model has 3");
-            let warnings = pipeline.warnings().into_iter().filter(|it| it.contains(&wanted));
-            assert_eq!(warnings.count(), usize::from(lines != 3), "{kind}: {text:?}");
+            let frame = Frame::noise("NV12", SOURCE).sample();
+            Pipeline::around(backend, &chain(&model, &settings)).assert_refuses(&frame, cause);
+
+            let rest = format!("! {} ! cudaboxes {settings} ! {SINK}", model.element());
+            let failure = Rig::new(backend, &[0], true, &rest).finish().unwrap_err();
+            assert!(matches!(&failure.ours[..], [error] if error.contains(cause)), "{failure:?}");
         }
     }
+    for metadata in [json!({}), json!({"author": "Ultralytics", "task": "detect"})] {
+        let stale =
+            model("yolov8", json!({"names": ["a", "b"], "classes": 5, "metadata": metadata}));
+        Pipeline::around(backend, &chain(&stale, ""))
+            .assert_refuses(&Frame::noise("NV12", SOURCE).sample(), "but the model has 5 classes");
+    }
+    // Here only the values show that there is a third class.
+    let model = model("end2end", json!({"classes": 3}));
+    let file = model.folder.path().join("labels.txt");
+    std::fs::write(&file, "x\ny").unwrap();
+    Pipeline::around(backend, &chain(&model, &format!("labels={}", file.display())))
+        .assert_refuses(&Frame::noise("NV12", SOURCE).sample(), "the model reports class 2");
 }
 
 fn settings_change_on_the_next_frame(backend: Backend) {

@@ -35,13 +35,9 @@ fn run_to_the_end(backend: Backend, description: &str) {
 }
 
 /// In the current folder, under the names that the pipelines use.
-fn make_models_and_photos() {
-    for (name, request) in [
-        ("yolo.onnx", json!({"kind": "yolov8", "size": [640, 640], "names": ["person", "car"]})),
-        ("detr.onnx", json!({"kind": "detr", "size": [1333, 750]})),
-    ] {
-        std::fs::copy(&models::Model::new(request).path, name).unwrap();
-    }
+fn make_model_and_photos() {
+    let request = json!({"kind": "yolov8", "size": [640, 640], "names": ["person", "car"]});
+    std::fs::copy(&models::Model::new(request).path, "yolo.onnx").unwrap();
     let photos = "videotestsrc num-buffers=3 ! jpegenc ! multifilesink location=%04d.jpg";
     run_to_the_end(Backend::Cpu, photos);
 }
@@ -51,7 +47,7 @@ fn every_pipeline_runs(backend: Backend) {
     assert!(pipelines.len() >= 3);
     let folder = tempfile::tempdir().unwrap();
     std::env::set_current_dir(folder.path()).unwrap();
-    make_models_and_photos();
+    make_model_and_photos();
     let decoder = match backend {
         Backend::Cuda if has_element("nvh264dec") => Some("nvh264dec"),
         // Its kernels are slow, so it gets the smaller file.

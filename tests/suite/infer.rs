@@ -1,7 +1,7 @@
 //! `cudainfer`: negotiation from the model, the bytes that reach it, providers and errors.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use gst::prelude::*;
@@ -21,6 +21,8 @@ trials! {
         the_provider_is_readable_and_a_fall_back_warns,
         shapes_that_cannot_match_say_what_to_do,
         a_model_with_pinned_arguments_runs_long_and_stops,
+        an_output_of_varying_length_is_filled_up_with_zeros,
+        a_build_is_reported_and_no_camera_is_blamed,
         bad_models_say_what_to_do,
     ],
     EachBackend if has_element("rtspsrc") => [a_silent_camera_does_not_keep_it_from_playing],
@@ -65,6 +67,8 @@ fn upstream_follows_the_model(backend: Backend) {
         ("float32", "1, 3, 21, 35", "width=35 height=21", "35:21:3:1,3:1,1"),
         ("float16", "1, 3, 32, 64", "width=64 height=32", "64:32:3:1,3:1,1"),
         ("uint8", "n, 21, 35, 3", "width=35 height=21 layout=nhwc", "3:35:21:1,21:1,1"),
+        ("float32", "1, 1, 21, 135", "width=135 height=21 channels=1", "135:21:1:1,1:1,1"),
+        ("uint8", "n, 21, 35, 1", "width=35 height=21 channels=1", "1:35:21:1,21:1,1"),
         ("uint8", "n, c, h, w", "", "640:640:3:1,3:1,1"),
     ] {
         let model = echo(element, shape);
@@ -162,7 +166,11 @@ fn the_provider_is_readable_and_a_fall_back_warns(backend: Backend) {
     }
     if best != "tensorrt" {
         let cause = if backend == Backend::Cuda {
-            "needs onnxruntime-gpu and TensorRT"
+            if on_gpu() {
+                "needs TensorRT 10, but it is not installed"
+            } else {
+                "is for the CPU alone"
+            }
         } else {
             "need a GPU"
         };
@@ -210,6 +218,61 @@ fn a_model_with_pinned_arguments_runs_long_and_stops(backend: Backend) {
     }
 }
 
+fn an_output_of_varying_length_is_filled_up_with_zeros(backend: Backend) {
+    let model = graph(
+        "g (uint8[1, 3, 40, 40] a) => (int64[4, ?] b) { f = Cast<to = 1>(a) b = NonZero(f) }",
+    );
+    let pipeline = Pipeline::around(backend, &format!("cudaletterbox ! {}", model.element()));
+    pipeline.play().unwrap();
+    // All three channels are more than there is room for.
+    for (channels, warnings) in [(2, 0), (0, 0), (3, 1), (1, 0), (3, 0)] {
+        let colour: Vec<_> = (0..3).map(|channel| u8::from(channel < channels)).collect();
+        let output = pipeline.exchange(&Frame::new("RGB", (40, 40), colour.repeat(1600)).sample());
+        assert_eq!(field(&output, "dimensions"), "4096:4");
+        let index = |at: i64| {
+            [0, at / 1600, at / 40 % 40, at % 40].map(|it| it * i64::from(at < 1600 * channels))
+        };
+        let wanted =
+            (0..4).flat_map(|axis| (0..4096).flat_map(move |at| index(at)[axis].to_le_bytes()));
+        assert!(wanted.eq(memory(&output, 0)), "{channels}");
+        assert_eq!(
+            pipeline.warnings().iter().filter(|it| it.contains("more rows")).count(),
+            warnings
+        );
+    }
+}
+
+fn a_build_is_reported_and_no_camera_is_blamed(backend: Backend) {
+    let (model, frame) = (echo("uint8", "1, 3, 8, 8"), Frame::noise("NV12", (8, 8)).sample());
+    for between in ["", "queue !"] {
+        let pipeline = Pipeline::new(
+            backend,
+            &format!("cudabatch name=batch ! {between} {} ! {SINK}", model.element()),
+        );
+        let ((stages, reported), (resume, resumed)) = (mpsc::channel(), mpsc::channel::<()>());
+        let resumed = std::sync::Mutex::new(resumed);
+        pipeline.bus().unwrap().set_sync_handler(move |_, message| {
+            if let gst::MessageView::Progress(progress) = message.view() {
+                let (stage, _, text) = progress.get();
+                stages.send((stage, text.to_owned())).unwrap();
+                // Holds the build up.
+                let _ = resumed.lock().unwrap().recv();
+            }
+            gst::BusSyncReply::Pass
+        });
+        let rig = Rig::of(pipeline, &[0], true);
+        rig.cameras[0].push(&frame, 0).unwrap();
+        let (stage, text) = reported.recv().unwrap();
+        assert!(stage == gst::ProgressType::Start && text.contains("model.onnx"), "{text}");
+        (1..30).for_each(|index| _ = rig.cameras[0].push(&frame, 40 * index).unwrap());
+        drop(resume);
+
+        assert_eq!(cameras::members_of(rig.pull().buffer().unwrap()), [(0, 40 * 29)]);
+        assert_eq!(["frames", "drops", "setup-drops"].map(|it| rig.stat::<u64>(0, it)), [1, 0, 29]);
+        assert_eq!(reported.try_iter().last().unwrap().0, gst::ProgressType::Complete);
+    }
+}
+
 fn bad_models_say_what_to_do(backend: Backend) {
     let refuses = |element: &str, cause| {
         let pipeline = Pipeline::around(backend, &format!("cudaletterbox ! {element}"));
@@ -227,7 +290,7 @@ fn bad_models_say_what_to_do(backend: Backend) {
     for (text, cause) in [
         (
             "g (float[1, 3, 8, 8] a, float[1] b) => (float[1, 3, 8, 8] c) { c = Add(a, b) }",
-            "as the only one",
+            "its input \"b\" is neither the picture, its size",
         ),
         ("g (float[1, 80] a) => (float[1, 80] b) { b = Abs(a) }", "must be N x 3 x H x W"),
         (
@@ -242,10 +305,9 @@ fn bad_models_say_what_to_do(backend: Backend) {
             "g (float[1, 3, 8, 8] a) => (string[1, 3, 8, 8] b) { b = Cast<to = 8>(a) }",
             "integers or floats",
         ),
-        ("g (float[1, 3, 8, 8] a) => (int64[4, ?] b) { b = NonZero(a) }", "must have fixed shapes"),
         (
-            "g (float[1, 3, 8, 8] a) => (int64[4, ?] d) { b = Exp(a) c = Concat<axis = 3>(a, b) d = NonZero(c) }",
-            "the same shapes for every picture",
+            "g (float[1, 3, 4, 8] a, int64[1, 2] size) => (int64[1, 2] b) { b = Abs(size) }",
+            "takes the width or the height first",
         ),
     ] {
         refuses(&graph(text).element(), cause);
@@ -285,7 +347,7 @@ fn a_missing_library_says_what_to_do(backend: Backend) {
             saved[1].1.as_os_str(),
             "ORT_DYLIB_PATH must name libonnxruntime.so",
         ),
-        ("".as_ref(), "/nowhere".as_ref(), "pip install onnxruntime-gpu"),
+        ("".as_ref(), "/nowhere".as_ref(), "pip install 'onnxruntime-gpu"),
     ] {
         set_variable("ORT_DYLIB_PATH", library);
         set_variable("PATH", path);

@@ -13,6 +13,7 @@ mod conformance;
 mod docs;
 mod embed;
 mod equalize;
+mod exports;
 mod faults;
 mod footage;
 mod fuse;
@@ -54,6 +55,7 @@ fn main() -> std::process::ExitCode {
         docs::trials(),
         embed::trials(),
         equalize::trials(),
+        exports::trials(),
         faults::trials(),
         footage::trials(),
         fuse::trials(),

@@ -10,6 +10,7 @@ use crate::support::*;
 trials! {
     EachBackend => [
         only_the_outline_changes_in_every_format,
+        turned_boxes_and_key_points_are_where_they_belong,
         a_class_keeps_its_colour,
         captions_are_what_freetype_draws,
         any_region_and_any_label_stay_inside_the_frame,
@@ -71,6 +72,55 @@ fn only_the_outline_changes_in_every_format(backend: Backend) {
                 assert!(is_close, "{format}: pixel {at} is {after:?}");
             } else {
                 assert_eq!(after, before, "{format}: pixel {at}");
+            }
+        }
+    }
+}
+
+fn distance_to_segment((x, y): (f64, f64), from: (f64, f64), to: (f64, f64)) -> f64 {
+    let (across, down) = (to.0 - from.0, to.1 - from.1);
+    let along =
+        ((x - from.0) * across + (y - from.1) * down) / (across * across + down * down).max(1e-9);
+    let along = along.clamp(0.0, 1.0);
+    (x - from.0 - along * across).hypot(y - from.1 - along * down)
+}
+
+fn turned_boxes_and_key_points_are_where_they_belong(backend: Backend) {
+    // Turned by the angle of a 3-4-5 triangle, its corners are whole numbers. One is outside.
+    let turned =
+        ("", (24, 0, 72, 59), "class=0,x=30.0,y=5.0,width=60.0,height=40.0,angle=36.869898");
+    let corners = [(48.0, -9.0), (96.0, 27.0), (72.0, 59.0), (24.0, 23.0)];
+    let mut lines: Vec<_> =
+        (0..4).map(|side| (corners[side], corners[(side + 1) % 4], 2.0)).collect();
+
+    // A person of whom the shoulders, one elbow and one ankle are seen, in a box that hides none.
+    let mut points = vec!["<60.0,90.0,0.2>".to_owned(); 17];
+    let seen = [(5, (20.0, 72.0)), (6, (60.0, 80.0)), (7, (30.0, 110.0)), (16, (100.0, 100.0))];
+    seen.iter().for_each(|&(at, (x, y))| points[at] = format!("<{x:?},{y:?},0.9>"));
+    lines.extend([(seen[0].1, seen[1].1, 2.0), (seen[0].1, seen[2].1, 2.0)]);
+    lines.extend(seen.map(|(_, point)| (point, point, 7.5)));
+    lines.push(((119.0, 119.0), (119.0, 119.0), 1.0));
+    let fields =
+        format!("class=0,x=118.0,y=118.0,width=2.0,height=2.0,keypoints=<{}>", points.join(","));
+
+    for (format, slack) in [("RGB", 0.1), ("NV12", 0.8), ("YUY2", 0.6), ("P010_10LE", 0.8)] {
+        let frame = Frame::filled(format, (120, 120), 0);
+        let regions = [turned, ("", (118, 118, 2, 2), &fields)];
+        let made = drawn(backend, &format!("{PLAIN} line-width=4"), &frame, &regions);
+        for (at, (after, before)) in pixels(&made).into_iter().zip(pixels(&frame)).enumerate() {
+            let centre = ((at % 120) as f64 + 0.5, (at / 120) as f64 + 0.5);
+            let is_within = |reach: &dyn Fn(f64) -> f64| {
+                lines.iter().any(|&(from, to, radius)| {
+                    distance_to_segment(centre, from, to) < reach(radius)
+                })
+            };
+            if is_within(&|radius| radius - slack) {
+                assert!(
+                    after.iter().zip(RED).all(|(a, b)| a.abs_diff(b) <= 2),
+                    "{format}: {centre:?}"
+                );
+            } else if !is_within(&|radius| radius + 2.0 + 2.0 * slack) {
+                assert_eq!(after, before, "{format}: {centre:?}");
             }
         }
     }

@@ -49,6 +49,10 @@ typedef struct {
   double left, top, right, bottom;
 } CudaVisionBox;
 
+typedef struct {
+  double x, y, confidence;
+} CudaVisionKeypoint;
+
 /* In the source frame's pixels. Numbers that do not apply are -1. */
 typedef struct {
   const char *label; /* UTF-8; empty if it has none */
@@ -56,6 +60,9 @@ typedef struct {
   gint class_id;
   double confidence;
   double area, cx, cy;
+  double angle; /* the box is turned clockwise about its centre by so many degrees; 0 if upright */
+  guint n_keypoints;
+  const CudaVisionKeypoint *keypoints;
 } CudaVisionRegion;
 
 /* One source frame, and where it lies in the picture that was derived from it. */

@@ -41,12 +41,16 @@ pub struct Region {
     confidence: f64,
     area: f64,
     centroid: [f64; 2],
-    _owned: CString,
+    angle: f64,
+    keypoint_count: c_uint,
+    keypoints: *const [f64; 3],
+    _owned: (CString, Vec<[f64; 3]>),
 }
 
 impl Region {
     fn new(region: &gstcudavision::Region) -> Self {
         let label = CString::new(&*region.label).unwrap_or_default();
+        let keypoints = region.keypoints.clone();
         Self {
             label: label.as_ptr(),
             edges: Edges([region.x, region.y, region.x + region.width, region.y + region.height]),
@@ -54,7 +58,10 @@ impl Region {
             confidence: region.confidence.unwrap_or(DOES_NOT_APPLY),
             area: region.area.unwrap_or(DOES_NOT_APPLY),
             centroid: region.centroid.map_or([DOES_NOT_APPLY; 2], Into::into),
-            _owned: label,
+            angle: region.angle.unwrap_or(0.0),
+            keypoint_count: keypoints.len() as c_uint,
+            keypoints: keypoints.as_ptr(),
+            _owned: (label, keypoints),
         }
     }
 }

@@ -61,6 +61,24 @@ static void a_frame_has_its_planes_and_regions(void) {
   g_assert_cmpuint(cudavision_sample_get_slot(sample, 0)->source_width, ==, 34);
 }
 
+static void a_region_has_its_angle_and_key_points(void) {
+  GstBuffer *buffer = gst_buffer_new_allocate(NULL, 64 * 64, NULL);
+  g_autoptr(GstStructure) fields = gst_structure_new_from_string(
+      "origin, slots=<[slot, source=0, source-width=64, source-height=64, content=<0,0,64,64>,"
+      " to-output=<1.0,0.0,0.0,0.0,1.0,0.0>, to-source=<1.0,0.0,0.0,0.0,1.0,0.0>, regions=<[region,"
+      " x=1.0, y=2.0, width=3.0, height=4.0, angle=-30.0, keypoints=<<5.0,6.0,0.5>,<7.0,8.0,1.0>>]>]>");
+  GstStructure *meta = gst_custom_meta_get_structure(gst_buffer_add_custom_meta(buffer, "CudaVisionOriginMeta"));
+  gst_structure_set_value(meta, "slots", gst_structure_get_value(fields, "slots"));
+  g_autoptr(GstCaps) caps = gst_caps_new_empty_simple("application/octet-stream");
+  g_autoptr(GstSample) given = gst_sample_new(buffer, caps, NULL, NULL);
+  gst_buffer_unref(buffer);
+
+  g_autoptr(CudaVisionSample) sample = cudavision_sample_new(given, NULL);
+  const CudaVisionRegion *region = cudavision_sample_get_region(sample, 0, 0);
+  g_assert_true(region->angle == -30 && region->n_keypoints == 2);
+  g_assert_true(region->keypoints[0].confidence == 0.5 && region->keypoints[1].y == 8);
+}
+
 static void failures_name_their_cause(void) {
   g_autoptr(GError) no_sample = NULL, no_sink = NULL, no_gpu = NULL, no_tensor = NULL;
   g_autoptr(GstElement) sink = gst_element_factory_make("fakesink", "other");
@@ -80,6 +98,7 @@ int main(int argc, char **argv) {
   g_assert_true(cudavision_register(NULL));
   g_test_add_func("/tensor", a_tensor_has_its_layout_and_geometry);
   g_test_add_func("/frame", a_frame_has_its_planes_and_regions);
+  g_test_add_func("/region", a_region_has_its_angle_and_key_points);
   g_test_add_func("/failures", failures_name_their_cause);
   return g_test_run();
 }

@@ -10,6 +10,8 @@ _Region: TypeAlias = tuple[
     float | None,
     float | None,
     tuple[float, float] | None,
+    float | None,
+    tuple[tuple[float, float, float], ...],
 ]
 _Slot: TypeAlias = tuple[
     int, int | None, tuple[int, int], list[int], list[list[float]], list[_Region], bool

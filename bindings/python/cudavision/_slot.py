@@ -19,6 +19,10 @@ class Region:
     confidence: float | None
     area: float | None
     centroid: tuple[float, float] | None
+    angle: float | None = None
+    """The box is turned clockwise about its centre by so many degrees."""
+    keypoints: tuple[tuple[float, float, float], ...] = ()
+    """x, y and a confidence from 0 to 1."""
 
 
 @dataclass(frozen=True, slots=True)

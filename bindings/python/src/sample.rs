@@ -6,14 +6,39 @@ use std::sync::Arc;
 use gstcudavision::{Region, Slot};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::{dlpack, failure};
 
 /// These have the fields of the package's classes, in order.
 type TensorFields = (String, &'static str, Vec<usize>, Vec<usize>);
-type RegionFields =
-    (String, f64, f64, f64, f64, Option<u32>, Option<f64>, Option<f64>, Option<(f64, f64)>);
+type RegionFields = (
+    String,
+    f64,
+    f64,
+    f64,
+    f64,
+    Option<u32>,
+    Option<f64>,
+    Option<f64>,
+    Option<(f64, f64)>,
+    Option<f64>,
+    Keypoints,
+);
 type SlotFields = (u32, Option<u64>, (u32, u32), [u32; 4], [[f64; 6]; 2], Vec<RegionFields>, bool);
+
+/// A tuple of tuples, so that a region can be hashed.
+struct Keypoints(Vec<[f64; 3]>);
+
+impl<'py> IntoPyObject<'py> for Keypoints {
+    type Target = PyTuple;
+    type Output = Bound<'py, PyTuple>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, python: Python<'py>) -> PyResult<Self::Output> {
+        PyTuple::new(python, self.0.into_iter().map(<(f64, f64, f64)>::from))
+    }
+}
 
 #[pyclass(frozen, module = "cudavision._native")]
 pub struct Sample(pub Arc<gstcudavision::Sample>);
@@ -59,6 +84,8 @@ impl Sample {
                 it.confidence,
                 it.area,
                 it.centroid,
+                it.angle,
+                Keypoints(it.keypoints),
             )
         };
         let slot = |it: Slot| {

@@ -126,6 +126,26 @@ def test_regions_come_with_tensors_frames_and_json(tmp_path):
             assert [it.confidence, it.x, it.y, it.width, it.height] == pytest.approx(rest, abs=1e-3)
 
 
+def test_regions_have_angles_and_key_points(tmp_path):
+    numbers = {"angle": "32, 32, 20, 10, 0.9, 0, 0.5", "keypoints": "9, 9, 40, 40, 0.9, 0"}
+    numbers["keypoints"] += ", 12, 14, 0.5" * 17
+    regions = {}
+    for name, row in numbers.items():
+        kind = f"float[1, 1, {row.count(',') + 1}]"
+        body = f"b = Constant<value = {kind} {{{row}}}>()"
+        graph = f"g (float[1, 3, 64, 64] a) => ({kind} b) {{ {body} }}"
+        request, model = json.dumps({"kind": "text", "graph": graph}), tmp_path / f"{name}.onnx"
+        subprocess.check_output([sys.executable, ORACLE, request, model], env={})
+        (sample,) = Pipeline(
+            "videotestsrc num-buffers=1 ! video/x-raw,width=128,height=128 ! cudaletterbox"
+            f" ! cudainfer provider=cpu model={model} ! cudaboxes ! cudarestore ! appsink"
+        )
+        (regions[name],) = set(sample.regions)
+    turned, person = regions.values()
+    assert (turned.x, turned.width, turned.angle) == pytest.approx((44, 40, 28.64789))
+    assert (turned.keypoints, person.angle, person.keypoints) == ((), None, ((24, 28, 0.5),) * 17)
+
+
 def test_only_a_sample_can_be_wrapped():
     with pytest.raises(TypeError, match=r"Gst\.Sample, not int"):
         Sample(1234)

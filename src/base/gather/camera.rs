@@ -38,6 +38,8 @@ pub struct Camera<T> {
     pub latency: Duration,
     pub frames: u64,
     pub drops: u64,
+    /// Frames that grew stale while downstream was being set up, which is no camera's fault.
+    pub setup_drops: u64,
     pub last_arrival: Option<Instant>,
     /// How long its latest frame waited for a batch.
     pub last_wait: Duration,
@@ -56,6 +58,7 @@ impl<T> Default for Camera<T> {
             latency: Duration::ZERO,
             frames: 0,
             drops: 0,
+            setup_drops: 0,
             last_arrival: None,
             last_wait: Duration::ZERO,
         }
@@ -83,13 +86,18 @@ impl<T> Camera<T> {
     }
 
     pub fn drop_stale_frames(&mut self, now: Instant) {
+        self.drops += self.remove_stale_frames(now);
+    }
+
+    fn remove_stale_frames(&mut self, now: Instant) -> u64 {
+        let before = self.waiting.len();
         while self.is_live == Some(true)
             && self.waiting.len() > 1
             && (self.waiting.len() > MAX_LIVE_FRAMES || now - self.waiting[0].1 > MAX_LIVE_WAIT)
         {
             self.waiting.pop_front();
-            self.drops += 1;
         }
+        (before - self.waiting.len()) as u64
     }
 }
 
@@ -115,6 +123,8 @@ pub struct Schedule<T> {
     pub tickets: u64,
     /// Of any camera.
     pub first_arrival: Option<Instant>,
+    /// Downstream has new caps, and may be building a model for them.
+    pub is_negotiating: bool,
 }
 
 impl<T> Default for Schedule<T> {
@@ -127,6 +137,7 @@ impl<T> Default for Schedule<T> {
             timeout,
             tickets: 0,
             first_arrival: None,
+            is_negotiating: false,
         }
     }
 }
@@ -153,7 +164,21 @@ impl<T> Schedule<T> {
         }
         (camera.phase, camera.last_arrival) = (Phase::Running, Some(now));
         camera.waiting.push_back((frame, now));
-        camera.drop_stale_frames(now);
+        let stale = camera.remove_stale_frames(now);
+        *if self.is_negotiating { &mut camera.setup_drops } else { &mut camera.drops } += stale;
+    }
+
+    /// A live camera that has lost frames meanwhile goes on from its newest, since a backlog
+    /// would only be dropped next.
+    pub fn end_negotiation(&mut self, now: Instant) {
+        self.is_negotiating = false;
+        for camera in self.cameras.values_mut() {
+            camera.setup_drops += camera.remove_stale_frames(now);
+            if camera.setup_drops > 0 {
+                let backlog = camera.waiting.drain(..camera.waiting.len().saturating_sub(1));
+                camera.setup_drops += backlog.count() as u64;
+            }
+        }
     }
 
     pub fn due(&self, now: Instant) -> Due {

@@ -106,7 +106,8 @@ impl BaseTransformImpl for Transform {
     ) -> gst::Caps {
         let operator = self.operator();
         let options = self.counterparts(&*operator, direction, caps);
-        let chosen = caps::choose(&options, self.obj().src_pad(), |output| operator.fixate(output));
+        let fixate = |output: &mut _| caps.iter().for_each(|input| operator.fixate(input, output));
+        let chosen = caps::choose(&options, self.obj().src_pad(), fixate);
         *self.chosen_from.lock() = Some(options);
         chosen
     }

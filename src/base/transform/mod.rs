@@ -25,7 +25,7 @@ pub trait Operator {
     }
 
     /// Settles the fields of the output for which the first allowed value is not the best.
-    fn fixate(&self, _output: &mut gst::StructureRef) {}
+    fn fixate(&self, _input: &gst::StructureRef, _output: &mut gst::StructureRef) {}
 
     /// Whether an output that is derived from a frame takes that frame along.
     fn keeps_frames(&self) -> bool {

@@ -21,7 +21,7 @@ use self::output::Output;
 use self::pad::BatchPad;
 use super::letterbox::properties::prelude::*;
 use crate::base::gather::{self, Gatherer};
-use crate::base::{caps, metadata};
+use crate::base::{caps, metadata, model};
 use crate::image::{MAX_BATCH, TensorLayout};
 
 const DEFAULT_TIMEOUT: u32 = 40;
@@ -125,6 +125,10 @@ impl AggregatorImpl for Imp {
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
         *self.output.lock() = Output::default();
         self.parent_stop()
+    }
+
+    fn sink_query(&self, pad: &gst_base::AggregatorPad, query: &mut gst::QueryRef) -> bool {
+        !model::is_preparation_query(query) && self.parent_sink_query(pad, query)
     }
 
     fn aggregate(&self, _timeout: bool) -> Result<gst::FlowSuccess, gst::FlowError> {

@@ -15,11 +15,14 @@ use crate::base::error::Error;
 use crate::base::gather::{Arrived, Due, Phase};
 use crate::base::pool::Offer;
 use crate::base::silence::clock_time;
-use crate::base::{CAT, Operator, arrays, frames};
-use crate::elements::letterbox::properties::prelude::Settings;
-use crate::image::{Shape, Tensor};
+use crate::base::{CAT, arrays, frames};
+use crate::elements::letterbox::properties::prelude::{Settings, consult_models};
+use crate::image::{Shape, Size, Tensor};
 use crate::lazy::get_or_try;
 use crate::ops::PlanError;
+
+/// For a model that would take each picture in its own proportions, which a batch cannot do.
+const USUAL_CAMERA: Size = Size::new(1920, 1080);
 
 struct Negotiated {
     caps: gst::Caps,
@@ -89,12 +92,14 @@ impl Imp {
         if output.cameras_at_start == 0 {
             output.cameras_at_start = self.base().inbox().read(|shared| shared.schedule.linked());
         }
-        let caps = caps::choose(&options, element.src_pad().upcast_ref(), |fields| {
-            settings.fixate(fields);
+        let pad = element.src_pad().upcast_ref();
+        consult_models(&self.settings, pad, None);
+        let caps = caps::choose(&options, pad, |fields| {
+            self.settings.snapshot().fixate_size(Some(USUAL_CAMERA), fields);
             fields.fixate_field_nearest_int("batch", output.cameras_at_start as i32);
         });
         let Some(Shape::Tensor(tensor)) = caps.structure(0).and_then(caps::shape_of) else {
-            return Err(Error::refusal(self.base().src_pad().upcast_ref(), &options));
+            return Err(Error::refusal(pad, &options));
         };
         if tensor.as_array().bytes() > arrays::MAX_BYTES {
             return Err(
@@ -102,10 +107,16 @@ impl Imp {
             );
         }
         gst::debug!(CAT, imp = self, "To {caps}");
+        // A model is built within these calls, or behind a queue before the query returns.
+        self.base().inbox().change(|shared| shared.schedule.is_negotiating = true);
         element.set_src_caps(&caps);
         let mut query = gst::query::Allocation::new(Some(&caps), true);
-        element.src_pad().peer_query(&mut query);
-        self.base().inbox().change(|shared| shared.schedule.slots = tensor.batch as usize);
+        pad.peer_query(&mut query);
+        consult_models(&self.settings, pad, Some(tensor));
+        self.base().inbox().change(|shared| {
+            shared.schedule.slots = tensor.batch as usize;
+            shared.schedule.end_negotiation(Instant::now());
+        });
         output.negotiated =
             Some(Negotiated { caps, tensor, options, offer: Offer::of(&query), packer: None });
         Ok(true)

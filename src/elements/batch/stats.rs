@@ -14,6 +14,7 @@ pub fn of(shared: &Shared) -> gst::Structure {
             .field("source", source)
             .field("frames", camera.frames)
             .field("drops", camera.drops)
+            .field("setup-drops", camera.setup_drops)
             .field("age", camera.last_arrival.map_or(-1.0, |at| milliseconds(now - at)))
             .field("wait", milliseconds(camera.last_wait))
             .build()

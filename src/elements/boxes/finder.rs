@@ -7,14 +7,38 @@ use crate::base::arrays::Stored;
 use crate::base::backend::Device;
 use crate::base::error::Error;
 use crate::base::worker::Worker;
-use crate::gpu::ByteUploader;
+use crate::gpu::{ByteUploader, HostMemory, Queue};
 use crate::image::Array;
 use crate::lazy::get_or_try;
-use crate::ops::boxes::{Boxes, Detection, Loaded};
+use crate::ops::boxes::{Boxes, Detections, Loaded, Outputs};
+
+/// A buffer's tensors, by output. Those that no one reads are left out.
+pub struct Tensors<'a>(Vec<Option<Stored<'a>>>);
+
+impl<'a> Tensors<'a> {
+    pub fn of(
+        buffer: &'a gst::BufferRef,
+        arrays: &[Array],
+        is_read: impl Fn(usize) -> bool,
+    ) -> Result<Self, Error> {
+        let stored =
+            |output| is_read(output).then(|| Stored::find(buffer, arrays, output)).transpose();
+        (0..arrays.len()).map(stored).collect::<Result<_, _>>().map(Self)
+    }
+
+    fn with_maps<T>(&self, read: impl FnOnce(&Outputs) -> T) -> Result<T, Error> {
+        let maps = self.0.iter().map(|tensor| tensor.map(Stored::map).transpose());
+        let maps: Vec<_> = maps.collect::<Result<_, _>>()?;
+        Ok(read(&maps.iter().map(|map| map.as_deref().unwrap_or_default()).collect::<Vec<_>>()))
+    }
+}
 
 struct OnDevice {
-    loaded: Loaded,
-    uploaders: [ByteUploader; 2],
+    loaded: Option<Loaded>,
+    /// One for each output.
+    uploaders: Vec<ByteUploader>,
+    /// Of the outputs, while their values are being checked.
+    copies: Vec<Option<HostMemory>>,
     worker: Worker,
 }
 
@@ -25,56 +49,102 @@ impl Drop for OnDevice {
     }
 }
 
+/// After an error, drop it before the buffer.
+#[derive(Default)]
 pub struct Finder {
-    plan: Boxes,
-    outputs: Vec<Array>,
     on_device: Option<OnDevice>,
 }
 
-impl Finder {
-    pub fn new(plan: Boxes, outputs: Vec<Array>) -> Self {
-        Self { plan, outputs, on_device: None }
+impl OnDevice {
+    /// Calls `queue_work` with the tensors' addresses, and waits.
+    fn run(
+        worker: &Worker,
+        uploaders: &mut Vec<ByteUploader>,
+        tensors: &Tensors,
+        queue_work: impl FnOnce(&Queue, &[u64]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (context, queue, mut loan) = (&worker.device.context, worker.queue()?, worker.loan());
+        uploaders.resize_with(tensors.0.len(), ByteUploader::default);
+        let addresses = tensors.0.iter().zip(uploaders).map(|(tensor, uploader)| {
+            tensor.map_or(Ok(0), |it| it.device_address(&queue, context, &mut loan, uploader))
+        });
+        queue_work(&queue, &addresses.collect::<Result<Vec<_>, _>>()?)?;
+        worker.drain()
     }
+}
 
-    /// The boxes of the first `slots` pictures. After an error, drop it before the buffer.
-    pub fn find(
+impl Finder {
+    /// Works on the device that suits `buffer`, or with none on the CPU.
+    pub fn move_to(
         &mut self,
         device: Option<Arc<Device>>,
         buffer: &gst::BufferRef,
-        slots: usize,
-    ) -> Result<Vec<Vec<Detection>>, Error> {
-        let [first, second] = self.plan.outputs();
-        let [boxes, scores] = [first, second].map(|it| Stored::find(buffer, &self.outputs, it));
-        let (boxes, scores) = (boxes?, scores?);
-        if !(1..=self.plan.slots()).contains(&slots) {
-            return Err(Error::Buffer(format!(
-                "it is of {slots} frames, but the model's {} is for {}; export it with a dynamic batch",
-                self.outputs[first],
-                self.plan.slots()
-            )));
+    ) -> Result<(), Error> {
+        self.on_device
+            .take_if(|old| device.as_ref().is_none_or(|new| !Arc::ptr_eq(&old.worker.device, new)));
+        if let Some(device) = device {
+            get_or_try(&mut self.on_device, || {
+                let worker = Worker::new(device.clone(), device.stream_for(buffer))?;
+                Ok::<_, Error>(OnDevice {
+                    loaded: None,
+                    uploaders: Vec::new(),
+                    copies: Vec::new(),
+                    worker,
+                })
+            })?;
         }
-        let Some(device) = device else {
-            let run =
-                |outputs: [&[u8]; 2]| (0..slots).map(|it| self.plan.run(outputs, it)).collect();
-            return boxes
-                .with_host_bytes(|boxes| scores.with_host_bytes(|it| Ok(run([boxes, it]))));
-        };
+        Ok(())
+    }
 
-        self.on_device.take_if(|old| !Arc::ptr_eq(&old.worker.device, &device));
-        let OnDevice { loaded, uploaders, worker } = get_or_try(&mut self.on_device, || {
-            let worker = Worker::new(device.clone(), device.stream_for(buffer))?;
-            let loaded = Loaded::new(&worker.queue()?, &self.plan)?;
-            Ok::<_, Error>(OnDevice { loaded, uploaders: Default::default(), worker })
+    /// The next call of `find` has another plan.
+    pub fn unload(&mut self) {
+        self.on_device.iter_mut().for_each(|it| it.loaded = None);
+    }
+
+    /// Calls `read` with the tensors on the host. A map would leave a copy with each of a pool's
+    /// buffers for good, so those on the device go to memory of our own.
+    pub fn inspect<T>(
+        &mut self,
+        tensors: &Tensors,
+        read: impl FnOnce(&Outputs) -> T,
+    ) -> Result<T, Error> {
+        let Some(OnDevice { uploaders, copies, worker, .. }) = &mut self.on_device else {
+            return tensors.with_maps(read);
+        };
+        copies.resize_with(tensors.0.len(), || None);
+        OnDevice::run(worker, uploaders, tensors, |queue, addresses| {
+            for ((tensor, copy), &address) in tensors.0.iter().zip(&mut *copies).zip(addresses) {
+                let Some(tensor) = tensor else { continue };
+                let copy = get_or_try(copy, || HostMemory::allocate(queue, tensor.bytes))?;
+                // SAFETY: the tensor was checked against its memory, and we wait for the copy.
+                unsafe { copy.fetch(queue, address)? };
+            }
+            Ok(())
         })?;
-        let (context, queue, mut loan) = (&device.context, worker.queue()?, worker.loan());
-        let mut addresses =
-            [boxes.device_address(&queue, context, &mut loan, &mut uploaders[0])?; 2];
-        if second != first {
-            addresses[1] = scores.device_address(&queue, context, &mut loan, &mut uploaders[1])?;
-        }
-        // SAFETY: the tensors were checked against their memory, and we wait for the work.
-        unsafe { loaded.launch(&queue, addresses, slots)? };
-        worker.drain()?;
-        Ok((0..slots).map(|slot| loaded.detections(slot).into()).collect())
+        Ok(read(&copies.iter().map(|copy| copy.as_deref().unwrap_or_default()).collect::<Vec<_>>()))
+    }
+
+    /// `inspect` will not be called again.
+    pub fn stop_inspecting(&mut self) {
+        self.on_device.iter_mut().for_each(|it| it.copies.clear());
+    }
+
+    /// The boxes of the first `slots` pictures, of which the plan has at least as many.
+    pub fn find(
+        &mut self,
+        plan: &Boxes,
+        tensors: &Tensors,
+        slots: usize,
+    ) -> Result<Vec<Detections>, Error> {
+        let Some(OnDevice { loaded, uploaders, worker, .. }) = &mut self.on_device else {
+            return tensors
+                .with_maps(|outputs| (0..slots).map(|it| plan.run(outputs, it)).collect());
+        };
+        let loaded = get_or_try(loaded, || Ok::<_, Error>(Loaded::new(&worker.queue()?, plan)?))?;
+        OnDevice::run(worker, uploaders, tensors, |queue, addresses| {
+            // SAFETY: the tensors were checked against their memory, and we wait for the work.
+            Ok(unsafe { loaded.launch(queue, addresses, slots) }?)
+        })?;
+        Ok((0..slots).map(|slot| loaded.detections(slot)).collect())
     }
 }

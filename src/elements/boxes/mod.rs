@@ -5,6 +5,7 @@
 //!   ! cudaboxes confidence=0.5 classes="<person,car>" ! cudaregions2json ! fakesink
 //! ```
 
+mod decoding;
 mod finder;
 mod settings;
 
@@ -17,13 +18,16 @@ use gst_base::subclass::base_transform::GenerateOutputSuccess;
 use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
 
-use self::finder::Finder;
+use self::decoding::{Decoding, Question};
 use self::settings::*;
 use crate::base::error::Error;
 use crate::base::filter::{self, Filter, FilterExt, NOT_NEGOTIATED, filter_element};
-use crate::base::{Watched, arrays, caps, origin, regions};
-use crate::image::{Affine, Array, Size};
-use crate::ops::boxes::{self, Activation, Decoder, Detection, Hints, MAX_CANDIDATES, labels};
+use crate::base::model::BuiltModel;
+use crate::base::{CAT, Watched, arrays, caps, origin};
+use crate::image::Size;
+use crate::ops::boxes::MAX_CANDIDATES;
+use crate::ops::models::labels::Labels;
+use crate::ops::models::{Activation, Decoder};
 
 filter_element! {
     Boxes(Imp) extends Filter, gst_base::BaseTransform;
@@ -37,11 +41,11 @@ filter_element! {
 #[derive(Default)]
 struct State {
     caps: Option<gst::Caps>,
-    from_file: Option<Vec<String>>,
-    from_model: Vec<String>,
-    has_doubted: bool,
-    /// With what it was planned for.
-    planned: Option<((Settings, Size), Finder)>,
+    model: Option<BuiltModel>,
+    labels: Option<Labels>,
+    decoding: Option<Decoding>,
+    /// The model was refused before its first frame, which must not repeat the error.
+    has_failed: bool,
 }
 
 #[derive(Default, glib::Properties)]
@@ -68,9 +72,12 @@ pub struct Imp {
     #[property(type = Option<String>, mutable_ready,
         get = |imp: &Self| imp.labels_path.lock().clone(),
         set = |imp: &Self, path| *imp.labels_path.lock() = path,
-        nick = "Labels", blurb = "A text file with a class's name on each line (unset: the model's own)")]
+        nick = "Labels", blurb = "A file with the classes' names: lines, YAML or JSON (unset: the model's own)")]
     labels: PhantomData<Option<String>>,
     labels_path: Mutex<Option<String>>,
+    #[property(type = Option<String>, get = |imp: &Self| imp.active_decoder.lock().clone(),
+        nick = "Active decoder", blurb = "The family and the layout that were recognised, once values have confirmed them")]
+    active_decoder: Mutex<Option<String>>,
     /// The streaming thread's.
     state: Mutex<State>,
 }
@@ -83,31 +90,31 @@ impl BaseTransformImpl for Imp {
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         let read = |path: PathBuf| {
-            let labels = labels::from_file(&path);
+            let labels = Labels::from_file(&path);
             labels.map_err(|reason| Error::File { what: "labels", path, reason }.to_message())
         };
         let path = self.labels_path.lock().clone().filter(|path| !path.is_empty());
-        self.state.lock().from_file = path.map(|path| read(path.into())).transpose()?;
+        self.state.lock().labels = path.map(|path| read(path.into())).transpose()?;
         Ok(())
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        *self.state.lock() = State::default();
+        (*self.state.lock(), *self.active_decoder.lock()) = Default::default();
         Ok(())
     }
 
     fn set_caps(&self, input: &gst::Caps, _: &gst::Caps) -> Result<(), gst::LoggableError> {
         let mut state = self.state.lock();
         if state.caps.replace(input.clone()).as_ref() != Some(input) {
-            state.planned = None;
+            state.decoding = None;
         }
         Ok(())
     }
 
     fn sink_event(&self, event: gst::Event) -> bool {
-        if let Some(labels) = arrays::labels_in(&event) {
-            let mut state = self.state.lock();
-            (state.from_model, state.planned) = (labels, None);
+        if let Some(model) = BuiltModel::from_event(&event) {
+            let result = self.state.lock().take_model(model, &self.settings.snapshot());
+            result.unwrap_or_else(|error| self.post_error_message(error.to_message()));
         }
         self.parent_sink_event(event)
     }
@@ -118,49 +125,38 @@ impl BaseTransformImpl for Imp {
 }
 
 impl State {
-    fn labels(&self) -> &[String] {
-        self.from_file.as_ref().unwrap_or(&self.from_model)
+    /// Says at once what is wrong with it, since a camera's first frame may be long in coming.
+    fn take_model(&mut self, model: BuiltModel, settings: &Settings) -> Result<(), Error> {
+        let input = model.input;
+        let is_same = |old: &BuiltModel| old.card == model.card;
+        self.decoding.take_if(|_| !self.model.as_ref().is_some_and(is_same));
+        self.model = Some(model);
+        if self.has_failed || self.caps.is_none() {
+            return Ok(());
+        }
+        let decoding =
+            self.decoding_for(input.size, settings).inspect_err(|_| self.has_failed = true)?;
+        self.decoding = Some(decoding);
+        Ok(())
     }
 
-    /// A heading or a blank line would put every label one off. It is said once.
-    fn doubt_of_labels(&mut self, plan: &boxes::Boxes) -> Option<String> {
-        let named_by_model = Some(self.from_model.len()).filter(|&count| count > 0);
-        let (lines, classes) = (self.from_file.as_ref()?.len(), plan.classes().or(named_by_model)?);
-        (lines != classes && !std::mem::replace(&mut self.has_doubted, true)).then(|| {
-            format!(
-                "The labels file has {lines} line(s), but the model has {classes} classes. \
-                 Its first line is class 0, and blank lines and comments count"
-            )
-        })
-    }
-
-    fn plan(&self, settings: &Settings, input: Size) -> Result<(boxes::Boxes, Vec<Array>), Error> {
+    /// Takes the decoding out, or makes a new one.
+    fn decoding_for(&mut self, input: Size, settings: &Settings) -> Result<Decoding, Error> {
+        let &Settings { decoder, activation, .. } = settings;
+        let batch = self.model.as_ref().map_or(1, |model| model.input.batch as usize);
+        let question = Question { decoder, activation, input, batch };
+        if let Some(decoding) = self.decoding.take().filter(|old| old.question == question) {
+            return Ok(decoding);
+        }
         let caps = self.caps.as_ref().ok_or(NOT_NEGOTIATED)?;
         let outputs = caps.structure(0).and_then(arrays::read).ok_or_else(|| {
             Error::Caps(format!(
                 "{caps} must give the types and dimensions of at most 2 GiB of tensors"
             ))
         })?;
-        let count = |labels: &[String]| Some(labels.len()).filter(|&count| count > 0);
-        let hints =
-            Hints { input, own_labels: count(&self.from_model), labels: count(self.labels()) };
-        Ok((boxes::Boxes::plan(&settings.params(self.labels())?, &outputs, &hints)?, outputs))
+        let card = self.model.as_ref().map(|model| model.card.clone()).unwrap_or_default();
+        Decoding::new(question, outputs, &card, self.labels.as_ref(), settings)
     }
-}
-
-fn region(
-    found: &Detection,
-    (to_source, size): (Affine, Size),
-    labels: &[String],
-) -> Option<gst::Structure> {
-    let edges = to_source.map_edges(found.edges.map(f64::from), size)?;
-    let mut region = match labels.get(found.class as usize).filter(|label| !label.is_empty()) {
-        Some(label) => regions::new(label, edges),
-        None => regions::new(&found.class.to_string(), edges),
-    };
-    region.set("class", found.class as i32);
-    region.set("confidence", f64::from(found.score));
-    Some(region)
 }
 
 impl Imp {
@@ -174,30 +170,26 @@ impl Imp {
                 origin::NAME
             ))
         })?;
-        let (device, key) =
-            (self.obj().opened().device_for(&buffer)?, (self.settings.snapshot(), size));
-        let (mut state, mut complaint) = (self.state.lock(), None);
-        // It stays out if anything fails, so that no count on the device is left half done.
-        let mut finder = match state.planned.take() {
-            Some((planned, finder)) if planned == key => finder,
-            _ => {
-                let (plan, outputs) = state.plan(&key.0, size)?;
-                gst::info!(crate::base::CAT, imp = self, "Decoding as {:?}", plan.decoder());
-                complaint = state.doubt_of_labels(&plan);
-                Finder::new(plan, outputs)
-            }
-        };
-        let found = finder.find(device, &buffer, ways_back.len())?;
-        state.planned = Some((key, finder));
-
-        let regions = found.iter().zip(ways_back).map(|(found, way_back)| {
-            found.iter().filter_map(|it| region(it, way_back, state.labels())).collect()
-        });
-        origin::add_regions(buffer.make_mut(), regions.collect());
-        drop(state);
-        if let Some(text) = complaint {
-            gst::element_imp_warning!(self, gst::LibraryError::Settings, ("{text}"));
+        let (device, settings) =
+            (self.obj().opened().device_for(&buffer)?, self.settings.snapshot());
+        let mut state = self.state.lock();
+        if state.has_failed {
+            return Err(Error::Flow(gst::FlowError::Error));
         }
+        // It stays out if anything fails, so that no count on the device is left half done.
+        let mut decoding = state.decoding_for(size, &settings)?;
+        let was_confirmed = decoding.is_confirmed();
+        let regions = decoding.regions(device, &buffer, &ways_back, &settings)?;
+        let news = (!was_confirmed).then(|| decoding.description()).flatten();
+        state.decoding = Some(decoding);
+        drop(state);
+
+        if let Some(description) = news {
+            gst::info!(CAT, imp = self, "Decoding {description}");
+            *self.active_decoder.lock() = Some(description);
+            self.obj().notify("active-decoder");
+        }
+        origin::add_regions(buffer.make_mut(), regions);
         Ok(buffer)
     }
 }

@@ -3,7 +3,8 @@
 use gst::prelude::*;
 
 use crate::ops::PlanError;
-use crate::ops::boxes::{Activation, Decoder, Params};
+use crate::ops::boxes::Params;
+use crate::ops::models::{Activation, Decoder};
 
 pub const DEFAULT_CONFIDENCE: f64 = 0.25;
 pub const DEFAULT_IOU: f64 = 0.7;
@@ -69,8 +70,6 @@ impl Default for Settings {
 impl Settings {
     pub fn params(&self, labels: &[String]) -> Result<Params, PlanError> {
         Ok(Params {
-            decoder: self.decoder,
-            activation: self.activation,
             confidence: self.confidence as f32,
             iou: self.iou as f32,
             classes: self.classes.numbers(labels)?,

@@ -10,6 +10,7 @@ mod runner;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use gst::prelude::*;
 use gst_base::prelude::*;
@@ -23,10 +24,12 @@ use crate::base::backend::Device;
 use crate::base::error::Error;
 use crate::base::filter::{self, Filter, FilterExt, NOT_NEGOTIATED, filter_element};
 use crate::base::frame::FrameSpec;
+use crate::base::model::{self, BuiltModel, Request};
 use crate::base::{CAT, Watched, arrays, caps, metas, pool};
 use crate::image::{Shape, Tensor, TensorLayout};
 use crate::ops::PlanError;
-use crate::ops::infer::{Model, Runtime};
+use crate::ops::infer::{Engine, Model, Precision, Runtime, TensorRtOptions};
+use crate::ops::models::{Preparation, Recognised};
 
 filter_element! {
     Infer(Imp) extends Filter, gst_base::BaseTransform;
@@ -41,6 +44,7 @@ filter_element! {
 struct Settings {
     model: Option<String>,
     provider: ProviderChoice,
+    precision: Precision,
     engine_cache: Option<String>,
 }
 
@@ -51,6 +55,8 @@ pub struct Imp {
         nick = "Model", blurb = "The ONNX file")]
     #[property(name = "provider", get, set, member = provider, type = ProviderChoice, default, mutable_ready,
         nick = "Provider", blurb = "What runs the model")]
+    #[property(name = "precision", get, set, member = precision, type = Precision, default, mutable_ready,
+        nick = "Precision", blurb = "What TensorRT computes in; the other providers follow the model")]
     #[property(name = "engine-cache", get, set, member = engine_cache, type = Option<String>, mutable_ready,
         nick = "Engine cache", blurb = "The folder for TensorRT's engines (unset: ~/.cache/cudavision)")]
     settings: Watched<Settings>,
@@ -59,6 +65,8 @@ pub struct Imp {
         nick = "Active provider", blurb = "The provider in use, once the caps are known")]
     active: Watched<ActiveProvider>,
     model: Mutex<Option<Arc<Model>>>,
+    /// What the outputs show, once the model is built. Any thread may ask for it during a run.
+    family: Mutex<Option<Recognised>>,
     /// The streaming thread's. Never held while a message is posted or a peer is queried.
     state: Mutex<State>,
 }
@@ -68,7 +76,7 @@ struct State {
     runner: Option<Runner>,
     /// Not tried again, so that its error is posted once.
     refused: Option<gst::Caps>,
-    has_sent_labels: bool,
+    has_told_of_overflow: bool,
 }
 
 #[glib::derived_properties]
@@ -83,7 +91,7 @@ impl BaseTransformImpl for Imp {
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        (*self.state.lock(), *self.model.lock()) = Default::default();
+        (*self.state.lock(), *self.model.lock(), *self.family.lock()) = Default::default();
         self.set_active(ActiveProvider::None);
         Ok(())
     }
@@ -96,6 +104,12 @@ impl BaseTransformImpl for Imp {
             let filter = query.filter_owned();
             query.set_result(&negotiation::inputs(model.as_deref(), memories, filter.as_ref()));
             return true;
+        }
+        if model::is_preparation_query(query) {
+            self.request(model::tensor_in(query))
+                .into_iter()
+                .for_each(|request| request.add_to(query));
+            return false;
         }
         BaseTransformImplExt::parent_query(self, direction, query)
     }
@@ -124,10 +138,21 @@ impl BaseTransformImpl for Imp {
         })
     }
 
-    /// Told that its caps were refused, `cudabatch` would post an error on top of ours.
     fn sink_event(&self, event: gst::Event) -> bool {
-        let is_caps = event.type_() == gst::EventType::Caps;
-        self.parent_sink_event(event) || (is_caps && self.state.lock().refused.is_some())
+        if event.type_() != gst::EventType::Caps {
+            return self.parent_sink_event(event);
+        }
+        if !self.parent_sink_event(event) {
+            // Told that its caps were refused, `cudabatch` would post an error on top of ours.
+            return self.state.lock().refused.is_some();
+        }
+        let input = self.state.lock().runner.as_ref().map(|runner| runner.tensor);
+        if let Some((model, input)) = self.model().ok().zip(input) {
+            self.obj()
+                .src_pad()
+                .push_event(BuiltModel { card: model.card.clone(), input }.into_event());
+        }
+        true
     }
 
     fn submit_input_buffer(
@@ -195,6 +220,29 @@ impl Imp {
         self.model.lock().clone().ok_or(NOT_NEGOTIATED)
     }
 
+    fn request(&self, tensor: Option<Tensor>) -> Option<Request> {
+        let (model, family) = (self.model().ok()?, *self.family.lock());
+        // A `tee` or a `funnel` can let the query pass the caps, so that nothing is built yet.
+        let family = family.or_else(|| {
+            let tensor = tensor.filter(|&it| model.card.stated.is_none() && model.takes(it))?;
+            let batch = model.batch.unwrap_or(1);
+            let engine = Engine::on_cpu(&model, Tensor { batch, ..tensor }).ok()?;
+            Some(*self.family.lock().insert(engine.family))
+        });
+        let known = model.card.preparation(family.flatten());
+        let unknown = || ("a model of no known family".into(), Preparation::DEFAULT);
+        let (origin, preparation) = known.unwrap_or_else(unknown);
+        Some(Request { origin, preparation })
+    }
+
+    fn report(&self, stage: gst::ProgressType, text: &str) {
+        gst::info!(CAT, imp = self, "{text}");
+        let element = self.obj();
+        let _ = element.post_message(
+            gst::message::Progress::builder(stage, "model", text).src(&*element).build(),
+        );
+    }
+
     fn set_active(&self, provider: ActiveProvider) {
         use glib::property::PropertySetNested;
         self.active.set_nested(|active| *active = provider);
@@ -224,10 +272,23 @@ impl Imp {
         let (model, settings) = (self.model()?, self.settings.snapshot());
         let cache = settings.engine_cache.filter(|folder| !folder.is_empty());
         let cache = cache.map_or_else(|| glib::user_cache_dir().join("cudavision"), PathBuf::from);
-        let build = |provider| Runner::new(&model, tensor, provider, device.as_ref(), &cache);
-        let (runner, active, complaint) =
-            settings.provider.first_that_works(device.is_some(), build)?;
-        gst::info!(CAT, imp = self, "Built for {} on {active:?}", Shape::Tensor(tensor));
+        let report = &|text: &str| self.report(gst::ProgressType::Continue, text);
+        let tensorrt = TensorRtOptions { cache: &cache, precision: settings.precision, report };
+        let build = |provider| Runner::new(&model, tensor, provider, device.as_ref(), tensorrt);
+
+        let (what, start) =
+            (format!("{:?} for a {}", model.path, Shape::Tensor(tensor)), Instant::now());
+        self.report(
+            gst::ProgressType::Start,
+            &format!("Building {what}; no frame passes meanwhile"),
+        );
+        let built = settings.provider.first_that_works(device.is_some(), build);
+        let (runner, active, complaint) = built.inspect_err(|_| {
+            self.report(gst::ProgressType::Error, &format!("Cannot build {what}"))
+        })?;
+        let text = format!("Built with provider={} in {:.1?}", active.name(), start.elapsed());
+        self.report(gst::ProgressType::Complete, &text);
+        *self.family.lock() = Some(runner.engine.family);
         self.state.lock().runner = Some(runner);
         if let Some(complaint) = complaint.filter(|_| self.active.snapshot() != active) {
             gst::element_imp_warning!(self, gst::ResourceError::NotFound, ("{complaint}"));
@@ -237,15 +298,23 @@ impl Imp {
     }
 
     fn process(&self, input: &gst::Buffer) -> Result<gst::Buffer, Error> {
-        let (element, model) = (self.obj(), self.model()?);
-        let device = element.opened().device_for(input)?;
+        let device = self.obj().opened().device_for(input)?;
         let tensor = self.state.lock().runner.as_ref().ok_or(NOT_NEGOTIATED)?.tensor;
         self.prepare(tensor, device.clone())?;
-        if !std::mem::replace(&mut self.state.lock().has_sent_labels, true) {
-            element.src_pad().push_event(arrays::labels_event(&model.labels));
+        let mut state = self.state.lock();
+        let runner = state.runner.as_mut().ok_or(NOT_NEGOTIATED)?;
+        let (mut output, overflowed) =
+            (runner.run(device, input)?, runner.engine.overflowed.take());
+        let overflowed =
+            overflowed.filter(|_| !std::mem::replace(&mut state.has_told_of_overflow, true));
+        drop(state);
+        if let Some(array) = overflowed {
+            gst::element_imp_warning!(
+                self,
+                gst::StreamError::Format,
+                ("The model gave more rows than {array} holds, and the last were left out. Export it with a limit on its boxes")
+            );
         }
-        let mut output =
-            self.state.lock().runner.as_mut().ok_or(NOT_NEGOTIATED)?.run(device, input)?;
         metas::copy_all(input, output.make_mut());
         Ok(output)
     }

@@ -7,6 +7,7 @@ use crate::base::caps::{self, Memory};
 use crate::base::error::Error;
 use crate::image::{Array, Shape, Tensor, TensorLayout};
 use crate::ops::infer::Model;
+use crate::ops::models::Sizing;
 
 /// What the model takes. If `filter` allows none of that, any picture tensor: upstream would fail
 /// with no word of the cause, where [`check`] can give it.
@@ -16,16 +17,18 @@ pub fn inputs(model: Option<&Model>, memories: &[Memory], filter: Option<&gst::C
         let mut fields = caps::batches(&[model.layout]);
         fields.set("types", model.element.name());
         fields.set("layout", model.layout.name());
+        fields.set_if("channels", 1, model.channels == 1);
         for (name, side) in
             [("batch", model.batch), ("width", model.width), ("height", model.height)]
         {
             fields.set_if_some(name, side.map(|side| side as i32));
         }
-        let usual = model.usual_size.map(|size| {
+        let usual = model.card.sizing.and_then(|sizing| {
+            let Sizing::Exactly(size) = sizing else { return None };
             let mut usual = fields.clone();
             usual.set("width", model.width.unwrap_or(size.width) as i32);
             usual.set("height", model.height.unwrap_or(size.height) as i32);
-            usual
+            Some(usual)
         });
         offered(&usual.into_iter().chain([fields]).collect::<Vec<_>>())
     });

@@ -35,12 +35,18 @@ pub enum ActiveProvider {
     Cpu,
 }
 
-/// Best first: each with its name, and what it takes to install.
-const PROVIDERS: [(Provider, ActiveProvider, &str, &str); 3] = [
-    (Provider::TensorRt, ActiveProvider::TensorRt, "tensorrt", "onnxruntime-gpu and TensorRT"),
-    (Provider::Cuda, ActiveProvider::Cuda, "cuda", "onnxruntime-gpu[cuda,cudnn]"),
-    (Provider::Cpu, ActiveProvider::Cpu, "cpu", ""),
+/// Best first, each with its name.
+const PROVIDERS: [(Provider, ActiveProvider, &str); 3] = [
+    (Provider::TensorRt, ActiveProvider::TensorRt, "tensorrt"),
+    (Provider::Cuda, ActiveProvider::Cuda, "cuda"),
+    (Provider::Cpu, ActiveProvider::Cpu, "cpu"),
 ];
+
+impl ActiveProvider {
+    pub fn name(self) -> &'static str {
+        PROVIDERS.iter().find(|it| it.1 == self).map_or("none", |it| it.2)
+    }
+}
 
 impl ProviderChoice {
     /// What `build` makes with the best provider that it can, and the warning if there was a better.
@@ -61,7 +67,7 @@ impl ProviderChoice {
             }
         };
         let mut failures = Vec::new();
-        for &(provider, active, name, needs) in candidates {
+        for &(provider, active, name) in candidates {
             match build(provider) {
                 Ok(built) => {
                     let complaint = failures.pop().map(|failure| {
@@ -70,7 +76,7 @@ impl ProviderChoice {
                     return Ok((built, active, complaint));
                 }
                 Err(Error::Inference(reason)) if provider != Provider::Cpu => {
-                    failures.push(format!("provider={name}, which needs {needs}, failed: {reason}"))
+                    failures.push(format!("provider={name} failed: {reason}"))
                 }
                 Err(error) => return Err(error),
             }

@@ -4,7 +4,6 @@
 //! as one that an encoder made, is first copied there on the device.
 #![allow(unsafe_code, reason = "runs the engine on our memory")]
 
-use std::path::Path;
 use std::sync::Arc;
 
 use crate::base::arrays::{self, Stored};
@@ -18,7 +17,7 @@ use crate::base::worker::Worker;
 use crate::gpu::{ByteUploader, DeviceMemory, Event, OwnedStream, Queue};
 use crate::image::{Array, Tensor};
 use crate::lazy::get_or_try;
-use crate::ops::infer::{Engine, Model, Place, Provider};
+use crate::ops::infer::{Engine, Model, Place, Provider, TensorRtOptions};
 
 /// Brings input from another context.
 struct Bridge {
@@ -42,7 +41,7 @@ pub struct Runner {
     pub tensor: Tensor,
     pub outputs: Vec<Array>,
     /// Before the rest, since dropping it waits for its work.
-    engine: Engine,
+    pub engine: Engine,
     pool: ActivePool,
     /// The GPU that has the outputs. With the CPU's provider they get there when they are needed.
     ordinal: Option<u32>,
@@ -121,14 +120,10 @@ impl OnDevice {
         // A wait for the whole context, by any thread, still spoils such a capture.
         let ran = run().or_else(|_| run());
         self.handover.order(self.engine_stream.handle(), queue.stream())?;
-        ran.map_err(failed_run)?;
+        ran.map_err(Error::Inference)?;
         self.ends[0].record(queue.stream())?;
         worker.settle(loan)
     }
-}
-
-fn failed_run(reason: String) -> Error {
-    Error::Inference(format!("{reason} (its outputs must have the same shapes for every picture)"))
 }
 
 fn run_on_host(
@@ -144,7 +139,7 @@ fn run_on_host(
     let mut maps = maps.map_err(|_| unmappable())?;
     let targets: Vec<_> = maps.iter_mut().map(|map| map.as_mut_ptr() as u64).collect();
     // SAFETY: the input was checked, the pool is for these outputs, and the run ends in the call.
-    unsafe { engine.run(source as u64, &targets) }.map_err(failed_run)
+    unsafe { engine.run(source as u64, &targets) }.map_err(Error::Inference)
 }
 
 impl Runner {
@@ -153,7 +148,7 @@ impl Runner {
         tensor: Tensor,
         provider: Provider,
         device: Option<&Arc<Device>>,
-        cache: &Path,
+        tensorrt: TensorRtOptions,
     ) -> Result<Self, Error> {
         let on_device =
             device.filter(|_| provider != Provider::Cpu).map(OnDevice::new).transpose()?;
@@ -164,7 +159,7 @@ impl Runner {
             .map(|it| Queue::enter(&it.worker.device.gpu, it.engine_stream.handle()))
             .transpose()?;
         let place =
-            queue.as_ref().zip(ordinal).map(|(queue, ordinal)| Place { queue, ordinal, cache });
+            queue.as_ref().zip(ordinal).map(|(queue, ordinal)| Place { queue, ordinal, tensorrt });
         // SAFETY: the engine is dropped first, here and in `Self`.
         let engine = unsafe { Engine::new(model, tensor, provider, place.as_ref()) };
         let engine = engine.map_err(Error::Inference)?;
@@ -174,8 +169,8 @@ impl Runner {
             || arrays::total_bytes(&outputs) > arrays::MAX_BYTES
         {
             return Err(Error::Caps(format!(
-                "the model gives {} for a black picture, but its outputs must have fixed shapes, \
-                 none empty, and take at most 2 GiB",
+                "the model gives {} for a black picture, but no output may be empty, and all may \
+                 take at most 2 GiB",
                 Array::listed(&outputs)
             )));
         }

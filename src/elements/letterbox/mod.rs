@@ -4,24 +4,27 @@
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! cudaletterbox ! other/tensors,types=float16 ! fakesink
 //! ```
 
+mod preset;
 pub(super) mod properties;
 mod settings;
 
 use gst::prelude::*;
-use gst::subclass::prelude::*;
+use gst_base::prelude::*;
+use gst_base::subclass::prelude::*;
 
 use self::properties::prelude::*;
-use crate::base::{Operator, VideoInput, caps, transform_element};
+use crate::base::filter::{self, Filter, filter_element};
+use crate::base::{Operator, Revised, Transform, TransformImpl, VideoInput, caps, model};
 use crate::image::{Format, Shape, TensorLayout};
 use crate::ops::{Plan, PlanError, letterbox};
 
-transform_element! {
-    Letterbox(Imp),
+filter_element! {
+    Letterbox(Imp) extends Transform, Filter, gst_base::BaseTransform;
     title: "CUDA letterbox",
     class: "Filter/Converter/Video/Scaler/Hardware",
     description: "Converts, resizes, pads and normalises video for a model, as OpenCV does",
-    sink: [caps::video(Format::all())],
-    src: [caps::video(Format::RGB), caps::tensors(&TensorLayout::ALL)],
+    sink: caps::in_any_memory(&[caps::video(Format::all())]),
+    src: caps::in_any_memory(&[caps::video(Format::RGB), caps::tensors(&TensorLayout::ALL)]),
 }
 
 with_letterbox_properties! {
@@ -29,6 +32,47 @@ with_letterbox_properties! {
     #[property(name = "stride", get, set, member = stride, type = u32, maximum = MAX_SIDE, mutable_playing,
         nick = "Stride", blurb = "With fit=contain, drop whole multiples of this from the padding (0: off)")]
     settings: Watched<Settings>,
+}
+
+#[glib::derived_properties]
+impl ObjectImpl for Imp {}
+
+impl TransformImpl for Imp {
+    fn settings(&self) -> &dyn Revised {
+        &self.settings
+    }
+}
+
+impl BaseTransformImpl for Imp {
+    filter::generates_output!();
+
+    fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
+        !model::is_preparation_query(query)
+            && BaseTransformImplExt::parent_query(self, direction, query)
+    }
+
+    fn fixate_caps(
+        &self,
+        direction: gst::PadDirection,
+        caps: &gst::Caps,
+        candidates: gst::Caps,
+    ) -> gst::Caps {
+        consult_models(&self.settings, self.obj().src_pad(), None);
+        self.parent_fixate_caps(direction, caps, candidates)
+    }
+
+    /// The query has waited for the models downstream to be built.
+    fn decide_allocation(
+        &self,
+        query: &mut gst::query::Allocation,
+    ) -> Result<(), gst::LoggableError> {
+        if let Some(Shape::Tensor(tensor)) =
+            query.get().0.and_then(|it| caps::shape_of(it.structure(0)?))
+        {
+            consult_models(&self.settings, self.obj().src_pad(), Some(tensor));
+        }
+        self.parent_decide_allocation(query)
+    }
 }
 
 /// The output's width and height, as far as the properties and `input` decide them.
@@ -52,7 +96,8 @@ impl Operator for Settings {
         structure: &gst::StructureRef,
     ) -> Vec<gst::Structure> {
         let mut others = if direction == gst::PadDirection::Sink {
-            let blue_first = self.channel_order == ChannelOrder::Bgr;
+            let blue_first =
+                self.channel_order.or(self.preset().channel_order) == ChannelOrder::Bgr;
             let pictures = |reversed| {
                 caps::video(
                     Format::RGB.into_iter().filter(|format| format.is_reversed() == reversed),
@@ -73,9 +118,9 @@ impl Operator for Settings {
         others
     }
 
-    fn fixate(&self, output: &mut gst::StructureRef) {
-        output.fixate_field_nearest_int("width", DEFAULT_SIDE as i32);
-        output.fixate_field_nearest_int("height", DEFAULT_SIDE as i32);
+    fn fixate(&self, input: &gst::StructureRef, output: &mut gst::StructureRef) {
+        let crop = self.crop.rect("crop").ok().flatten().filter(|it| it.width > 0 && it.height > 0);
+        self.fixate_size(crop.map(|crop| crop.size()).or(caps::size_of(input)), output);
         if output.has_field("pixel-aspect-ratio") {
             output.fixate_field_nearest_fraction("pixel-aspect-ratio", (1, 1));
         } else if output.name() == caps::VIDEO {

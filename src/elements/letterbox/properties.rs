@@ -7,10 +7,12 @@ pub mod prelude {
     pub(crate) use super::with_letterbox_properties;
     pub use crate::base::Watched;
     pub use crate::elements::color::{MatrixChoice, RangeChoice};
+    pub use crate::elements::letterbox::preset::consult_models;
     pub use crate::elements::letterbox::settings::*;
     pub use crate::elements::numbers::Numbers;
     pub use crate::image::{Interpolation, MAX_SIDE};
     pub use crate::ops::letterbox::{Align, Fit, Rounding};
+    pub use crate::ops::models::{ChannelOrder, Preset};
 }
 
 /// Declares `Imp`, with the given fields. The first, `settings`, also gets these properties.
@@ -19,6 +21,11 @@ macro_rules! with_letterbox_properties {
         #[derive(Default, glib::Properties)]
         #[properties(wrapper_type = $wrapper)]
         pub struct Imp {
+            #[property(name = "preset", get, set, member = preset, type = Preset, default, mutable_playing,
+                nick = "Preset", blurb = "The family of models whose preparation holds where a property is not set")]
+            #[property(name = "active-preset", type = Option<String>,
+                get = |imp: &Self| imp.settings.snapshot().description(),
+                nick = "Active preset", blurb = "What was recognised and the preparation in use, once the caps are known")]
             #[property(name = "width", get, set, member = width, type = u32, maximum = MAX_SIDE, mutable_playing,
                 nick = "Width", blurb = "The output's width (0: what downstream asks for, else 640)")]
             #[property(name = "height", get, set, member = height, type = u32, maximum = MAX_SIDE, mutable_playing,
@@ -53,12 +60,12 @@ macro_rules! with_letterbox_properties {
                 mutable_playing, controllable,
                 nick = "Divisor", blurb = "A float tensor holds (level / divisor - mean) / std")]
             #[property(name = "mean", type = gst::Array, mutable_playing,
-                get = |imp: &Self| imp.settings.snapshot().mean.0,
-                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.mean = Numbers(list)),
+                get = |imp: &Self| imp.settings.snapshot().mean.unwrap_or_default().0,
+                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.mean = Some(Numbers(list))),
                 nick = "Mean", blurb = "One number, or three in the tensor's channel order (empty: 0)")]
             #[property(name = "std", type = gst::Array, mutable_playing,
-                get = |imp: &Self| imp.settings.snapshot().std.0,
-                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.std = Numbers(list)),
+                get = |imp: &Self| imp.settings.snapshot().std.unwrap_or_default().0,
+                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.std = Some(Numbers(list))),
                 nick = "Standard deviation", blurb = "One number, or three in the tensor's channel order (empty: 1)")]
             #[property(name = "matrix", get, set, member = matrix, type = MatrixChoice, default,
                 mutable_playing, controllable, nick = "Matrix", blurb = "The colour matrix of YUV input")]

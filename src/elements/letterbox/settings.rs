@@ -1,15 +1,17 @@
 //! The values of `cudaletterbox`'s properties, and what they mean for a given input.
 
-use crate::base::VideoInput;
+use crate::base::model::Request;
+use crate::base::{Tracked, VideoInput};
 use crate::elements::color::{MatrixChoice, RangeChoice, overridden};
 use crate::elements::numbers::Numbers;
 use crate::image::{Interpolation, Size, Tensor, TensorLayout};
 use crate::ops::PlanError;
 use crate::ops::letterbox::{Align, Fit, Geometry, Normalization, Params, Rounding};
+use crate::ops::models::{ChannelOrder, Preparation, Preset};
 
-pub const DEFAULT_SIDE: u32 = 640;
-pub const DEFAULT_PAD: u32 = 114;
-pub const DEFAULT_DIVISOR: f64 = 255.0;
+const DEFAULT_SIDE: u32 = 640;
+pub const DEFAULT_PAD: u32 = Preparation::DEFAULT.pad_value;
+pub const DEFAULT_DIVISOR: f64 = Preparation::DEFAULT.divisor;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstCudaVisionLayout")]
@@ -33,35 +35,28 @@ impl LayoutChoice {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstCudaVisionChannelOrder")]
-pub enum ChannelOrder {
-    #[default]
-    #[enum_value(name = "Red first", nick = "rgb")]
-    Rgb,
-    #[enum_value(name = "Blue first", nick = "bgr")]
-    Bgr,
-}
-
 #[derive(Clone, PartialEq)]
 pub struct Settings {
+    pub preset: Preset,
+    /// Those of the models downstream, once they have been asked.
+    pub requests: Option<Vec<Request>>,
     pub width: u32,
     pub height: u32,
-    pub fit: Fit,
-    pub cover_size: u32,
-    pub align: Align,
+    pub fit: Tracked<Fit>,
+    pub cover_size: Tracked<u32>,
+    pub align: Tracked<Align>,
     pub scale_up: bool,
     pub stride: u32,
-    pub rounding: Rounding,
-    pub pad_value: u32,
-    pub interpolation: Interpolation,
+    pub rounding: Tracked<Rounding>,
+    pub pad_value: Tracked<u32>,
+    pub interpolation: Tracked<Interpolation>,
     pub crop: Numbers,
     pub square_pixels: bool,
     pub layout: LayoutChoice,
-    pub channel_order: ChannelOrder,
-    pub divisor: f64,
-    pub mean: Numbers,
-    pub std: Numbers,
+    pub channel_order: Tracked<ChannelOrder>,
+    pub divisor: Tracked<f64>,
+    pub mean: Option<Numbers>,
+    pub std: Option<Numbers>,
     pub matrix: MatrixChoice,
     pub range: RangeChoice,
     pub keep_frames: bool,
@@ -69,24 +64,27 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
+        let usual = Preparation::DEFAULT;
         Self {
+            preset: Preset::Auto,
+            requests: None,
             width: 0,
             height: 0,
-            fit: Fit::Contain,
-            cover_size: 0,
-            align: Align::Center,
+            fit: Tracked::unset(usual.fit),
+            cover_size: Tracked::unset(usual.cover_size),
+            align: Tracked::unset(usual.align),
             scale_up: true,
             stride: 0,
-            rounding: Rounding::Nearest,
-            pad_value: DEFAULT_PAD,
-            interpolation: Interpolation::Linear,
+            rounding: Tracked::unset(usual.rounding),
+            pad_value: Tracked::unset(usual.pad_value),
+            interpolation: Tracked::unset(usual.interpolation),
             crop: Numbers::default(),
             square_pixels: false,
             layout: LayoutChoice::Auto,
-            channel_order: ChannelOrder::Rgb,
-            divisor: DEFAULT_DIVISOR,
-            mean: Numbers::default(),
-            std: Numbers::default(),
+            channel_order: Tracked::unset(usual.channel_order),
+            divisor: Tracked::unset(usual.divisor),
+            mean: None,
+            std: None,
             matrix: MatrixChoice::Auto,
             range: RangeChoice::Auto,
             keep_frames: true,
@@ -97,7 +95,7 @@ impl Default for Settings {
 impl Settings {
     /// Whether the output's size follows from the input's, so that downstream has no say in it.
     pub fn trims_padding(&self) -> bool {
-        self.stride > 0 && self.fit == Fit::Contain
+        self.stride > 0 && self.fit.or(self.preset().fit) == Fit::Contain
     }
 
     /// The size that the properties ask for.
@@ -106,15 +104,24 @@ impl Settings {
         Size::new(side(self.width), side(self.height))
     }
 
+    /// Settles the size of `output`, where neither the properties nor downstream have.
+    pub fn fixate_size(&self, source: Option<Size>, output: &mut gst::StructureRef) {
+        let sizing = self.preset().sizing.filter(|_| self.width == 0 && self.height == 0);
+        let size = sizing.zip(source).map_or(self.target(), |(it, source)| it.size_for(source));
+        output.fixate_field_nearest_int("width", size.width as i32);
+        output.fixate_field_nearest_int("height", size.height as i32);
+    }
+
     pub fn geometry(&self, target: Size, pixel_aspect: f64) -> Result<Geometry, PlanError> {
+        let Preparation { fit, cover_size, align, rounding, .. } = self.preparation()?;
         Ok(Geometry {
             target,
-            fit: self.fit,
-            cover_size: self.cover_size,
-            align: self.align,
+            fit,
+            cover_size,
+            align,
             scale_up: self.scale_up,
             stride: self.stride,
-            rounding: self.rounding,
+            rounding,
             crop: self.crop.rect("crop")?,
             pixel_aspect: if self.square_pixels { pixel_aspect } else { 1.0 },
         })
@@ -123,22 +130,20 @@ impl Settings {
     pub fn params(&self, input: &VideoInput, output: Size) -> Result<Params, PlanError> {
         let target = if self.trims_padding() { self.target() } else { output };
         let geometry = self.geometry(target, input.pixel_aspect)?;
+        let preparation = self.preparation()?;
         Ok(Params {
             geometry: Geometry { crop: geometry.crop.or(input.visible), ..geometry },
-            interpolation: self.interpolation,
+            interpolation: preparation.interpolation,
             colorimetry: overridden(input.colorimetry, self.matrix, self.range),
-            pad: self.pad_value as u8,
-            blue_first: self.channel_order == ChannelOrder::Bgr,
+            pad: preparation.pad_value as u8,
+            blue_first: preparation.channel_order == ChannelOrder::Bgr,
             normalization: self.normalization()?,
         })
     }
 
     fn normalization(&self) -> Result<Normalization, PlanError> {
-        Ok(Normalization {
-            divisor: self.divisor as f32,
-            mean: self.mean.per_channel("mean", 0.0)?,
-            std: self.std.per_channel("std", 1.0)?,
-        })
+        let Preparation { divisor, mean, std, .. } = self.preparation()?;
+        Ok(Normalization { divisor: divisor as f32, mean, std })
     }
 
     /// Finds what would be wrong with any input.

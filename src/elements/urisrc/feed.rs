@@ -98,12 +98,15 @@ impl Feed {
 
     /// A pad for a new attempt's frames.
     pub fn new_intake(self: &Arc<Self>) -> gst::Pad {
-        let (for_frames, for_events, output) = (self.clone(), self.clone(), self.pad.clone());
+        let [for_frames, for_events, for_queries] = [(); 3].map(|()| self.clone());
         let intake = gst::Pad::builder(gst::PadDirection::Sink)
             .name("intake")
             .chain_function(move |_, _, frame| for_frames.deliver(frame))
             .event_function(move |_, _, event| for_events.take_event(event))
-            .query_function(move |_, _, query| ask_downstream(&output, query))
+            .query_function(move |_, _, query| match query.is_serialized() {
+                true => for_queries.untimed(|| ask_downstream(&for_queries.pad, query)),
+                false => ask_downstream(&for_queries.pad, query),
+            })
             .build();
         self.change(|state| {
             (state.intake, state.outcome, state.frames) = (Some(intake.clone()), None, 0);
@@ -115,6 +118,14 @@ impl Feed {
             }
         });
         intake
+    }
+
+    /// Downstream may build a model before it returns, which is no silence of the camera's.
+    fn untimed<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.state.lock().waiting_since = None;
+        let result = call();
+        self.state.lock().waiting_since = Some(Instant::now());
+        result
     }
 
     fn now(&self) -> Option<gst::ClockTime> {
@@ -133,7 +144,7 @@ impl Feed {
             Caps(_) => {
                 let _turn = self.turn.lock();
                 self.start_stream();
-                self.pad.push_event(event);
+                self.untimed(|| self.pad.push_event(event));
             }
             Segment(event) => {
                 self.state.lock().segment =

@@ -2,13 +2,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Boxes, Detection, MAX_CANDIDATES, MAX_CLASS, head};
+use super::head::{self, Coding, Head, NUMBER_TYPES};
+use super::{Boxes, Detection, Detections, MAX_ANGLE, MAX_CANDIDATES, MAX_CLASS, MAX_SCORE};
 use crate::gpu::{DeviceMemory, Grid, HostMemory, Kernel, Ptx, Queue, Result, WARP};
 
-// As in `cuda/boxes.cu`.
+// As in `cuda/boxes.cuh`.
 const FIND_THREADS: usize = 128;
 const SELECT_THREADS: usize = 512;
 
+/// All zeros for one that the head lacks.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Field {
@@ -16,130 +18,224 @@ struct Field {
     slot_step: u32,
     anchor_step: u32,
     channel_step: u32,
-    unused: u32,
+    number_type: u32,
+}
+
+impl Field {
+    fn new(field: head::Field, outputs: &[u64]) -> Self {
+        let bytes = |numbers: usize| (numbers * field.scalar.bytes) as u32;
+        let number_type = NUMBER_TYPES.iter().position(|&it| it == field.scalar);
+        Self {
+            address: outputs[field.output] + u64::from(bytes(field.offset)),
+            slot_step: bytes(field.slot_step),
+            anchor_step: bytes(field.anchor_step),
+            channel_step: bytes(field.channel_step),
+            number_type: number_type.expect("a head has no other") as u32,
+        }
+    }
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
-    fields: [Field; 2],
+    fields: [Field; 7],
     candidates: u64,
     keys: u64,
     counts: u64,
     wanted: u64,
     results: u64,
     result_counts: u64,
+    result_keypoints: u64,
     anchors: u32,
     classes: u32,
     listed_classes: u32,
+    keypoint_numbers: u32,
     scoring: u32,
     coding: u32,
     input_size: [u32; 2],
     scale: [f32; 2],
     confidence: f32,
     iou: f32,
+    max_score: f32,
+    max_angle: f32,
     max_class: u32,
     max_candidates: u32,
     max_boxes: u32,
+    unused: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct TurnedArgs {
+    candidates: u64,
+    keys: u64,
+    counts: u64,
+    kept_keys: u64,
+    kept_counts: u64,
+    anchors: u32,
+    bound: f32,
+}
+
+/// For each slot, a key for each candidate, and their count.
+struct Keys {
+    keys: DeviceMemory,
+    counts: DeviceMemory,
+}
+
+impl Keys {
+    fn new(queue: &Queue<'_>, head: &Head) -> Result<Self> {
+        Ok(Self {
+            keys: DeviceMemory::allocate(queue, head.slots * head.anchors() * size_of::<u64>())?,
+            counts: DeviceMemory::zeroed(queue, head.slots * size_of::<u32>())?,
+        })
+    }
+}
+
+/// Suppresses turned boxes, between the finding and the selecting.
+struct Turned {
+    kernel: Kernel,
+    kept: Keys,
+    bound: f32,
 }
 
 /// Drop it only once its launches have run.
 pub struct Loaded {
+    head: Head,
     find: Kernel,
+    turned: Option<Turned>,
     select: Kernel,
-    /// The fields' addresses are from the start of their outputs.
+    gather: Option<(Kernel, HostMemory)>,
+    /// All but the fields.
     args: Args,
+    found: Keys,
     /// The kernel writes to the host by itself, so nothing else crosses the bus.
     results: HostMemory,
     result_counts: HostMemory,
-    _scratch: [DeviceMemory; 4],
+    _scratch: [DeviceMemory; 2],
 }
 
 impl Loaded {
     pub fn new(queue: &Queue<'_>, plan: &Boxes) -> Result<Self> {
-        let head = &plan.head;
-        let anchors = head.slots * head.anchors;
-        let candidates = DeviceMemory::allocate(queue, anchors * size_of::<Detection>())?;
-        let keys = DeviceMemory::allocate(queue, anchors * size_of::<u64>())?;
-        let counts = DeviceMemory::with_table(queue, &vec![0_u32; head.slots])?;
+        let head = plan.head.clone();
+        let bytes = head.slots * head.anchors() * size_of::<Detection>();
+        let (candidates, found) = (DeviceMemory::allocate(queue, bytes)?, Keys::new(queue, &head)?);
         // Never empty.
         let wanted = DeviceMemory::with_table(queue, &[&plan.wanted[..], &[0]].concat())?;
-        let results =
-            HostMemory::allocate(queue, head.slots * plan.max_boxes * size_of::<Detection>())?;
+        let for_each_box = |bytes| HostMemory::allocate(queue, head.slots * plan.max_boxes * bytes);
+        let results = for_each_box(size_of::<Detection>())?;
         let result_counts = HostMemory::allocate(queue, head.slots * size_of::<u32>())?;
 
-        let bytes = |numbers: usize| (numbers * head.scalar.bytes) as u32;
-        let field = |field: head::Field| Field {
-            address: bytes(field.offset).into(),
-            slot_step: bytes(field.slot_step),
-            anchor_step: bytes(field.anchor_step),
-            channel_step: bytes(field.channel_step),
-            unused: 0,
-        };
+        let load = |name: &str| Kernel::load(queue, &Ptx::BOXES, name);
+        let turned = plan.turned_bound().map(|bound| -> Result<_> {
+            let kernel = Kernel::load(queue, &Ptx::BOXES_TURNED, "boxes_suppress_turned")?;
+            Ok(Turned { kernel, kept: Keys::new(queue, &head)?, bound })
+        });
+        let gather = head.keypoints.map(|_| -> Result<_> {
+            Ok((load("boxes_gather")?, for_each_box(head.keypoint_numbers() * size_of::<f32>())?))
+        });
+        let (turned, gather) = (turned.transpose()?, gather.transpose()?);
         let args = Args {
-            fields: [head.boxes, head.scores].map(field),
             candidates: candidates.address(),
-            keys: keys.address(),
-            counts: counts.address(),
+            keys: found.keys.address(),
+            counts: found.counts.address(),
             wanted: wanted.address(),
             results: results.address(),
             result_counts: result_counts.address(),
-            anchors: head.anchors as u32,
+            result_keypoints: gather.as_ref().map_or(0, |(_, numbers)| numbers.address()),
+            anchors: head.anchors() as u32,
             classes: head.classes as u32,
             listed_classes: plan.wanted.len() as u32,
+            keypoint_numbers: head.keypoint_numbers() as u32,
             scoring: head.scoring as u32,
-            coding: head.coding as u32,
+            coding: match head.coding {
+                Coding::Centre | Coding::CentreInFractions => 0,
+                Coding::Corners | Coding::CornersInFractions => 1,
+                Coding::Cells => 2,
+            },
             input_size: [head.input.width, head.input.height],
-            scale: head.scale,
+            scale: head.scale(),
             confidence: plan.confidence,
-            iou: plan.iou,
+            iou: plan.upright_iou(),
+            max_score: MAX_SCORE,
+            max_angle: MAX_ANGLE,
             max_class: MAX_CLASS,
             max_candidates: MAX_CANDIDATES,
             max_boxes: plan.max_boxes as u32,
+            ..Args::zeroed()
         };
         Ok(Self {
-            find: Kernel::load(queue, &Ptx::BOXES, &format!("boxes_find_{}", head.scalar.name))?,
-            select: Kernel::load(queue, &Ptx::BOXES, "boxes_select")?,
+            find: load(&format!("boxes_find_{}", head.boxes.scalar.name))?,
+            select: load("boxes_select")?,
+            _scratch: [candidates, wanted],
+            head,
+            turned,
+            gather,
             args,
+            found,
             results,
             result_counts,
-            _scratch: [candidates, keys, counts, wanted],
         })
     }
 
     /// Queues the work for the first `slots` pictures, of which there is at least one.
     ///
     /// # Safety
-    /// The addresses are of whole outputs, those that [`Boxes::outputs`] names, and they stay
-    /// allocated until the work has run.
+    /// There is an address for each of the model's outputs. Those that the head reads are of whole
+    /// outputs, which stay allocated until the work has run.
     pub unsafe fn launch(
         &mut self,
         queue: &Queue<'_>,
-        outputs: [u64; 2],
+        outputs: &[u64],
         slots: usize,
     ) -> Result<()> {
-        assert!(slots * size_of::<u32>() <= self.result_counts.len());
-        let mut args = self.args;
-        for (field, address) in args.fields.iter_mut().zip(outputs) {
-            field.address += address;
-        }
-        let finding = Grid {
+        let Head { boxes, scores, labels, count, owners, angles, keypoints, .. } = self.head;
+        assert!(slots <= self.head.slots);
+        let fields = [
+            Some(boxes),
+            Some(scores),
+            labels,
+            count,
+            owners,
+            angles,
+            keypoints.map(|it| it.field),
+        ];
+        let fields =
+            fields.map(|field| field.map_or(Field::zeroed(), |it| Field::new(it, outputs)));
+        let mut args = Args { fields, ..self.args };
+        let by_anchor = Grid {
             blocks_across: (args.anchors as usize).div_ceil(FIND_THREADS),
             blocks_down: slots,
             warps_per_block: FIND_THREADS / WARP,
         };
-        let selecting =
+        let by_slot =
             Grid { blocks_across: slots, blocks_down: 1, warps_per_block: SELECT_THREADS / WARP };
+
         // SAFETY: the plan's fields lie within the outputs, and the rest was sized for the plan.
         unsafe {
-            queue.launch(&self.find, finding, &args)?;
-            queue.launch(&self.select, selecting, &args)
+            queue.launch(&self.find, by_anchor, &args)?;
+            if let Some(Turned { kernel, kept, bound }) = &self.turned {
+                let Args { candidates, keys, counts, anchors, .. } = args;
+                (args.keys, args.counts) = (kept.keys.address(), kept.counts.address());
+                let (kept_keys, kept_counts, bound) = (args.keys, args.counts, *bound);
+                let turned =
+                    TurnedArgs { candidates, keys, counts, kept_keys, kept_counts, anchors, bound };
+                queue.launch(kernel, by_anchor, &turned)?;
+                // `boxes_select` clears only the counts that it reads.
+                self.found.counts.clear(queue)?;
+            }
+            queue.launch(&self.select, by_slot, &args)?;
+            self.gather.iter().try_for_each(|(kernel, _)| queue.launch(kernel, by_slot, &args))
         }
     }
 
-    /// One picture's boxes, best first, once the work has run.
-    pub fn detections(&self, slot: usize) -> &[Detection] {
+    /// One picture's boxes, once the work has run.
+    pub fn detections(&self, slot: usize) -> Detections {
         let count = bytemuck::cast_slice::<_, u32>(&self.result_counts)[slot] as usize;
-        &bytemuck::cast_slice(&self.results)[slot * self.args.max_boxes as usize..][..count]
+        let (first, numbers) = (slot * self.args.max_boxes as usize, self.head.keypoint_numbers());
+        let keypoints = self.gather.as_ref().map_or(&[][..], |it| bytemuck::cast_slice(&it.1));
+        Detections {
+            boxes: bytemuck::cast_slice(&self.results)[first..][..count].into(),
+            keypoints: keypoints[first * numbers..][..count * numbers].into(),
+        }
     }
 }

@@ -2,64 +2,38 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ort::session::Session;
 use ort::session::builder::GraphOptimizationLevel;
 use ort::value::{Outlet, TensorElementType, ValueType};
 
+use super::graph::Graph;
+use super::ports::{ExtraInput, Port};
 use super::{Runtime, reason_of};
-use crate::image::{ElementType, MAX_SIDE, Scalar, Size, Tensor, TensorLayout};
-use crate::ops::boxes::labels;
+use crate::image::{Array, ElementType, MAX_SIDE, Tensor, TensorLayout};
+use crate::ops::models::{self, Card, Choice, Contents, Recognised, Signature};
 
 /// A `GstBuffer` holds no more memories.
 pub const MAX_OUTPUTS: usize = 16;
-const LABEL_KEYS: [&str; 3] = ["names", "id2label", "labels"];
-
-#[derive(Clone)]
-pub(super) struct Port {
-    pub name: String,
-    pub kind: TensorElementType,
-    pub scalar: Scalar,
-}
-
-impl Port {
-    fn new(outlet: &Outlet) -> Result<Self, String> {
-        let (name, kind) = (outlet.name().to_owned(), outlet.dtype().tensor_type());
-        // The other names are NNStreamer's but for their case.
-        let scalar = kind.and_then(|kind| match kind {
-            TensorElementType::Bool => Scalar::from_name("uint8"),
-            _ => Scalar::from_name(&format!("{kind:?}").to_lowercase()),
-        });
-        let (kind, scalar) = kind.zip(scalar).ok_or_else(|| {
-            format!("{name:?} is a {}, but must be a tensor of integers or floats", outlet.dtype())
-        })?;
-        Ok(Self { name, kind, scalar })
-    }
-}
 
 pub struct Model {
     pub(super) runtime: &'static Runtime,
-    pub(super) path: PathBuf,
-    pub(super) input: Port,
-    pub(super) outputs: Vec<Port>,
-    /// Of the input's axes. Those of fixed ones are empty.
+    pub path: PathBuf,
+    pub(super) picture: Port,
+    pub(super) extra_inputs: Vec<ExtraInput>,
+    /// Each with whether its shape may depend on the picture.
+    pub(super) outputs: Vec<(Port, bool)>,
+    /// Of the picture's axes. Those of fixed ones are empty.
     pub(super) symbols: Vec<String>,
     pub element: ElementType,
     pub layout: TensorLayout,
+    pub channels: u32,
     /// `None` where the model takes any.
     pub batch: Option<u32>,
     pub width: Option<u32>,
     pub height: Option<u32>,
-    /// The size that it was trained for, if it says.
-    pub usual_size: Option<Size>,
-    pub labels: Vec<String>,
-}
-
-/// Ultralytics' `imgsz`.
-fn size_in(text: &str) -> Option<Size> {
-    let [height, width]: [u32; 2] = serde_json::from_str(text).ok()?;
-    Some(Size::new(width, height))
-        .filter(|_| width.max(height) <= MAX_SIDE && width.min(height) > 0)
+    pub card: Arc<Card>,
 }
 
 impl Model {
@@ -78,58 +52,92 @@ impl Model {
         let session = inspect().map_err(|error| {
             format!("export it to ONNX again, or use a newer ONNX Runtime ({})", reason_of(error))
         })?;
-        let [outlet] = session.inputs() else {
-            let names: Vec<_> = session.inputs().iter().map(Outlet::name).collect();
-            return Err(format!(
-                "its inputs are {names:?}; export it with the picture as the only one"
-            ));
-        };
+        let has_four_axes =
+            |it: &&Outlet| it.dtype().tensor_shape().is_some_and(|it| it.len() == 4);
+        let outlet = session.inputs().iter().find(has_four_axes).or(session.inputs().first());
+        let outlet = outlet.ok_or("it has no input")?;
         if !(1..=MAX_OUTPUTS).contains(&session.outputs().len()) {
             return Err(format!(
                 "it has {} outputs, but may have 1 to {MAX_OUTPUTS}",
                 session.outputs().len()
             ));
         }
-        let input = Port::new(outlet)?;
+        let picture = Port::new(outlet)?;
         let not_a_picture = || {
             format!(
-                "its input is a {}, but must be N x 3 x H x W or N x H x W x 3, of float32, float16 \
-                 or uint8, with no side over {MAX_SIDE}",
+                "its input is a {}, but must be N x 3 x H x W or N x H x W x 3, or the same with one \
+                 channel, of float32, float16 or uint8, with no side over {MAX_SIDE}",
                 outlet.dtype()
             )
         };
         let ValueType::Tensor { shape, dimension_symbols, .. } = outlet.dtype() else {
             return Err(not_a_picture());
         };
-        let (layout, sides) = match shape[..] {
-            [batch, 3, height, width] => (TensorLayout::Nchw, [batch, width, height]),
-            [batch, height, width, 3] => (TensorLayout::Nhwc, [batch, width, height]),
-            [batch, -1, height, width] => (TensorLayout::Nchw, [batch, width, height]),
+        let (layout, channels, sides) = match shape[..] {
+            [batch, 3, height, width] => (TensorLayout::Nchw, 3, [batch, width, height]),
+            [batch, height, width, 3] => (TensorLayout::Nhwc, 3, [batch, width, height]),
+            [batch, 1, height, width] => (TensorLayout::Nchw, 1, [batch, width, height]),
+            [batch, height, width, 1] => (TensorLayout::Nhwc, 1, [batch, width, height]),
+            [batch, -1, height, width] => (TensorLayout::Nchw, 3, [batch, width, height]),
             _ => return Err(not_a_picture()),
         };
-        let element = ElementType::ALL.into_iter().find(|it| it.name() == input.scalar.name);
+        let element = ElementType::ALL.into_iter().find(|it| it.name() == picture.scalar.name);
         let fits = sides.iter().all(|&side| side != 0 && side <= i64::from(MAX_SIDE));
-        let is_flags = input.kind == TensorElementType::Bool;
+        let is_flags = picture.kind == TensorElementType::Bool;
         let element = element.filter(|_| fits && !is_flags).ok_or_else(not_a_picture)?;
         let [batch, width, height] = sides.map(|side| side.try_into().ok());
 
+        let others = session.inputs().iter().filter(|it| it.name() != picture.name);
+        let extra_inputs = others.clone().map(|it| ExtraInput::new(Port::new(it)?));
+        let graph = Graph::parse(&std::fs::read(path).map_err(|error| error.to_string())?);
+        let varying = graph.shaped_by(outlet.name());
+        let output = |it: &Outlet| Ok((Port::new(it)?, varying.contains(it.name())));
+
         let metadata = session.metadata().map_err(reason_of)?;
-        let labels =
-            LABEL_KEYS.iter().find_map(|key| labels::from_metadata(&metadata.custom(key)?));
+        let entry = |key: String| metadata.custom(&key).map(|value| (key, value));
+        let contents = Contents {
+            inputs: [outlet].into_iter().chain(others).map(|it| it.name().into()).collect(),
+            layers: &graph.layers(),
+            metadata: metadata
+                .custom_keys()
+                .map_err(reason_of)?
+                .into_iter()
+                .filter_map(entry)
+                .collect(),
+        };
         Ok(Self {
             runtime,
             path: path.into(),
-            input,
-            outputs: session.outputs().iter().map(Port::new).collect::<Result<_, _>>()?,
+            extra_inputs: extra_inputs.collect::<Result<_, _>>()?,
+            outputs: session.outputs().iter().map(output).collect::<Result<_, String>>()?,
             symbols: dimension_symbols.to_vec(),
+            card: Arc::new(Card::read(contents, path)?),
+            picture: picture.clone(),
             element,
             layout,
+            channels,
             batch,
             width,
             height,
-            usual_size: metadata.custom("imgsz").as_deref().and_then(size_in),
-            labels: labels.unwrap_or_default(),
         })
+    }
+
+    /// The family of detectors that gives these outputs for `tensor`, if any does. Values that suit
+    /// none are for `cudaboxes` to report, since it sees real pictures.
+    pub(super) fn family(&self, tensor: Tensor, outputs: &[Array], values: &[&[u8]]) -> Recognised {
+        let (card, batch) = (&*self.card, tensor.batch as usize);
+        let labels = Some(card.labels.len()).filter(|&count| count > 0);
+        let signature = Signature { card, outputs, input: tensor.size, batch, labels };
+        let mut candidates =
+            models::candidates(&signature, Default::default(), Default::default()).ok()?;
+        // Any output of four axes would pass for a batch of matrices.
+        candidates.retain(|candidate| candidate.head.slots == batch);
+        match models::choose(&candidates, outputs, values, 1) {
+            Choice::Confirmed(index, _) | Choice::Unconfirmed(index) => {
+                Some((candidates[index].family, candidates[index].preset))
+            }
+            Choice::Refuted(_) => None,
+        }
     }
 
     pub fn takes(&self, tensor: Tensor) -> bool {
@@ -138,7 +146,8 @@ impl Model {
             (self.width, tensor.size.width),
             (self.height, tensor.size.height),
         ];
-        (self.element, self.layout) == (tensor.element, tensor.layout)
+        (self.element, self.layout, self.channels)
+            == (tensor.element, tensor.layout, tensor.channels)
             && sides.iter().all(|&(fixed, given)| fixed.is_none_or(|fixed| fixed == given))
     }
 }
@@ -148,8 +157,12 @@ impl fmt::Display for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let side =
             |fixed: Option<u32>, any: &str| fixed.map_or(any.into(), |side| side.to_string());
-        let sides =
-            [side(self.batch, "N"), "3".into(), side(self.height, "H"), side(self.width, "W")];
+        let sides = [
+            side(self.batch, "N"),
+            self.channels.to_string(),
+            side(self.height, "H"),
+            side(self.width, "W"),
+        ];
         write!(f, "{} {}", self.layout.ordered(sides).join("x"), self.element.name())
     }
 }

@@ -9,6 +9,8 @@ use ort::environment::Environment;
 use ort::logging::LogLevel;
 use parking_lot::Mutex;
 
+use super::advice::{FOR_CUDA_12, FOR_CUDA_13, Installed};
+
 const VARIABLE: &str = "ORT_DYLIB_PATH";
 const LIBRARY: &str = "libonnxruntime.so";
 
@@ -78,8 +80,8 @@ fn find() -> Result<(ort::environment::EnvironmentBuilder, PathBuf), String> {
         }
     }
     Err(format!(
-        "install it with `pip install onnxruntime-gpu[cuda,cudnn]` (or onnxruntime, for the CPU \
-         alone), or set {VARIABLE} to its {LIBRARY} ({})",
+        "install it with `{FOR_CUDA_13}` (for a driver before 580, `{FOR_CUDA_12}`; for the CPU \
+         alone, `pip install onnxruntime`), or set {VARIABLE} to its {LIBRARY} ({})",
         reasons[0]
     ))
 }
@@ -117,18 +119,32 @@ impl Runtime {
     }
 
     /// pip puts CUDA, cuDNN and TensorRT beside ONNX Runtime, where the loader does not look.
+    fn nvidia_libraries(&self) -> Vec<PathBuf> {
+        let Some(packages) = self.path.ancestors().nth(3) else { return Vec::new() };
+        let nvidia = entries(&packages.join("nvidia")).map(|package| package.join("lib"));
+        let folders: Vec<_> = nvidia.chain([packages.join("tensorrt_libs")]).collect();
+        let named = |start| folders.iter().filter_map(move |folder| library_in(folder, start));
+        NVIDIA_LIBRARIES.into_iter().flat_map(named).collect()
+    }
+
     pub(super) fn open_nvidia_libraries(&self) {
         static OPENED: Once = Once::new();
-        let Some(packages) = self.path.ancestors().nth(3) else { return };
         OPENED.call_once(|| {
-            let nvidia = entries(&packages.join("nvidia")).map(|package| package.join("lib"));
-            let folders: Vec<_> = nvidia.chain([packages.join("tensorrt_libs")]).collect();
-            for start in NVIDIA_LIBRARIES {
-                for path in folders.iter().filter_map(|folder| library_in(folder, start)) {
-                    // SAFETY: these are the libraries that the providers would open themselves.
-                    std::mem::forget(unsafe { libloading::Library::new(path) });
-                }
+            for path in self.nvidia_libraries() {
+                // SAFETY: these are the libraries that the providers would open themselves.
+                std::mem::forget(unsafe { libloading::Library::new(path) });
             }
         });
+    }
+
+    /// ONNX Runtime's `reason` for a failure, after what is amiss in the installation if anything is.
+    pub(super) fn explain(&self, reason: String) -> String {
+        let name = |path: &PathBuf| Some(path.file_name()?.to_str()?.to_owned());
+        let libraries = self.nvidia_libraries().iter().filter_map(name).collect();
+        let installed = crate::gpu::cuda_version().map(|driver| Installed { driver, libraries });
+        match installed.ok().and_then(|installed| installed.advice(&reason)) {
+            Some(advice) => format!("{advice} ({reason})"),
+            None => reason,
+        }
     }
 }

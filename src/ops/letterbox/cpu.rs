@@ -1,7 +1,7 @@
 use multiversion::multiversion;
 
 use super::Letterbox;
-use crate::image::{Arithmetic, Filter, LinearTap, Plane, PlaneMut, Resampling, Source};
+use crate::image::{Arithmetic, Filter, LinearTap, Luma, Plane, PlaneMut, Resampling, Source};
 
 type Channels<T> = [Vec<T>; 3];
 
@@ -229,6 +229,14 @@ fn write_elements<const BYTES: usize>(
     output: &mut [PlaneMut<'_>],
     y: usize,
 ) {
+    if plan.is_grey {
+        let row = output[0].row(y).as_chunks_mut::<BYTES>().0;
+        for (x, element) in row.iter_mut().enumerate() {
+            let level = Luma::of_rgb(levels.each_ref().map(|levels| levels[x]));
+            element.copy_from_slice(&plan.values[usize::from(level)].to_le_bytes()[..BYTES]);
+        }
+        return;
+    }
     if plan.pixel_elements == 4 {
         output[0].row(y).fill(255);
     }

@@ -73,7 +73,7 @@ struct Canvas {
     pad: u32,
     pixel_elements: u32,
     element_bytes: u32,
-    unused: u32,
+    is_grey: u32,
 }
 
 #[repr(C)]
@@ -131,6 +131,7 @@ impl Loaded {
             pad: plan.pad.into(),
             pixel_elements: plan.pixel_elements as u32,
             element_bytes: plan.element_bytes as u32,
+            is_grey: plan.is_grey.into(),
             ..Canvas::zeroed()
         };
         Ok(Self { kernel, method, source: plan.source, canvas, _tables: tables })

@@ -66,7 +66,9 @@ pub struct Letterbox {
     content: Rect,
     mapping: Option<Mapping>,
     pad: u8,
-    /// 1 for three planes, else 3 or 4 for one.
+    /// Whether the resized picture is turned to grey, in one plane.
+    is_grey: bool,
+    /// 1 for planes, else 3 or 4 for one.
     pixel_elements: usize,
     element_bytes: usize,
     values: Vec<u32>,
@@ -84,6 +86,7 @@ impl Letterbox {
             content: Rect::whole(output.size),
             mapping: None,
             pad: 0,
+            is_grey: false,
             pixel_elements: output.format.pixel_bytes()[0],
             element_bytes: 1,
             values: (0..3).flat_map(|_| 0..256).collect(),
@@ -96,11 +99,19 @@ impl Letterbox {
             Shape::Picture(picture) => {
                 (picture.format, ElementType::Uint8, picture.format.is_reversed())
             }
-            Shape::Tensor(tensor) => {
-                (tensor.as_picture().format, tensor.element, params.blue_first)
-            }
+            Shape::Tensor(tensor) => (
+                tensor.as_picture().format,
+                tensor.element,
+                params.blue_first && tensor.channels > 1,
+            ),
         };
-        assert_eq!(format.family(), Family::Rgb);
+        let is_grey = format.family() == Family::Gray;
+        let Normalization { mean, std, .. } = params.normalization;
+        if is_grey && (mean != [mean[0]; 3] || std != [std[0]; 3]) {
+            return Err(PlanError(format!(
+                "mean is {mean:?} and std {std:?}, but a tensor of one channel takes one of each"
+            )));
+        }
 
         let placement = params.geometry.place(input.size)?;
         if placement.output() != output.size() {
@@ -117,6 +128,7 @@ impl Letterbox {
             content: mapping.content,
             mapping: Some(mapping),
             pad: params.pad,
+            is_grey,
             pixel_elements: format.pixel_bytes()[0],
             element_bytes: element.bytes(),
             values: params.normalization.table(element)?,

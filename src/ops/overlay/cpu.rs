@@ -13,9 +13,14 @@ impl Drawing {
     fn draw(&self, mark: &Mark, index: usize, channel: Channel, plane: &mut PlaneMut<'_>) {
         let Channel { at, shift: [across, down] } = channel;
         let (fill, ink) = (u32::from(mark.fill[index]), u32::from(mark.ink[index]));
+        let ([by_x, by_y, offset, reach], grain) = (mark.band, self.grain());
+        let is_in_band = |x: u32, y: u32| {
+            let (x, y) = ((x & !(grain[0] - 1)) as i32, (y & !(grain[1] - 1)) as i32);
+            (by_x * x + by_y * y + offset).abs() <= reach
+        };
         for y in (mark.top..mark.bottom).step_by(1 << down) {
             let row = plane.row((y >> down) as usize);
-            for x in (mark.left..mark.right).step_by(1 << across) {
+            for x in (mark.left..mark.right).step_by(1 << across).filter(|&x| is_in_band(x, y)) {
                 let mut level = fill;
                 if mark.pitch > 0 {
                     let near = mark.offset + (y - mark.top) * mark.pitch + (x - mark.left);

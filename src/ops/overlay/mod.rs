@@ -1,10 +1,11 @@
 //! Outlines and captions, drawn on a frame in place.
 //!
-//! The host lays them out as opaque rectangles, which both backends draw in order. So no pixel is
+//! The host lays them out as opaque rectangles and slanted bands, which both backends draw in order. So no pixel is
 //! read, and none outside them is written.
 
 mod cpu;
 mod gpu;
+mod lines;
 mod text;
 
 use std::collections::HashMap;
@@ -14,7 +15,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub use self::gpu::Loaded;
 use self::text::Coverage;
-use crate::image::{Colorimetry, Component, Family, Format, Picture, Rect};
+use crate::image::{Colorimetry, Component, Family, Format, Outline, Picture, Rect};
 
 /// Captions that would take more in one frame are left out, and more than this is not cached.
 const MAX_COVERAGE_BYTES: usize = 8 << 20;
@@ -25,8 +26,10 @@ pub struct Style {
     pub font_size: u32,
 }
 
-pub struct Outline {
+pub struct Figure {
+    /// Around its box.
     pub rect: Rect,
+    pub outline: Outline,
     /// Decides the colour.
     pub class: u32,
     /// Empty for none.
@@ -47,6 +50,9 @@ struct Mark {
     /// Where the ink's coverage starts, and its pitch; 0 if there is no ink.
     offset: u32,
     pitch: u32,
+    /// Only where `|band[0] x + band[1] y + band[2]| <= band[3]` is drawn on, which for zeros is
+    /// everywhere. Pixels that share a chroma sample go by the first of them.
+    band: [i32; 4],
 }
 
 /// A colour component, or alpha.
@@ -117,18 +123,23 @@ impl Drawing {
         self.marks.is_empty()
     }
 
-    /// Replaces what is to be drawn. Earlier outlines lie on top, and captions on top of all.
-    pub fn lay_out(&mut self, outlines: &[Outline]) {
+    /// Replaces what is to be drawn. Earlier figures lie on top, and captions on top of all.
+    pub fn lay_out(&mut self, figures: &[Figure]) {
         self.marks.clear();
         self.coverage.clear();
         let visible: Vec<_> =
-            outlines.iter().filter_map(|it| Some((self.snapped(it.rect)?, it))).collect();
+            figures.iter().filter_map(|it| Some((self.snapped(it.rect)?, it))).collect();
         let mut offsets = HashMap::new();
-        for &(rect, outline) in visible.iter().filter(|(_, it)| !it.caption.is_empty()) {
-            self.add_caption(rect, outline, &mut offsets);
+        for &(rect, figure) in visible.iter().filter(|(_, it)| !it.caption.is_empty()) {
+            self.add_caption(self.anchor_of(&figure.outline).unwrap_or(rect), figure, &mut offsets);
         }
-        for &(rect, outline) in &visible {
-            self.add_sides(rect, self.levels(colour_of(outline.class)));
+        for &(rect, Figure { outline, class, .. }) in &visible {
+            let fill = self.levels(colour_of(*class));
+            self.add_keypoints(&outline.keypoints, fill);
+            match outline.angle {
+                Some(_) => self.add_turned_sides(outline, fill),
+                None => self.add_sides(rect, fill),
+            }
         }
         self.marks.reverse();
     }
@@ -195,10 +206,10 @@ impl Drawing {
     fn add_caption<'a>(
         &mut self,
         rect: Rect,
-        outline: &'a Outline,
+        figure: &'a Figure,
         offsets: &mut HashMap<&'a str, usize>,
     ) {
-        let caption = outline.caption.as_str();
+        let caption = figure.caption.as_str();
         if !offsets.contains_key(caption) && self.coverage.len() > MAX_COVERAGE_BYTES {
             return;
         }
@@ -221,7 +232,7 @@ impl Drawing {
         let x = rect.x.min(last(frame.width, size.width, across));
         let inside = rect.y.min(last(frame.height, size.height, down));
         let y = rect.y.checked_sub(size.height).unwrap_or(inside);
-        let colour = colour_of(outline.class);
+        let colour = colour_of(figure.class);
         let is_light = Colorimetry::JPEG.to_yuv(colour)[0] > 140;
         self.marks.push(Mark {
             ink: self.levels([if is_light { 0 } else { u8::MAX }; 3]),

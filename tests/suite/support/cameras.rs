@@ -92,7 +92,11 @@ impl Rig {
         is_live: bool,
         rest: &str,
     ) -> Self {
-        let pipeline = Pipeline::new(backend, &format!("{element} name=batch {rest}"));
+        Self::of(Pipeline::new(backend, &format!("{element} name=batch {rest}")), sources, is_live)
+    }
+
+    /// The pipeline has an element named `batch`.
+    pub fn of(pipeline: Pipeline, sources: &[u32], is_live: bool) -> Self {
         let batch = pipeline.named::<gst::Element>("batch");
         let cameras = sources.iter().map(|&source| Camera::new(&batch, source, is_live)).collect();
         pipeline.play().unwrap();

@@ -1,10 +1,11 @@
-//! Models from `tests/oracle_detect.py`, and the regions that come of them.
+//! Models from `tests/oracle_detect.py` and `tests/oracle_exports.py`, and the regions that come of them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gst_video::VideoRegionOfInterestMeta;
 use serde_json::Value;
 
+use super::Frame;
 use super::oracle::python;
 
 pub struct Model {
@@ -19,19 +20,43 @@ pub fn provider() -> String {
     std::env::var("CUDAVISION_PROVIDER").unwrap_or_else(|_| "cpu".into())
 }
 
+fn ask(script: &str, request: &Value, path: &Path) -> Value {
+    let output = python().args(["-c", script, &request.to_string()]).arg(path).output().unwrap();
+    assert!(output.status.success(), "{request}: {}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
 impl Model {
     pub fn new(request: Value) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("model.onnx");
-        let script = include_str!("../../oracle_detect.py");
-        let output =
-            python().args(["-c", script, &request.to_string()]).arg(&path).output().unwrap();
-        assert!(output.status.success(), "{request}: {}", String::from_utf8_lossy(&output.stderr));
-        Self { path, wanted: serde_json::from_slice(&output.stdout).unwrap(), folder }
+        Self { wanted: ask(include_str!("../../oracle_detect.py"), &request, &path), path, folder }
     }
 
     pub fn element(&self) -> String {
         format!("cudainfer name=infer model={}", self.path.display())
+    }
+}
+
+/// A group of models that look like real exports, and the frame that they find their objects in.
+pub struct Exports {
+    pub frame: Frame,
+    /// The regions of each, by its name.
+    pub wanted: serde_json::Map<String, Value>,
+    folder: tempfile::TempDir,
+}
+
+impl Exports {
+    pub fn new(group: &str) -> Self {
+        let (folder, request) = (tempfile::tempdir().unwrap(), serde_json::json!({"group": group}));
+        let wanted = ask(include_str!("../../oracle_exports.py"), &request, folder.path());
+        let frame =
+            Frame::new("RGB", (333, 250), std::fs::read(folder.path().join("frame.rgb")).unwrap());
+        Self { frame, wanted: serde_json::from_value(wanted).unwrap(), folder }
+    }
+
+    pub fn element(&self, name: &str) -> String {
+        format!("cudainfer model={}/{name}/onnx/model.onnx", self.folder.path().display())
     }
 }
 

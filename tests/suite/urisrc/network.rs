@@ -18,6 +18,7 @@ trials! {
         a_camera_may_be_absent_drop_and_stall,
         no_state_change_waits_for_a_camera,
         a_password_is_used_and_never_shown,
+        a_slow_negotiation_is_no_silence_of_the_camera,
         a_batch_goes_on_while_a_camera_is_down,
     ],
     Gpu if has_rtsp_server() && has_element("nvh264dec") => [
@@ -26,6 +27,23 @@ trials! {
         a_batch_goes_on_while_a_camera_is_down,
     ],
     EachBackendAlone if has_element("rtspsrc") => [too_few_open_files_are_warned_of_once],
+}
+
+/// As when a model is built.
+fn a_slow_negotiation_is_no_silence_of_the_camera(backend: Backend) {
+    let port = free_port();
+    let _server = RtspCamera::start(port, 64, &[]);
+    let camera = Watched::new(backend, &rtsp_uri(port), &format!("timeout=1500 ! {SINK}"));
+    let pad = camera.pipeline.named::<gst::Element>("sink").static_pad("sink").unwrap();
+    pad.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |_, probe| {
+        if probe.event().unwrap().type_() == gst::EventType::Caps {
+            std::thread::sleep(Duration::from_millis(2500));
+        }
+        gst::PadProbeReturn::Ok
+    });
+    camera.pipeline.play().unwrap();
+    camera.times(3);
+    assert_eq!(camera.warnings(), [""; 0]);
 }
 
 fn a_camera_may_be_absent_drop_and_stall(backend: Backend) {

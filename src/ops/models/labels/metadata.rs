@@ -1,50 +1,9 @@
-//! The names of a model's classes, by number. An empty one is a class with no name.
+//! Labels as exporters write them into a model.
 
-use std::io::Read;
 use std::iter::Peekable;
-use std::path::Path;
 use std::str::Chars;
 
-use super::MAX_CLASS;
-
-const MAX_FILE_BYTES: u64 = 4 << 20;
-
-/// Reads a file with a name on each line.
-pub fn from_file(path: &Path) -> Result<Vec<String>, String> {
-    let mut bytes = Vec::new();
-    // Opening a pipe would wait for a writer.
-    if !path.metadata().map_err(|error| error.to_string())?.is_file() {
-        return Err("it is not a file".into());
-    }
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| error.to_string())?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err("it is larger than 4 MiB".into());
-    }
-    from_text(&bytes)
-}
-
-fn from_text(bytes: &[u8]) -> Result<Vec<String>, String> {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
-    let text = text.trim_end().replace("\r\n", "\n");
-    let labels: Vec<_> = text.split(['\n', '\r']).map(|line| line.trim().to_owned()).collect();
-    let is_garbled = |label: &String| label.contains(['\0', char::REPLACEMENT_CHARACTER]);
-    if let Some(line) = labels.iter().position(is_garbled) {
-        return Err(format!("line {} is not Unicode text; save the file as UTF-8", line + 1));
-    }
-    if text.is_empty() || labels.len() > MAX_CLASS as usize + 1 {
-        return Err(format!("it must have 1 to {} lines, each with a name", MAX_CLASS + 1));
-    }
-    Ok(labels)
-}
+use crate::ops::boxes::MAX_CLASS;
 
 /// Reads a list of names, or a map from numbers to names, in JSON or as Python prints it.
 /// Ultralytics writes the latter.
@@ -104,23 +63,6 @@ fn next_word(rest: &mut Peekable<Chars>) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn files_are_read_as_editors_save_them() {
-        let text = "person \r\n\r\n自転車\rسيارة\n\n";
-        let wide = |unit: fn(u16) -> [u8; 2]| {
-            "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(unit).collect::<Vec<_>>()
-        };
-        let marked = format!("\u{feff}{text}").into_bytes();
-        for bytes in [text.into(), marked, wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
-            assert_eq!(from_text(&bytes).unwrap(), ["person", "", "自転車", "سيارة"]);
-        }
-        for (bytes, cause) in
-            [(&b"a\nv\xe9lo"[..], "line 2"), (b"a\0b\0", "line 1"), (b" \n", "1 to")]
-        {
-            assert!(from_text(bytes).unwrap_err().contains(cause));
-        }
-    }
 
     const PYTHON: &str = r#"{0: 'a, b: c', 1: "lady's slipper", 3: 'é\xa0\'"\\\U0001f697'}"#;
 

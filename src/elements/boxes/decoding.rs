@@ -1,0 +1,204 @@
+//! From a model's outputs to regions: settles on a head, matches the labels to it, and runs it.
+
+use std::sync::Arc;
+
+use super::finder::{Finder, Tensors};
+use super::settings::Settings;
+use crate::base::backend::Device;
+use crate::base::error::Error;
+use crate::base::regions;
+use crate::image::{Affine, Array, Outline, Size};
+use crate::ops::PlanError;
+use crate::ops::boxes::{Boxes, Detections, Scoring};
+use crate::ops::models::labels::{Classes, Labels};
+use crate::ops::models::{self, Activation, Candidate, Card, Choice, Decoder, Preset, Signature};
+
+/// A change of any of these starts the decoding afresh.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Question {
+    pub decoder: Decoder,
+    pub activation: Activation,
+    pub input: Size,
+    pub batch: usize,
+}
+
+/// A candidate, with its labels and the settings that it was planned for.
+struct Planned {
+    key: (usize, Settings),
+    labels: Vec<String>,
+    plan: Boxes,
+}
+
+pub struct Decoding {
+    pub question: Question,
+    outputs: Vec<Array>,
+    /// Only the one is left once values have confirmed it.
+    candidates: Vec<Candidate>,
+    is_confirmed: bool,
+    labels: Option<Labels>,
+    /// How many classes the model's own labels give a list of boxes.
+    named_classes: Option<usize>,
+    /// The fewest that its values have shown it to have.
+    seen_classes: usize,
+    planned: Option<Planned>,
+    finder: Finder,
+}
+
+impl Decoding {
+    /// Finds all that is wrong before a frame has come.
+    pub fn new(
+        question: Question,
+        outputs: Vec<Array>,
+        card: &Card,
+        from_file: Option<&Labels>,
+        settings: &Settings,
+    ) -> Result<Self, Error> {
+        let of_model = (!card.labels.is_empty()).then(|| Labels::of_model(card));
+        let named_classes = card.has_own_labels.then_some(card.labels.len());
+        let labels = from_file.cloned().or(of_model);
+        let Question { decoder, activation, input, batch } = question;
+        let model = Signature {
+            card,
+            outputs: &outputs,
+            input,
+            batch,
+            labels: labels.as_ref().map(Labels::count),
+        };
+        let decoding = Self {
+            candidates: models::candidates(&model, decoder, activation)?,
+            question,
+            outputs,
+            is_confirmed: false,
+            labels,
+            named_classes,
+            seen_classes: 0,
+            planned: None,
+            finder: Finder::default(),
+        };
+        let mut plans = (0..decoding.candidates.len()).map(|it| decoding.plan(it, settings));
+        match plans.next() {
+            Some(Err(error)) if !plans.any(|plan| plan.is_ok()) => Err(error.into()),
+            _ => Ok(decoding),
+        }
+    }
+
+    fn classes(&self, Candidate { head, preset, .. }: &Candidate) -> Classes {
+        match head.scoring {
+            Scoring::Listed => {
+                self.named_classes.map_or(Classes::AtLeast(self.seen_classes), Classes::Exactly)
+            }
+            Scoring::Softmax => Classes::AndNoObject(head.classes),
+            _ if *preset == Preset::RfDetr => Classes::WithSpare(head.classes),
+            _ => Classes::Exactly(head.classes),
+        }
+    }
+
+    fn plan(&self, index: usize, settings: &Settings) -> Result<Planned, PlanError> {
+        let candidate = &self.candidates[index];
+        let labels = self.labels.as_ref().map(|it| it.matched_to(self.classes(candidate)));
+        let labels = labels.transpose().map_err(PlanError)?.unwrap_or_default();
+        let plan = Boxes::plan(&settings.params(&labels)?, candidate.head.clone())?;
+        Ok(Planned { key: (index, settings.clone()), labels, plan })
+    }
+
+    /// The value of the property `active-decoder`.
+    pub fn description(&self) -> Option<String> {
+        let Candidate { family, head, .. } =
+            self.candidates.first().filter(|_| self.is_confirmed)?;
+        let parts = [
+            Some(format!("{} rows", head.rows)),
+            head.labels.is_none().then(|| format!("{} classes", head.classes)),
+            Some(head.coding.description().into()),
+            head.angles.map(|_| "turned".into()),
+            head.keypoints.map(|it| format!("{} key points", it.count)),
+            head.needs_nms.then(|| "with NMS".into()),
+        ];
+        Some(format!("{family}: {}", parts.into_iter().flatten().collect::<Vec<_>>().join(", ")))
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.is_confirmed
+    }
+
+    /// The candidate to use. Once values have confirmed one they are never looked at again, so no
+    /// odd frame can stop a stream.
+    fn choose(&mut self, tensors: &Tensors, slots: usize) -> Result<usize, Error> {
+        if self.is_confirmed {
+            return Ok(0);
+        }
+        let choose =
+            |values: &[&[u8]]| models::choose(&self.candidates, &self.outputs, values, slots);
+        match self.finder.inspect(tensors, choose)? {
+            Choice::Unconfirmed(index) => Ok(index),
+            Choice::Refuted(reason) => Err(Error::Decode(format!("the output {reason}"))),
+            Choice::Confirmed(index, highest_class) => {
+                self.candidates = vec![self.candidates.swap_remove(index)];
+                self.seen_classes = highest_class.map_or(0, |class| class as usize + 1);
+                (self.is_confirmed, self.planned) = (true, None);
+                self.finder.stop_inspecting();
+                Ok(0)
+            }
+        }
+    }
+
+    /// The regions of each slot, given its way back to its source. After an error, drop this before
+    /// the buffer.
+    pub fn regions(
+        &mut self,
+        device: Option<Arc<Device>>,
+        buffer: &gst::BufferRef,
+        ways_back: &[(Affine, Size)],
+        settings: &Settings,
+    ) -> Result<Vec<Vec<gst::Structure>>, Error> {
+        let is_read = |output| self.candidates.iter().any(|it| it.head.reads(output));
+        let (tensors, slots) = (Tensors::of(buffer, &self.outputs, is_read)?, ways_back.len());
+        let head = &self.candidates[0].head;
+        if !(1..=head.slots).contains(&slots) {
+            return Err(Error::Buffer(format!(
+                "it is of {slots} frames, but the model's {} is for {}; export it with a dynamic batch",
+                self.outputs[head.boxes.output], head.slots
+            )));
+        }
+        self.finder.move_to(device, buffer)?;
+        let index = self.choose(&tensors, slots)?;
+        let planned = match self.planned.take() {
+            Some(planned) if planned.key.0 == index && planned.key.1 == *settings => planned,
+            _ => {
+                self.finder.unload();
+                self.plan(index, settings)?
+            }
+        };
+        let planned = self.planned.insert(planned);
+        let found = self.finder.find(&planned.plan, &tensors, slots)?;
+        let of_slot = |(found, &way_back): (&Detections, _)| {
+            (0..found.boxes.len())
+                .filter_map(|index| planned.region(found, index, way_back))
+                .collect()
+        };
+        Ok(found.iter().zip(ways_back).map(of_slot).collect())
+    }
+}
+
+impl Planned {
+    fn region(
+        &self,
+        all: &Detections,
+        index: usize,
+        (to_source, size): (Affine, Size),
+    ) -> Option<gst::Structure> {
+        let found = &all.boxes[index];
+        let outline = Outline {
+            edges: found.edges.map(f64::from),
+            angle: self.plan.angle_of(found),
+            keypoints: self.plan.keypoints_of(all, index),
+        };
+        let outline = outline.mapped(to_source, size)?;
+        let mut region = match self.labels.get(found.class as usize).filter(|it| !it.is_empty()) {
+            Some(label) => regions::new(label, &outline),
+            None => regions::new(&found.class.to_string(), &outline),
+        };
+        region.set("class", found.class as i32);
+        region.set("confidence", f64::from(found.score));
+        Some(region)
+    }
+}

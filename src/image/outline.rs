@@ -1,0 +1,93 @@
+//! Where something lies in a picture: a box, which may be turned, and key points.
+
+use super::{Affine, Size};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outline {
+    /// Left, top, right and bottom, before the box is turned.
+    pub edges: [f64; 4],
+    /// Degrees clockwise about the box's centre.
+    pub angle: Option<f64>,
+    /// x, y and a confidence.
+    pub keypoints: Vec<[f64; 3]>,
+}
+
+impl Outline {
+    pub fn upright(edges: [f64; 4]) -> Self {
+        Self { edges, ..Self::default() }
+    }
+
+    fn centre(&self) -> (f64, f64) {
+        let [left, top, right, bottom] = self.edges;
+        ((left + right) / 2.0, (top + bottom) / 2.0)
+    }
+
+    /// Clockwise, from the one that is at the top left before the box is turned.
+    pub fn corners(&self) -> [(f64, f64); 4] {
+        let ([left, top, right, bottom], (x, y)) = (self.edges, self.centre());
+        let (sine, cosine) = self.angle.unwrap_or(0.0).to_radians().sin_cos();
+        [(left, top), (right, top), (right, bottom), (left, bottom)].map(|(across, down)| {
+            let (across, down) = (across - x, down - y);
+            (x + across * cosine - down * sine, y + across * sine + down * cosine)
+        })
+    }
+
+    /// The edges of the smallest upright box around this one.
+    pub fn bounds(&self) -> [f64; 4] {
+        if self.angle.is_none() {
+            return self.edges;
+        }
+        let [first, rest @ ..] = self.corners().map(|(x, y)| [x, y, x, y]);
+        rest.iter()
+            .fold(first, |a, b| [a[0].min(b[0]), a[1].min(b[1]), a[2].max(b[2]), a[3].max(b[3])])
+    }
+
+    /// Its image in a picture of `size`; `None` if that misses the picture. Key points and an
+    /// upright box are clipped. A turned box is not, since it would be a box no more.
+    pub fn mapped(mut self, map: Affine, size: Size) -> Option<Self> {
+        let clipped = map.map_edges(self.bounds(), size)?;
+        for [x, y, _] in &mut self.keypoints {
+            let (across, down) = map.apply(*x, *y);
+            (*x, *y) = (across.clamp(0.0, size.width.into()), down.clamp(0.0, size.height.into()));
+        }
+        let Some(angle) = self.angle else { return Some(Self { edges: clipped, ..self }) };
+
+        // A stretch makes it a parallelogram. The box keeps that one's area and its longer side.
+        let ([a, b, _, c, d, _], [left, top, right, bottom]) = (map.0, self.edges);
+        let is_tall = bottom - top > right - left;
+        let (sine, cosine) = (angle + if is_tall { 90.0 } else { 0.0 }).to_radians().sin_cos();
+        let (across, down) = (a * cosine + b * sine, c * cosine + d * sine);
+        let turn = (cosine * down - sine * across).atan2(cosine * across + sine * down);
+        let (along, athwart) = (across.hypot(down), (a * d - b * c).abs() / across.hypot(down));
+        let gains = if is_tall { [athwart, along] } else { [along, athwart] };
+        let (half_width, half_height) =
+            ((right - left) * gains[0] / 2.0, (bottom - top) * gains[1] / 2.0);
+        let (x, y) = map.apply(self.centre().0, self.centre().1);
+        let edges = [x - half_width, y - half_height, x + half_width, y + half_height];
+        Some(Self { edges, angle: Some(angle + turn.to_degrees()), ..self })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stretch_keeps_a_thin_box_on_its_axis() {
+        let (stretch, size) = (Affine([3.0, 0.0, 10.0, 0.0, 4.0, 0.0]), Size::new(99, 99));
+        let root = 2_f64.sqrt();
+        // Both run from (0, 0) to (2, 2), and so from (10, 0) to (16, 8).
+        let wide =
+            ([1.0 - root, 0.9, 1.0 + root, 1.1], 45.0, [10.0, 0.24 * 2.0 * root, 53.130_102]);
+        let tall =
+            ([0.9, 1.0 - root, 1.1, 1.0 + root], -45.0, [0.24 * 2.0 * root, 10.0, -36.869_898]);
+        for (edges, angle, wanted) in [wide, tall] {
+            let outline = Outline { edges, angle: Some(angle), keypoints: vec![[-9.0, 2.0, 0.5]] };
+            let made = outline.mapped(stretch, size).unwrap();
+            let [left, top, right, bottom] = made.edges;
+            let numbers = [right - left, bottom - top, made.angle.unwrap()];
+            assert!(numbers.iter().zip(wanted).all(|(a, b)| (a - b).abs() < 1e-5), "{numbers:?}");
+            assert_eq!((made.centre(), made.keypoints), ((13.0, 4.0), vec![[0.0, 8.0, 0.5]]));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Lays out turned boxes and key points.
+
+use super::{Drawing, Mark};
+use crate::image::{MAX_SIDE, Outline, Rect};
+
+/// A band's normal has this length, which keeps its sums within 32 bits.
+const UNIT: f64 = 8192.0;
+/// As in Ultralytics' plots.
+const MIN_CONFIDENCE: f64 = 0.5;
+/// Between COCO's key points of a person, by their numbers.
+const PERSON_POINTS: usize = 17;
+#[rustfmt::skip]
+const LIMBS: [[usize; 2]; 19] = [
+    [0, 1], [0, 2], [1, 2], [1, 3], [2, 4], [3, 5], [4, 6],
+    [5, 6], [5, 7], [7, 9], [6, 8], [8, 10],
+    [5, 11], [6, 12], [11, 12], [11, 13], [13, 15], [12, 14], [14, 16],
+];
+
+type Point = (f64, f64);
+
+impl Drawing {
+    /// The part of these edges that is in the frame, in whole chroma samples.
+    fn covering(&self, [left, top, right, bottom]: [f64; 4]) -> Option<Rect> {
+        let [left, top, right, bottom] = [left, top, right, bottom].map(|it| it.round() as u32);
+        self.snapped(Rect::new(left, top, right.saturating_sub(left), bottom.saturating_sub(top)))
+    }
+
+    /// A turned box's caption stands on its highest corner.
+    pub(super) fn anchor_of(&self, outline: &Outline) -> Option<Rect> {
+        outline.angle?;
+        let (x, y) = outline.corners().into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
+        let size = self.picture.size;
+        self.snapped(Rect::new(
+            (x as u32).min(size.width - 1),
+            (y as u32).min(size.height - 1),
+            1,
+            1,
+        ))
+    }
+
+    fn add_line(&mut self, from: Point, to: Point, fill: [u8; 4]) {
+        let grain = self.grain();
+        let radius = f64::from(self.line_width.max(grain[0])) / 2.0;
+        let (across, down) = (to.0 - from.0, to.1 - from.1);
+        let [left, top, right, bottom] =
+            [from.0.min(to.0), from.1.min(to.1), from.0.max(to.0), from.1.max(to.1)];
+        let Some(rect) =
+            self.covering([left - radius, top - radius, right + radius, bottom + radius])
+        else {
+            return;
+        };
+        let normal = [down, -across].map(|part| (part / across.hypot(down) * UNIT).round());
+        // A mark tests the corners of samples, but their centres are meant.
+        let (x, y) = (from.0 - f64::from(grain[0]) / 2.0, from.1 - f64::from(grain[1]) / 2.0);
+        let offset = -(normal[0] * x + normal[1] * y);
+        // A line of no length has no normal, and one that fails this passes far from the frame.
+        if offset.abs() < 4.0 * f64::from(MAX_SIDE) * UNIT {
+            let band = [normal[0], normal[1], offset, radius * UNIT].map(|it| it.round() as i32);
+            self.marks.push(Mark { band, ..self.mark(rect, fill) });
+        }
+    }
+
+    /// The lines are centred on the sides.
+    pub(super) fn add_turned_sides(&mut self, outline: &Outline, fill: [u8; 4]) {
+        let corners = outline.corners();
+        (0..4).for_each(|side| self.add_line(corners[side], corners[(side + 1) % 4], fill));
+    }
+
+    /// A dot for each that is seen, and a person's limbs between them.
+    pub(super) fn add_keypoints(&mut self, keypoints: &[[f64; 3]], fill: [u8; 4]) {
+        let seen =
+            |&[x, y, confidence]: &[f64; 3]| (confidence >= MIN_CONFIDENCE).then_some((x, y));
+        let line = f64::from(self.line_width);
+        for (x, y) in keypoints.iter().filter_map(seen) {
+            // Two rectangles make an octagon of it.
+            for (across, down) in [(2.0 * line, 1.5 * line), (1.5 * line, 2.0 * line)] {
+                let rect = self.covering([x - across, y - down, x + across, y + down]);
+                self.marks.extend(rect.map(|rect| self.mark(rect, fill)));
+            }
+        }
+        for ends in LIMBS.iter().filter(|_| keypoints.len() == PERSON_POINTS) {
+            if let [Some(from), Some(to)] = ends.map(|end| seen(&keypoints[end])) {
+                self.add_line(from, to, fill);
+            }
+        }
+    }
+}
