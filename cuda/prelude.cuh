@@ -30,8 +30,16 @@ DEVICE int thread_y() { return __nvvm_read_ptx_sreg_tid_y(); }
 DEVICE int block_x() { return __nvvm_read_ptx_sreg_ctaid_x(); }
 DEVICE int block_y() { return __nvvm_read_ptx_sreg_ctaid_y(); }
 
-DEVICE void sync_block() { __syncthreads(); }
-DEVICE void sync_warp() { __nvvm_bar_warp_sync(~0u); }
+// Clang 14 takes its own builtins not to touch a shared variable whose address is never taken, and
+// moves a read of one in front of the barrier.
+DEVICE void sync_block() {
+  __syncthreads();
+  asm volatile("" ::: "memory");
+}
+DEVICE void sync_warp() {
+  __nvvm_bar_warp_sync(~0u);
+  asm volatile("" ::: "memory");
+}
 
 // `value` as the lane `distance` further on holds it; a lane with none there gets its own.
 DEVICE u32 from_later_lane(u32 value, int distance) {

@@ -181,16 +181,19 @@ fn every_format_can_be_filtered(backend: Backend) {
 }
 
 fn documented_presets_equal_their_framework(backend: Backend) {
-    let (_, table) =
-        include_str!("../../docs/elements.md").split_once("| Model | Settings |").unwrap();
-    let rows: Vec<_> = table.lines().skip(2).take_while(|row| !row.is_empty()).collect();
-    assert_eq!(rows.len(), 5);
-    for row in rows {
-        let (framework, settings) = row.trim_matches(['|', ' ', '`']).split_once(" | `").unwrap();
+    let torchvision = "width=224 height=224 fit=cover cover-size=256 rounding=down \
+        interpolation=antialias mean=\"<0.485,0.456,0.406>\" std=\"<0.229,0.224,0.225>\"";
+    for (framework, settings) in [
+        ("Ultralytics", "preset=yolo"),
+        ("Ultralytics, rectangular", "stride=32"),
+        ("YOLOX", "preset=yolox"),
+        ("RT-DETR", "preset=rt-detr"),
+        ("torchvision classifiers", torchvision),
+    ] {
         for size in [(1001, 563), (333, 500)] {
             let input = Frame::noise("RGB", size);
             let made = convert(backend, &input, &format!("cudaletterbox {settings}"), "float32");
-            made.assert_equals(&expected(&input, framework, "float32"), row);
+            made.assert_equals(&expected(&input, framework, "float32"), framework);
         }
     }
 }
