@@ -137,10 +137,13 @@ fn is_native(shape: Shape) -> bool {
         Format::Gray8 | Format::Gray16 | Format::Nv16 => false,
         // Upstream forgets the last chroma row.
         Format::Nv21 => picture.size.height.is_multiple_of(2),
-        // 1.22 starts the last plane in the middle of a row, where it neither uploads nor downloads.
+        // At odd heights 1.22 starts the last plane in the middle of a row, where it neither uploads
+        // nor downloads.
         Format::I420 | Format::Yv12 | Format::I420Deep if gst::version() < (1, 24, 0, 0) => {
             picture.size.height.is_multiple_of(2)
         }
+        // So do 1.24.0 to 1.24.3, at even heights (upstream's commit e813ea8367).
+        Format::I420 | Format::Yv12 | Format::I420Deep => gst::version() >= (1, 24, 4, 0),
         _ => true,
     }
 }
