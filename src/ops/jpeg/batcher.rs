@@ -78,7 +78,7 @@ impl Batcher {
         if let Some(batcher) = known.find(|it| Arc::ptr_eq(&it.context, queue.context())) {
             return Ok(batcher);
         }
-        let batcher = Arc::new(Self::new(queue)?);
+        let batcher = Arc::new(nvjpeg::start(|| Self::new(queue))?);
         live.push(Arc::downgrade(&batcher));
         Ok(batcher)
     }

@@ -2,9 +2,11 @@
 #![allow(unsafe_code, reason = "calls a C library")]
 
 use std::ffi::{c_int, c_uint};
-use std::sync::{Arc, LazyLock};
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
 use libloading::Library;
+use parking_lot::{Mutex, RwLock};
 
 use crate::gpu::{Context, DevicePlane, Queue, StreamHandle};
 
@@ -33,31 +35,61 @@ impl Image {
     }
 }
 
-/// The oldest is CUDA 11's. The toolkit's installer leaves its folder unknown to the loader.
-fn open() -> Result<Library, String> {
+/// The version that the functions below call.
+static VERSION: RwLock<Option<Version>> = RwLock::new(None);
+
+/// Runs `begin`, which makes the first objects, with the newest version for which it succeeds: a
+/// library may be newer than the driver, or too new for the card. That version then stays.
+pub fn start<T>(begin: impl Fn() -> Result<T, String>) -> Result<T, String> {
+    static IS_CHOSEN: Mutex<bool> = Mutex::new(false);
+    let mut is_chosen = IS_CHOSEN.lock();
+    if *is_chosen {
+        return begin();
+    }
+    // The toolkit's installer leaves its folder unknown to the loader.
     let names = ["", "/usr/local/cuda/lib64/"]
         .into_iter()
         .flat_map(|folder| [13, 12, 11].map(|version| format!("{folder}libnvjpeg.so.{version}")));
-    // SAFETY: its initialisers are sound to run on any thread.
-    let library = names.filter_map(|name| unsafe { Library::new(name) }.ok()).next();
-    library.ok_or_else(|| "libnvjpeg.so.11 to .13, of the CUDA toolkit, is not installed".into())
+    let mut failures = Vec::new();
+    for name in names {
+        // SAFETY: its initialisers are sound to run on any thread.
+        let Ok(library) = (unsafe { Library::new(&name) }) else { continue };
+        // It has handlers that run when the process exits, so it is never closed.
+        *VERSION.write() = Some(Version::of(&ManuallyDrop::new(library)));
+        match begin() {
+            Ok(begun) => {
+                *is_chosen = true;
+                return Ok(begun);
+            }
+            Err(reason) => failures.push(format!("{name}: {reason}")),
+        }
+    }
+    if failures.is_empty() {
+        return Err("libnvjpeg.so.11 to .13, of the CUDA toolkit, is not installed".into());
+    }
+    Err(failures.join("; "))
 }
 
-static LIBRARY: LazyLock<Result<Library, String>> = LazyLock::new(open);
-
 macro_rules! functions {
-    ($(fn $name:ident = $symbol:ident($($argument:ident: $type:ty),*);)*) => {$(
+    ($(fn $name:ident = $symbol:ident($($argument:ident: $type:ty),*);)*) => {
+        struct Version {
+            $($name: Option<unsafe extern "C" fn($($type),*) -> c_int>,)*
+        }
+
+        impl Version {
+            fn of(library: &Library) -> Self {
+                // SAFETY: those are their types, and the library is never closed.
+                Self { $($name: unsafe { library.get(stringify!($symbol)) }.ok().map(|it| *it),)* }
+            }
+        }
+    $(
         /// # Safety
         /// As nvJPEG's documentation asks, with the context of its objects current.
         pub unsafe fn $name($($argument: $type),*) -> Result<(), String> {
-            type Function = unsafe extern "C" fn($($type),*) -> c_int;
-            static FUNCTION: LazyLock<Result<Function, String>> = LazyLock::new(|| {
-                // SAFETY: that is its type, and the library is never closed.
-                let symbol = unsafe { LIBRARY.as_ref()?.get::<Function>(stringify!($symbol)) };
-                symbol.map(|it| *it).map_err(|_| format!("nvJPEG lacks {}", stringify!($symbol)))
-            });
+            let function = VERSION.read().as_ref().and_then(|version| version.$name);
+            let function = function.ok_or(concat!("nvJPEG lacks ", stringify!($symbol)))?;
             // SAFETY: as the caller promises.
-            match unsafe { FUNCTION.as_ref()?($($argument),*) } {
+            match unsafe { function($($argument),*) } {
                 0 => Ok(()),
                 status => Err(format!("{} gave status {status}", stringify!($symbol))),
             }
