@@ -82,7 +82,8 @@ impl Request {
         Ok(Some(context))
     }
 
-    /// Asks as upstream's elements do: what was set on us, downstream, upstream, the application.
+    /// Asks downstream, upstream, and then the application. Neighbours come before what was set on
+    /// us, since a pipeline with several GPUs sets the context that was announced last on everyone.
     fn find_context(
         self,
         element: &gst::Element,
@@ -97,10 +98,11 @@ impl Request {
             let mut query = gst::query::Context::new(CONTEXT_TYPE);
             pad.peer_query(&mut query).then(|| query.context_owned())?.and_then(usable)
         };
-        set_on_us()
-            .or_else(|| {
-                element.src_pads().into_iter().chain(element.sink_pads()).find_map(from_peer)
-            })
+        let mut pads = element.src_pads().into_iter().chain(element.sink_pads());
+        // Unless it is of the same GPU, and so may be the application's own.
+        let (neighbours, own) = (pads.find_map(from_peer), set_on_us());
+        own.filter(|own| neighbours.as_ref().is_none_or(|it| it.ordinal() == own.ordinal()))
+            .or(neighbours)
             .or_else(|| {
                 let _ = element.post_message(
                     gst::message::NeedContext::builder(CONTEXT_TYPE).src(element).build(),
