@@ -162,6 +162,23 @@ pub fn reformatted(
     other
 }
 
+/// `structure` with its sides exchanged, if it is to be transposed.
+pub fn oriented(structure: &gst::StructureRef, transposes: bool) -> gst::Structure {
+    let mut other = structure.to_owned();
+    if transposes {
+        other.remove_fields(["width", "height", "pixel-aspect-ratio"]);
+        for (from, to) in [("width", "height"), ("height", "width")] {
+            if let Ok(side) = structure.value(from) {
+                other.set_value(to, side.clone());
+            }
+        }
+        let aspect = structure.get::<gst::Fraction>("pixel-aspect-ratio").ok();
+        let inverse = aspect.filter(|it| it.numer() > 0).map(|it| gst::Fraction::from(it.recip()));
+        other.set_if_some("pixel-aspect-ratio", inverse);
+    }
+    other
+}
+
 pub fn size_of(structure: &gst::StructureRef) -> Option<Size> {
     let side = |name| {
         u32::try_from(structure.get::<i32>(name).ok()?)

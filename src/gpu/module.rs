@@ -37,6 +37,8 @@ impl Ptx {
     pub const SMOOTH: Self = embed!("smooth");
     pub const BOXES: Self = embed!("boxes");
     pub const BOXES_TURNED: Self = embed!("boxes_turned");
+    pub const DEINTERLACE: Self = embed!("deinterlace");
+    pub const ORIENT: Self = embed!("orient");
     pub const OVERLAY: Self = embed!("overlay");
     pub const YUV2RGB_420: Self = embed!("yuv2rgb_420");
     pub const YUV2RGB_422: Self = embed!("yuv2rgb_422");

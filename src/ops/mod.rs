@@ -4,6 +4,7 @@
 pub mod blobs;
 pub mod boxes;
 pub mod copy;
+pub mod deinterlace;
 pub mod equalize;
 pub mod fuse;
 pub mod infer;
@@ -12,6 +13,7 @@ pub mod letterbox;
 pub mod models;
 pub mod morph;
 pub mod motion;
+pub mod orient;
 pub mod overlay;
 pub mod smooth;
 pub mod yuv2rgb;

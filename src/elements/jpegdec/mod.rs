@@ -27,7 +27,7 @@ use crate::base::frame::unmappable;
 use crate::base::pool::Offer;
 use crate::base::producer::Producer;
 use crate::base::{Watched, caps, metadata};
-use crate::image::{Format, Picture};
+use crate::image::Format;
 use crate::lazy::get_or_try;
 use crate::ops::jpeg::{Cut, Damage, Jpeg, KeptOpen};
 
@@ -144,9 +144,10 @@ impl ElementImpl for Imp {
 }
 
 impl Imp {
-    fn negotiated(&self, picture: Picture, on_gpu: bool) -> Result<Output, Error> {
+    fn negotiated(&self, jpeg: &Jpeg<'_>, on_gpu: bool) -> Result<Output, Error> {
         let (element, input) = (self.obj(), self.obj().sink_pad().current_caps());
-        let wishes = output::wishes(picture, input.as_ref().and_then(|caps| caps.structure(0)));
+        let stored = output::stored(jpeg.picture, input.as_ref().and_then(|it| it.structure(0)));
+        let wishes = output::wishes(&stored, jpeg);
         let announce = |caps: &gst::Caps| {
             let info = VideoInfo::from_caps(caps).ok()?;
             let state = element.set_output_state(info.format(), info.width(), info.height(), None);
@@ -157,7 +158,7 @@ impl Imp {
             self.offer.lock().take()
         };
         let producer = Producer::negotiate(element.src_pad(), &wishes, on_gpu, |_| {}, announce)?;
-        Output::new(wishes[0].clone(), producer)
+        Output::new(stored, jpeg.orientation, producer)
     }
 
     fn decode(&self, input: &gst::BufferRef) -> Result<gst::Buffer, Error> {
@@ -180,8 +181,8 @@ impl Imp {
         }
         // The parent class acts on a request that comes between two frames, with the old caps.
         let was_asked = self.obj().src_pad().check_reconfigure() | self.offer.lock().is_some();
-        output.take_if(|old| was_asked || !old.is_for(jpeg.picture));
-        let output = get_or_try(output, || self.negotiated(jpeg.picture, gpu.is_some()))?;
+        output.take_if(|old| was_asked || !old.is_for(&jpeg));
+        let output = get_or_try(output, || self.negotiated(&jpeg, gpu.is_some()))?;
         let (buffer, way) = output.make(&jpeg, gpu.as_mut())?;
         self.tally.lock().count(&way);
         Ok(buffer)

@@ -1,10 +1,11 @@
 //! The path of a frame: decoded into a buffer of its own layout, and from there converted,
-//! uploaded or downloaded if downstream needs that.
+//! turned, uploaded or downloaded if downstream needs that.
 #![allow(unsafe_code, reason = "decodes into device memory")]
 
 use std::sync::Arc;
 
 use crate::base::backend::Device;
+use crate::base::caps::Memory;
 use crate::base::error::Error;
 use crate::base::frame::{FrameSpec, cuda_memory, device_planes, unmappable};
 use crate::base::intake::{Frame, map};
@@ -16,6 +17,7 @@ use crate::image::{Family, Format, Picture, PlaneMut, Shape};
 use crate::lazy::get_or_try;
 use crate::ops::copy::PlainCopy;
 use crate::ops::jpeg::{Decoded, Decoder, Jpeg, KeptOpen, luma_into_red};
+use crate::ops::orient::{Orient, Orientation};
 use crate::ops::yuv2rgb;
 
 /// Full range, with BT.601's matrix, as `jpegdec` says it.
@@ -38,8 +40,8 @@ impl Gpu {
     }
 }
 
-/// The caps that a picture can leave with, best first.
-pub fn wishes(picture: Picture, input: Option<&gst::StructureRef>) -> Vec<gst::Structure> {
+/// The caps of a picture as it is decoded.
+pub fn stored(picture: Picture, input: Option<&gst::StructureRef>) -> gst::Structure {
     let mut own = gst::Structure::builder(caps::VIDEO)
         .field("format", picture.format.name())
         .field("width", picture.size.width as i32)
@@ -52,13 +54,27 @@ pub fn wishes(picture: Picture, input: Option<&gst::StructureRef>) -> Vec<gst::S
     let is_yuv = picture.format.family() == Family::Yuv;
     own.set_if("colorimetry", COLORIMETRY, is_yuv);
     own.set_if("chroma-site", "jpeg", picture.format.chroma_shift() != [0, 0]);
-    let others = Format::RGB.into_iter().chain([Format::Gray8]);
-    vec![own.clone(), caps::reformatted(&own, others)]
+    own
+}
+
+/// The caps that a picture can leave with, best first.
+pub fn wishes(stored: &gst::StructureRef, jpeg: &Jpeg<'_>) -> Vec<gst::Structure> {
+    let mut own = caps::oriented(stored, jpeg.orientation.transposes);
+    let format = jpeg.orientation.applied_to(jpeg.picture).format;
+    if format != jpeg.picture.format {
+        own.set("format", format.name());
+        own.remove_field("chroma-site");
+    }
+    let others = caps::reformatted(&own, Format::RGB.into_iter().chain([Format::Gray8]));
+    vec![own, others]
 }
 
 pub struct Output {
     // First, so that it waits for its work before the pools free the buffers.
     producer: Producer,
+    /// For RGB that is to be turned. It comes first, since libjpeg interpolates the stored chroma.
+    converter: Option<Producer>,
+    orientation: Orientation,
     caps: gst::Caps,
     spec: FrameSpec,
     makes_rgb: bool,
@@ -67,26 +83,42 @@ pub struct Output {
 }
 
 impl Output {
-    /// `own` is the first of the picture's wishes.
-    pub fn new(own: gst::Structure, mut producer: Producer) -> Result<Self, Error> {
-        let (video, caps) = (VideoInput::from_structure(&own), gst::Caps::from(own));
+    pub fn new(
+        stored: gst::Structure,
+        orientation: Orientation,
+        mut producer: Producer,
+    ) -> Result<Self, Error> {
+        let (video, caps) = (VideoInput::from_structure(&stored), gst::Caps::from(stored));
         let (Some(video), Some(spec), Shape::Picture(made)) =
             (video, FrameSpec::from_caps(&caps), producer.spec.shape)
         else {
             return Err(Error::Caps(format!("{caps} is impossible")));
         };
         let makes_rgb = made.format.family() == Family::Rgb;
-        producer.set_plan(if makes_rgb {
-            // libjpeg interpolates chroma too.
-            yuv2rgb::plan(video.picture, video.colorimetry, Some(video.siting), made.format)
-        } else {
-            Box::new(PlainCopy)
-        })?;
-        Ok(Self { producer, caps, spec, makes_rgb, host_pool: None, device_pool: None })
+        // libjpeg interpolates chroma too.
+        let to_rgb =
+            || yuv2rgb::plan(video.picture, video.colorimetry, Some(video.siting), made.format);
+        let mut converter = None;
+        let plan = match (makes_rgb, orientation.is_upright()) {
+            (true, true) => to_rgb(),
+            (false, true) => Box::new(PlainCopy),
+            (false, false) => Box::new(Orient::new(video.picture, orientation, made.format)),
+            (true, false) => {
+                let rgb = Picture { format: made.format, ..video.picture };
+                let memory = if producer.is_pitched() { Memory::Cuda } else { Memory::System };
+                let first =
+                    Producer::new(&caps::in_memories(&[self::stored(rgb, None)], &[memory]));
+                converter.insert(first.expect("the picture is valid")).set_plan(to_rgb())?;
+                Box::new(Orient::new(rgb, orientation, made.format))
+            }
+        };
+        producer.set_plan(plan)?;
+        let (host_pool, device_pool) = (None, None);
+        Ok(Self { producer, converter, orientation, caps, spec, makes_rgb, host_pool, device_pool })
     }
 
-    pub fn is_for(&self, picture: Picture) -> bool {
-        self.spec.shape == Shape::Picture(picture)
+    pub fn is_for(&self, jpeg: &Jpeg<'_>) -> bool {
+        self.spec.shape == Shape::Picture(jpeg.picture) && self.orientation == jpeg.orientation
     }
 
     /// `Decoded::Not` stands for the CPU.
@@ -97,7 +129,7 @@ impl Output {
     ) -> Result<(gst::Buffer, Decoded), Error> {
         let nvjpeg = gpu.as_mut().and_then(|it| it.nvjpeg.as_mut());
         let tried = nvjpeg.filter(|_| Decoder::may_take(jpeg)).map(|it| self.by_nvjpeg(jpeg, it));
-        let (buffer, way) = match tried.transpose()? {
+        let (mut buffer, way) = match tried.transpose()? {
             Some((_, Decoded::Not(reason))) => {
                 gst::debug!(CAT, "nvJPEG leaves a frame to the CPU: {reason}");
                 (self.by_cpu(jpeg)?, Decoded::Not(reason))
@@ -106,12 +138,19 @@ impl Output {
             None => (self.by_cpu(jpeg)?, Decoded::Not(String::new())),
         };
         let is_in_place = cuda_memory(&buffer).is_some() == self.producer.is_pitched();
-        if is_in_place && self.producer.spec.shape == self.spec.shape {
+        let is_as_shown =
+            self.producer.spec.shape == self.spec.shape && self.orientation.is_upright();
+        if is_in_place && is_as_shown {
             return Ok((buffer, way));
         }
-        self.producer.prepare(gpu.map(|it| &it.device), &buffer)?;
-        let layouts = self.spec.layouts(&buffer)?;
-        Ok((self.producer.make(&[Frame { buffer: &buffer, layouts: &layouts }])?, way))
+        let (device, mut spec) = (gpu.map(|it| &it.device), &self.spec);
+        for producer in self.converter.iter_mut().chain([&mut self.producer]) {
+            producer.prepare(device, &buffer)?;
+            buffer =
+                producer.make(&[Frame { buffer: &buffer, layouts: &spec.layouts(&buffer)? }])?;
+            spec = &producer.spec;
+        }
+        Ok((buffer, way))
     }
 
     fn by_nvjpeg(

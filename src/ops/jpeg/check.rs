@@ -10,6 +10,7 @@ use super::markers::{END, RESTARTS, START, find_marker, find_start, number_at};
 use super::tables::STANDARD_HUFFMAN;
 use super::{Damage, Jpeg, Kind};
 use crate::image::{Format, MAX_SIDE, Picture, Size};
+use crate::ops::orient::Orientation;
 
 /// Each is a pass over the whole picture. Encoders make about ten.
 pub const MAX_SCANS: usize = 100;
@@ -19,6 +20,7 @@ const QUANTISATION_TABLES: u8 = 0xdb;
 const LATE_HEIGHT: u8 = 0xdc;
 const RESTART_INTERVAL: u8 = 0xdd;
 const JFIF: u8 = 0xe0;
+const EXIF: u8 = 0xe1;
 const MULTI_PICTURE: u8 = 0xe2;
 const ADOBE: u8 = 0xee;
 
@@ -69,6 +71,7 @@ struct Walk {
     has_restarts: bool,
     is_jfif: bool,
     adobe_transform: Option<u8>,
+    orientation: Option<Orientation>,
     companions: usize,
     scans: usize,
     coded_bytes: usize,
@@ -214,6 +217,10 @@ impl Walk {
             }
             RESTART_INTERVAL => self.has_restarts = body != [0, 0],
             JFIF => self.is_jfif |= body.starts_with(b"JFIF\0"),
+            EXIF if body.starts_with(b"Exif\0\0") && self.orientation.is_none() => {
+                let tag = codecs::metadata::Orientation::from_exif_chunk(&body[6..]);
+                self.orientation = tag.map(|tag| Orientation::from_exif(tag.to_exif()));
+            }
             MULTI_PICTURE if body.starts_with(b"MPF\0") => {
                 self.companions = pictures_in(body).unwrap_or(1).saturating_sub(1) as usize
             }
@@ -303,7 +310,8 @@ impl<'a> Jpeg<'a> {
         let (format, stretches) = walk.layout()?;
         let picture = Picture { format, size };
         let (bytes, companions) = (walk.mended(bytes), walk.companions);
+        let orientation = walk.orientation.unwrap_or_default();
         let kind = Kind { height: walk.height, is_one_scan: walk.scans == 1, ..walk.kind };
-        Ok(Self { bytes, picture, stretches, kind, companions })
+        Ok(Self { bytes, picture, orientation, stretches, kind, companions })
     }
 }

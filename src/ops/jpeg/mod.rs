@@ -16,6 +16,7 @@ pub use cpu::luma_into_red;
 pub use gpu::{Decoded, Decoder, KeptOpen};
 pub use markers::{Cut, SIGNATURE, Splitter};
 
+use super::orient::Orientation;
 use crate::image::Picture;
 
 /// Why a frame cannot be decoded.
@@ -37,6 +38,8 @@ pub struct Jpeg<'a> {
     bytes: Cow<'a, [u8]>,
     /// GRAY8, I420, Y42B, Y444 or RGBP.
     pub picture: Picture,
+    /// What EXIF says must be done to `picture` before it is shown.
+    pub orientation: Orientation,
     /// For each plane of `picture`, how many of its samples a stored one covers, across and down.
     stretches: [[usize; 2]; 3],
     kind: Kind,
