@@ -12,7 +12,7 @@ FROM debian:12-slim
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility,video PATH=/opt/venv/bin:$PATH
 COPY --from=build /source/target/*.deb /source/target/wheels/*.whl /tmp/
 RUN apt-get update \
-  && apt-get install -y --no-install-recommends /tmp/*.deb gstreamer1.0-tools gstreamer1.0-libav python3-venv ca-certificates \
+  && apt-get install -y --no-install-recommends /tmp/*.deb glib-networking gstreamer1.0-tools gstreamer1.0-libav python3-venv ca-certificates \
   && python3 -m venv /opt/venv \
   && pip install --no-cache-dir /tmp/*.whl 'onnxruntime-gpu[cuda,cudnn]>=1.28' \
   && rm -rf /var/lib/apt/lists/* /tmp/*

@@ -139,3 +139,14 @@ build_camera() {
   mkdir -p "$target"
   cc -Wall -Wextra -Werror "$root/tests/camera.c" -o "$target/camera" "${flags[@]}" && echo "$target/camera"
 }
+
+# Prints a folder with the files that tests/saved_files.py makes. Call need_python first.
+make_saved_files() {
+  local folder=$target/saved-files script=$root/tests/saved_files.py
+  need_packages ffmpeg >&2
+  if ! cmp -s "$script" "$folder/saved_files.py"; then
+    rm -rf "$folder"
+    python "$script" "$folder" >&2 && cp "$script" "$folder" || return
+  fi
+  echo "$folder"
+}

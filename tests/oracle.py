@@ -14,7 +14,7 @@ from functools import partial
 import cv2
 import numpy as np
 from oracle_fuse import fused
-from oracle_jpeg import as_png, decoded, encoded
+from oracle_jpeg import as_png, decoded, encoded, oriented
 from oracle_morph import morphed
 from oracle_motion import MotionModel
 from PIL import Image
@@ -340,6 +340,10 @@ def answer(request, data):
     picture = unpack(data, request["format"], request["width"], request["height"])
     if request["chain"] == "cudaoverlay":  # With no regions.
         return {name: request[name] for name in ("width", "height", "bytes")}, data
+    if request["chain"].startswith("orient="):
+        pixels = oriented(picture.pixels, int(request["chain"].removeprefix("orient=")))
+        height, width = pixels.shape[:2]
+        return {"width": width, "height": height, "bytes": pixels.size}, pixels.tobytes()
     if not request["chain"].startswith(("cuda", "remember")):
         return as_trained(picture.pixels, request["chain"])
     for link in request["chain"].split("!"):

@@ -39,6 +39,13 @@ def decoded(data, format):
     return cv2.imdecode(np.frombuffer(data, np.uint8), flag[format])
 
 
+def oriented(pixels, exif_value):
+    """As Pillow's exif_transpose."""
+    names = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
+    name = dict(enumerate(names.split(), 2)).get(exif_value)
+    return np.array(Image.fromarray(pixels).transpose(Image.Transpose[name])) if name else pixels
+
+
 def as_png(picture):
     pixels = picture.pixels
     if pixels.ndim == 3:

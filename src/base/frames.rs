@@ -15,7 +15,6 @@ use gst::prelude::*;
 use super::origin;
 use crate::image::Size;
 
-const SOURCE: &str = "CudaVisionSource";
 const ENDED: &str = "CudaVisionSourceEnded";
 
 #[derive(Clone)]
@@ -140,17 +139,6 @@ pub fn ended_event(source: u32) -> gst::Event {
 
 pub fn ended_source(event: &gst::EventRef) -> Option<u32> {
     event.structure().filter(|fields| fields.name() == ENDED)?.get("source").ok()
-}
-
-/// Tells what follows `cudarestore` which camera its frames are of.
-pub fn source_event(source: u32) -> gst::Event {
-    let fields = gst::Structure::builder(SOURCE).field("source", source as i32);
-    gst::event::CustomDownstreamSticky::new(fields.build())
-}
-
-pub fn source_in(event: &gst::EventRef) -> Option<u32> {
-    let fields = event.structure().filter(|fields| fields.name() == SOURCE)?;
-    fields.get::<i32>("source").ok()?.try_into().ok()
 }
 
 /// The source id for a requested pad: the number in its name, or else the lowest that is free.

@@ -12,6 +12,7 @@ pub mod frame;
 pub mod frames;
 pub mod gather;
 pub mod gstcuda;
+pub mod identity;
 pub mod intake;
 mod keeper;
 pub mod loan;
@@ -44,6 +45,7 @@ pub static CAT: LazyLock<gst::DebugCategory> = LazyLock::new(|| {
 });
 
 pub fn register_metas() {
+    identity::register();
     origin::register();
     frames::register();
 }

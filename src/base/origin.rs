@@ -6,6 +6,7 @@ use glib::translate::{IntoGlib, ToGlibPtr};
 use gst::meta::{CustomMeta, MetaTransform, MetaTransformCopy};
 use gst_video::video_meta::VideoMetaTransformScale;
 
+use super::identity;
 use crate::image::{Affine, Rect, Size};
 use crate::ops::Mapping;
 
@@ -146,8 +147,10 @@ pub fn slots_of(buffer: &gst::BufferRef, size: Option<Size>) -> Option<Vec<gst::
 
 pub fn unchanged_slot(frame: &gst::BufferRef, size: Size) -> gst::Structure {
     gst::Structure::builder("slot")
-        .field("source", 0)
+        .field("source", identity::source_of(frame))
+        .field_if_some("camera", identity::camera_of(frame))
         .field("pts", frame.pts())
+        .field_if_some("time", identity::time_of(frame))
         .field("source-width", size.width as i32)
         .field("source-height", size.height as i32)
         .field("content", rect_array(Rect::whole(size)))

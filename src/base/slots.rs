@@ -1,5 +1,7 @@
 //! What a buffer says of its source frames, as plain values.
 
+use std::time::SystemTime;
+
 use super::{origin, regions};
 use crate::image::{Affine, Size};
 
@@ -35,8 +37,12 @@ pub struct Region {
 pub struct Slot {
     /// The number of the `cudabatch` pad, else 0.
     pub source: u32,
+    /// The `camera` of its `cudaurisrc`.
+    pub camera: Option<String>,
     /// The source frame's timestamp.
     pub pts: Option<gst::ClockTime>,
+    /// When a live frame was taken.
+    pub time: Option<SystemTime>,
     /// The source frame's width and height.
     pub source_size: (u32, u32),
     /// x, y, width and height of the part of the picture that is not padding.
@@ -86,16 +92,17 @@ impl Slot {
     }
 
     /// `on_picture` are regions of the derived picture itself.
-    fn read(slot: &gst::StructureRef, on_picture: &[gst::Structure], source: u32) -> Option<Self> {
+    fn read(slot: &gst::StructureRef, on_picture: &[gst::Structure]) -> Option<Self> {
         let (to_source, size) = origin::way_back(slot)?;
         let mapped =
             on_picture.iter().filter_map(|it| regions::mapped(it.clone(), to_source, size));
         let regions: Vec<_> = origin::regions_of(slot).into_iter().chain(mapped).collect();
-        // Outside a batch, a slot's source is 0.
-        let in_batch = slot.get::<i32>("source").ok().filter(|&source| source > 0);
+        let time = slot.get::<gst::ClockTime>("time").ok();
         Some(Self {
-            source: in_batch.map_or(source, |source| source as u32),
+            source: slot.get::<i32>("source").map_or(0, |source| source.max(0) as u32),
+            camera: slot.get("camera").ok(),
             pts: slot.get("pts").ok(),
+            time: time.and_then(|time| SystemTime::UNIX_EPOCH.checked_add(time.into())),
             source_size: (size.width, size.height),
             content: origin::numbers::<i32, 4>(slot, "content")?.map(|side| side.max(0) as u32),
             to_output: origin::numbers(slot, "to-output")?,
@@ -106,16 +113,16 @@ impl Slot {
     }
 }
 
-/// What is derived from frames speaks of those, and any other video of itself, as camera `source`.
+/// What is derived from frames speaks of those, and any other video of itself.
 /// `video_size` is `None` for tensors.
-pub fn of(buffer: &gst::BufferRef, video_size: Option<Size>, source: u32) -> Option<Vec<Slot>> {
+pub fn of(buffer: &gst::BufferRef, video_size: Option<Size>) -> Option<Vec<Slot>> {
     let own = video_size.map(|size| regions::on_frame(buffer, size)).unwrap_or_default();
     let derived = origin::with_slots(buffer, |size, slots| {
         let still_holds = video_size.is_none() || size == video_size;
-        still_holds.then(|| slots.iter().filter_map(|it| Slot::read(it, &own, source)).collect())
+        still_holds.then(|| slots.iter().filter_map(|it| Slot::read(it, &own)).collect())
     });
     derived.flatten().or_else(|| {
-        let itself = Slot::read(&origin::unchanged_slot(buffer, video_size?), &[], source)?;
+        let itself = Slot::read(&origin::unchanged_slot(buffer, video_size?), &[])?;
         let regions = own.iter().filter_map(Region::read).collect();
         Some(vec![Slot { regions, is_truncated: is_truncated(&own), ..itself }])
     })

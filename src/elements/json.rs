@@ -4,6 +4,8 @@
 //! gst-launch-1.0 videotestsrc num-buffers=3 ! cudaregions2json ! filesink location=regions.jsonl
 //! ```
 
+use std::time::SystemTime;
+
 use gst_base::subclass::base_transform::GenerateOutputSuccess;
 use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
@@ -12,14 +14,18 @@ use serde::Serialize;
 use crate::base::error::Error;
 use crate::base::filter::{self, filter_element};
 use crate::base::slots::{self, Slot};
-use crate::base::{caps, frames, origin};
+use crate::base::{caps, origin};
 use crate::image::Size;
 
 #[derive(Serialize)]
 struct Line<'a> {
     source: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
+    camera: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pts: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<String>,
     width: u32,
     height: u32,
     regions: Vec<Region<'a>>,
@@ -69,11 +75,26 @@ impl<'a> Region<'a> {
     }
 }
 
+/// RFC 3339, to the millisecond.
+fn time_text(time: SystemTime) -> Option<String> {
+    let time = time.duration_since(SystemTime::UNIX_EPOCH).ok()?;
+    let second = glib::DateTime::from_unix_utc(time.as_secs().try_into().ok()?).ok()?;
+    Some(format!("{}.{:03}Z", second.format("%FT%T").ok()?, time.subsec_millis()))
+}
+
 fn line(slot: &Slot) -> Vec<u8> {
     let (pts, (width, height)) = (slot.pts.map(gst::ClockTime::nseconds), slot.source_size);
     let regions = slot.regions.iter().filter_map(Region::new).collect();
-    let line =
-        Line { source: slot.source, pts, width, height, regions, truncated: slot.is_truncated };
+    let line = Line {
+        source: slot.source,
+        camera: slot.camera.as_deref(),
+        pts,
+        time: slot.time.and_then(time_text),
+        width,
+        height,
+        regions,
+        truncated: slot.is_truncated,
+    };
     let mut text = serde_json::to_vec(&line).expect("it has only strings and numbers");
     text.push(b'\n');
     text
@@ -92,17 +113,10 @@ filter_element! {
     src: json_lines(),
 }
 
-#[derive(Clone, Copy, Default)]
-struct Stream {
-    /// As `cudarestore` says.
-    source: u32,
-    /// `None` for tensors.
-    video_size: Option<Size>,
-}
-
 #[derive(Default)]
 pub struct Imp {
-    stream: Mutex<Stream>,
+    /// `None` for tensors.
+    video_size: Mutex<Option<Size>>,
 }
 
 impl ObjectImpl for Imp {}
@@ -111,7 +125,7 @@ impl BaseTransformImpl for Imp {
     filter::generates_output!();
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        *self.stream.lock() = Stream::default();
+        *self.video_size.lock() = None;
         Ok(())
     }
 
@@ -131,15 +145,8 @@ impl BaseTransformImpl for Imp {
 
     fn set_caps(&self, input: &gst::Caps, _: &gst::Caps) -> Result<(), gst::LoggableError> {
         let video = input.structure(0).filter(|fields| fields.name() == caps::VIDEO);
-        self.stream.lock().video_size = video.and_then(caps::size_of);
+        *self.video_size.lock() = video.and_then(caps::size_of);
         Ok(())
-    }
-
-    fn sink_event(&self, event: gst::Event) -> bool {
-        if let Some(source) = frames::source_in(&event) {
-            self.stream.lock().source = source;
-        }
-        self.parent_sink_event(event)
     }
 
     fn decide_allocation(
@@ -173,8 +180,7 @@ impl BaseTransformImpl for Imp {
 
 impl Imp {
     fn lines(&self, input: &gst::BufferRef) -> Result<Vec<u8>, Error> {
-        let Stream { source, video_size } = *self.stream.lock();
-        let slots = slots::of(input, video_size, source);
+        let slots = slots::of(input, *self.video_size.lock());
         slots.map(|slots| slots.iter().flat_map(line).collect()).ok_or_else(|| {
             Error::Buffer(format!(
                 "it is not video of a size that we take, and has no {}",

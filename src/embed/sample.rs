@@ -4,13 +4,12 @@ use std::ffi::c_void;
 use std::sync::OnceLock;
 
 use gst::memory::{MappedMemory, Readable};
-use gst::prelude::*;
 
 use super::lease::Lease;
 use super::tensor::{self, Placed};
 use super::{Element, Error, Slot, Tensor};
 use crate::base::frame::{as_cuda, unmappable};
-use crate::base::{caps, frames, intake, slots};
+use crate::base::{caps, intake, slots};
 use crate::gpu::StreamHandle;
 
 /// What an `appsink` gave: tensors, or the planes of a video frame. The memory stays valid and
@@ -24,7 +23,6 @@ pub struct Sample {
     host_maps: Vec<OnceLock<MappedMemory<Readable>>>,
     placed: Vec<Placed>,
     sample: gst::Sample,
-    source: u32,
 }
 
 impl Sample {
@@ -37,17 +35,7 @@ impl Sample {
         let on_device: Option<Vec<_>> = placed.iter().map(|it| as_cuda(&it.memory)).collect();
         let lease = Lease::new(&on_device.unwrap_or_default())?;
         let host_maps = placed.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { lease, host_maps, placed, sample, source: 0 })
-    }
-
-    /// Takes the camera's number from the pad that the sample came by. A frame from `cudarestore`
-    /// does not carry it.
-    pub fn with_source_of(mut self, pad: &gst::Pad) -> Self {
-        pad.sticky_events_foreach(|event| {
-            self.source = frames::source_in(event).unwrap_or(self.source);
-            std::ops::ControlFlow::Continue(gst::EventForeachAction::Keep)
-        });
-        self
+        Ok(Self { lease, host_maps, placed, sample })
     }
 
     /// The sample that this was made from.
@@ -65,7 +53,7 @@ impl Sample {
     pub fn slots(&self) -> Vec<Slot> {
         let fields = self.sample.caps().and_then(|caps| caps.structure(0));
         let size = fields.filter(|fields| fields.name() == caps::VIDEO).and_then(caps::size_of);
-        self.sample.buffer().and_then(|it| slots::of(it, size, self.source)).unwrap_or_default()
+        self.sample.buffer().and_then(|it| slots::of(it, size)).unwrap_or_default()
     }
 
     /// The GPU that has the memory; `None` if the host has it.

@@ -19,9 +19,11 @@ trials! {
         a_photo_is_one_frame_whatever_follows_in_its_file,
         many_streams_keep_their_own_frames,
         png_is_uploaded,
+        exif_turns_the_picture,
     ],
     EachBackend if std::env::var_os(FOLDER).is_some() => [each_file_of_a_folder_agrees_or_is_refused],
     Gpu if cuda::gpu_count() > 1 && cuda::is_stand_in() => [a_card_with_no_engines_uses_kernels],
+    Gpu if cuda::is_stand_in() => [an_nvjpeg_that_does_not_start_gives_way_to_the_next],
     Gpu if !cuda::is_stand_in() => [large_streams_keep_their_own_frames],
     WholeGpu if cuda::is_stand_in() => [streams_share_batches, a_stream_pins_its_memory_once],
     WholeGpu if has_streams() => [a_recycled_buffer_is_not_written_before_it_is_read],
@@ -334,4 +336,59 @@ fn each_file_of_a_folder_agrees_or_is_refused(backend: Backend) {
             }
         }
     }
+}
+
+/// A frame with that EXIF orientation, in either byte order.
+fn with_orientation(jpeg: &[u8], value: u8) -> Vec<u8> {
+    let exif = match value % 2 {
+        0 => [&b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01"[..], &[0, value, 0, 0, 0, 0, 0, 0]],
+        _ => [&b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0"[..], &[value, 0, 0, 0, 0, 0, 0, 0]],
+    };
+    [&jpeg[..2], b"\xff\xe1\0\x22Exif\0\0", &exif.concat(), &jpeg[2..]].concat()
+}
+
+fn exif_turns_the_picture(backend: Backend) {
+    let sizes = [((301, 75), "420"), ((66, 34), "420"), ((35, 130), "422"), ((33, 17), "444")];
+    for (size, sampling) in sizes {
+        let stored = encoded(size, &format!("sampling={sampling}"));
+        let turned: Vec<_> = (1..=9).map(|value| with_orientation(&stored, value)).collect();
+        let samples: Vec<_> = turned.iter().map(|jpeg| sample(jpeg)).collect();
+        let decode = |chain: &str, samples: &[gst::Sample]| {
+            let made = Pipeline::around(backend, &format!("cudajpegdec {chain}")).run(samples);
+            Vec::from_iter(made.unwrap().iter().map(Frame::from_sample))
+        };
+        let (rgb, rgba) = (
+            decode("! video/x-raw,format=RGB", &samples),
+            decode("! video/x-raw,format=RGBA", &samples),
+        );
+        let from_yuv = decode("! cudayuv2rgb ! video/x-raw,format=RGB", &samples);
+        for (index, jpeg) in turned.iter().enumerate() {
+            let what = format!("{size:?} {sampling} with orientation {}", index + 1);
+            let wanted = by_libjpeg(jpeg, "RGB");
+            rgb[index].assert_within(RGB_LEVELS, &wanted, &what);
+            let colours = rgba[index].bytes.chunks(4).flat_map(|pixel| &pixel[..3]);
+            assert!(colours.eq(&rgb[index].bytes), "{what}");
+            // Turning the planes must only move the pixels that they give.
+            let chain = format!("orient={}", index + 1);
+            from_yuv[index].assert_equals(&expected(&from_yuv[0], &chain, "RGB"), &what);
+        }
+    }
+}
+
+fn an_nvjpeg_that_does_not_start_gives_way_to_the_next(_: Backend) {
+    let (folder, libraries) =
+        (tempfile::tempdir().unwrap(), std::env::var("LD_LIBRARY_PATH").unwrap());
+    let stand_in = std::env::split_paths(&libraries).next().unwrap().join("libnvjpeg.so.13");
+    let link = |target: &std::path::Path, name| {
+        std::os::unix::fs::symlink(target, folder.path().join(name))
+    };
+    // It loads, but has none of the functions.
+    link(&plugin_path(), "libnvjpeg.so.13").and(link(&stand_in, "libnvjpeg.so.12")).unwrap();
+    let name = "standin::jpeg::each_layout_leaves_as_it_is_stored";
+    let mut test = trial::alone(name);
+    let output = test
+        .env("LD_LIBRARY_PATH", format!("{}:{libraries}", folder.path().display()))
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
 }

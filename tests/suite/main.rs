@@ -81,8 +81,12 @@ fn main() -> std::process::ExitCode {
         streams::trials(),
         urisrc::decoders::trials(),
         urisrc::files::trials(),
+        urisrc::fresh::trials(),
         urisrc::mjpeg::trials(),
         urisrc::network::trials(),
+        urisrc::protocols::trials(),
+        urisrc::saved::trials(),
+        urisrc::secrets::trials(),
         yuv2rgb::trials(),
     ];
     libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit_code()

@@ -59,9 +59,6 @@ fn record(element: &gst::Element, pad: &str) -> Arc<Mutex<Vec<String>>> {
     element.static_pad(pad).unwrap().add_probe(
         gst::PadProbeType::DATA_DOWNSTREAM,
         move |_, probe| {
-            if probe.event().is_some_and(|event| event.has_name("CudaVisionSource")) {
-                return gst::PadProbeReturn::Ok;
-            }
             let mut kinds = kinds.lock();
             kinds.push(
                 probe.event().map_or("buffer".into(), |event| event.type_().name().to_string()),

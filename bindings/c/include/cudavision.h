@@ -73,6 +73,8 @@ typedef struct {
   guint content[4];                  /* x, y, width and height of what is not padding */
   double to_output[6], to_source[6]; /* 2x3 matrices, row by row */
   gboolean is_truncated;             /* cudablobs found more than it may list */
+  const char *camera;                /* of its cudaurisrc, in UTF-8; empty if it has none */
+  GstClockTime time;                 /* of a live frame, since 1970 in UTC; else GST_CLOCK_TIME_NONE */
 } CudaVisionSlot;
 
 /* Starts GStreamer and registers the elements, which this library holds too. A program needs it

@@ -75,12 +75,17 @@ pub struct Slot {
     to_output: [f64; 6],
     to_source: [f64; 6],
     is_truncated: glib::ffi::gboolean,
+    camera: *const c_char,
+    time: gst::ffi::GstClockTime,
     pub regions: Vec<Region>,
     pub inner: gstcudavision::Slot,
+    _camera: CString,
 }
 
 impl Slot {
     pub fn new(slot: gstcudavision::Slot) -> Self {
+        let camera = CString::new(slot.camera.as_deref().unwrap_or_default()).unwrap_or_default();
+        let time = slot.time.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
         Self {
             source: slot.source,
             pts: slot.pts.into_glib(),
@@ -89,8 +94,11 @@ impl Slot {
             to_output: slot.to_output,
             to_source: slot.to_source,
             is_truncated: slot.is_truncated.into_glib(),
+            camera: camera.as_ptr(),
+            time: time.and_then(|time| gst::ClockTime::try_from(time).ok()).into_glib(),
             regions: slot.regions.iter().map(Region::new).collect(),
             inner: slot,
+            _camera: camera,
         }
     }
 }

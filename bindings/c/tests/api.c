@@ -1,5 +1,6 @@
 /* The C interface, on whichever backend the machine has. It is compiled as C and as C++. */
 #include <cudavision.h>
+#include <glib/gstdio.h>
 
 static CudaVisionSample *first_sample(const char *description) {
   g_autoptr(GstElement) pipeline = gst_parse_launch(description, NULL);
@@ -43,6 +44,7 @@ static void a_tensor_has_its_layout_and_geometry(void) {
   const CudaVisionBox into_the_padding = {308.406, 376.330, 463.912, 500.436};
   g_assert_cmpuint(slot->source, ==, 7);
   g_assert_cmpuint(slot->pts, ==, 5000);
+  g_assert_true(*slot->camera == 0 && slot->time == GST_CLOCK_TIME_NONE);
   g_assert_true(slot->source_width == 1920 && slot->source_height == 1080);
   g_assert_cmpmem(slot->content, sizeof content, content, sizeof content);
   g_assert_true(slot->to_output[5] == 140 && slot->to_source[0] == 3);
@@ -79,6 +81,23 @@ static void a_region_has_its_angle_and_key_points(void) {
   g_assert_true(region->keypoints[0].confidence == 0.5 && region->keypoints[1].y == 8);
 }
 
+static void a_live_frame_has_its_camera_and_time(void) {
+  g_autofree char *path = NULL;
+  g_close(g_file_open_tmp("XXXXXX.jpg", &path, NULL), NULL);
+  g_autoptr(CudaVisionSample) photo = first_sample("videotestsrc ! jpegenc ! appsink name=sink");
+  g_file_set_contents(path, (const char *)cudavision_sample_get_host_data(photo, 0, NULL),
+                      (gssize)cudavision_sample_get_tensor(photo, 0)->shape[0], NULL);
+  g_autofree char *description =
+      g_strdup_printf("cudaurisrc uri=\"%s\" live=true camera=gate ! appsink name=sink", path);
+  const gint64 before = g_get_real_time();
+  g_autoptr(CudaVisionSample) sample = first_sample(description);
+  g_remove(path);
+  const CudaVisionSlot *slot = cudavision_sample_get_slot(sample, 0);
+  g_assert_cmpstr(slot->camera, ==, "gate");
+  g_assert_cmpint(slot->time / GST_USECOND, >=, before);
+  g_assert_cmpint(slot->time / GST_USECOND, <=, g_get_real_time());
+}
+
 static void failures_name_their_cause(void) {
   g_autoptr(GError) no_sample = NULL, no_sink = NULL, no_gpu = NULL, no_tensor = NULL;
   g_autoptr(GstElement) sink = gst_element_factory_make("fakesink", "other");
@@ -99,6 +118,7 @@ int main(int argc, char **argv) {
   g_test_add_func("/tensor", a_tensor_has_its_layout_and_geometry);
   g_test_add_func("/frame", a_frame_has_its_planes_and_regions);
   g_test_add_func("/region", a_region_has_its_angle_and_key_points);
+  g_test_add_func("/live", a_live_frame_has_its_camera_and_time);
   g_test_add_func("/failures", failures_name_their_cause);
   return g_test_run();
 }

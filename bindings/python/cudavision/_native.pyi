@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Any, TypeAlias, final
 
 _Region: TypeAlias = tuple[
@@ -14,7 +15,15 @@ _Region: TypeAlias = tuple[
     tuple[tuple[float, float, float], ...],
 ]
 _Slot: TypeAlias = tuple[
-    int, int | None, tuple[int, int], list[int], list[list[float]], list[_Region], bool
+    int,
+    int | None,
+    tuple[int, int],
+    list[int],
+    list[list[float]],
+    list[_Region],
+    bool,
+    str | None,
+    datetime | None,
 ]
 
 __version__: str

@@ -42,11 +42,12 @@ class Sample(Array):
     @cached_property
     def slots(self) -> list[Slot]:
         """The source frames, in the batch's order. Video that is not derived has one, itself."""
-        return [
-            Slot(source, pts, size, tuple(content), tuple(forth), tuple(back), regions, is_cut)
-            for source, pts, size, content, (forth, back), found, is_cut in self._native.slots()
-            for regions in [[Region(*fields) for fields in found]]
-        ]
+        slots = []
+        for source, pts, size, content, ways, found, is_cut, camera, time in self._native.slots():
+            place = tuple(content), tuple(ways[0]), tuple(ways[1])
+            regions = [Region(*fields) for fields in found]
+            slots.append(Slot(source, pts, size, *place, regions, is_cut, camera, time))
+        return slots
 
     @property
     def regions(self) -> list[Region]:

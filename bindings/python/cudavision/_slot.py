@@ -1,6 +1,7 @@
 """What a sample says of its source frames. Coordinates are pixel edges."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,10 @@ class Slot:
     regions: list[Region]
     is_truncated: bool
     """Whether cudablobs found more than it may list."""
+    camera: str | None
+    """The `camera` of its cudaurisrc."""
+    time: datetime | None
+    """When a live frame was taken, in UTC."""
 
     def to_source(self, boxes: Any) -> Any:
         """Maps boxes in the picture to the source frame, and clips them to it.

@@ -176,9 +176,8 @@ impl Pipeline {
                 let _ = self.pipeline.recalculate_latency();
             }
             if let Some((sample, sink)) = self.pull() {
-                let pad = sink.static_pad("sink").expect("a sink has one");
                 let sample = gstcudavision::Sample::new(sample).map_err(failure)?;
-                return Ok(Some((Sample(sample.with_source_of(&pad).into()), sink.name().into())));
+                return Ok(Some((Sample(sample.into()), sink.name().into())));
             }
             let is_quiet = |news: &mut News| !(is_last_try || news.is_fresh || news.has_ended);
             self.inbox.changed.wait_while_for(&mut self.inbox.news.lock(), is_quiet, timeout);

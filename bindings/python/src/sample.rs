@@ -25,7 +25,17 @@ type RegionFields = (
     Option<f64>,
     Keypoints,
 );
-type SlotFields = (u32, Option<u64>, (u32, u32), [u32; 4], [[f64; 6]; 2], Vec<RegionFields>, bool);
+type SlotFields = (
+    u32,
+    Option<u64>,
+    (u32, u32),
+    [u32; 4],
+    [[f64; 6]; 2],
+    Vec<RegionFields>,
+    bool,
+    Option<String>,
+    Option<std::time::SystemTime>,
+);
 
 /// A tuple of tuples, so that a region can be hashed.
 struct Keypoints(Vec<[f64; 3]>);
@@ -99,6 +109,8 @@ impl Sample {
                 matrices,
                 regions.collect(),
                 it.is_truncated,
+                it.camera,
+                it.time,
             )
         };
         self.0.slots().into_iter().map(slot).collect()

@@ -4,6 +4,7 @@ import gc
 import json
 import subprocess
 import sys
+from datetime import datetime, timezone
 from pathlib import Path
 
 import cv2
@@ -124,6 +125,17 @@ def test_regions_come_with_tensors_frames_and_json(tmp_path):
         for it, (number, *rest) in zip(sample.regions, wanted, strict=True):
             assert (it.class_id, it.label) == (number, request["names"][number])
             assert [it.confidence, it.x, it.y, it.width, it.height] == pytest.approx(rest, abs=1e-3)
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_slot_has_its_camera_and_time(tmp_path, is_live):
+    cv2.imwrite(str(tmp_path / "photo.jpg"), np.zeros((16, 16), np.uint8))
+    pipeline = Pipeline(f"cudaurisrc name=source live={is_live} ! cudaletterbox ! appsink")
+    pipeline["source::uri"], pipeline["source::camera"] = tmp_path / "photo.jpg", "Tür"
+    before = datetime.now(timezone.utc)
+    ((slot,),) = [sample.slots for sample in pipeline]
+    assert slot.camera == "Tür"
+    assert before <= slot.time <= datetime.now(timezone.utc) if is_live else slot.time is None
 
 
 def test_regions_have_angles_and_key_points(tmp_path):

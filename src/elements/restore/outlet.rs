@@ -9,7 +9,7 @@ use crate::base::error::Error;
 use crate::base::frame::{FrameSpec, cuda_memory, unmappable, visible_part, with_host_planes};
 use crate::base::metas::{self, Change};
 use crate::base::pool::ActivePool;
-use crate::base::{frames, regions, silence};
+use crate::base::{identity, regions, silence};
 use crate::image::{PlaneMut, Shape};
 use crate::lazy::get_or_try;
 
@@ -171,7 +171,6 @@ impl Outlet {
     fn set_segment(&mut self, segment: &gst::Segment) {
         if self.segment.as_ref() != Some(segment) {
             self.pad.push_event(gst::event::Segment::new(self.segment.insert(segment.clone())));
-            self.pad.push_event(frames::source_event(self.source));
         }
     }
 
@@ -214,6 +213,7 @@ impl Outlet {
         if !regions.is_empty() {
             regions::attach(regions, frame.make_mut(), negotiated.spec.shape.size());
         }
+        identity::set_source(&mut frame, self.source);
         self.pad.push(frame).map(drop).map_err(Error::Flow)
     }
 

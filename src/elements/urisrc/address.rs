@@ -1,107 +1,125 @@
-//! A camera's URI, with its secrets kept apart.
+//! What `uri` names: a camera, with its login kept apart, or a file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use glib::{Uri, UriFlags};
 
-const MASK: &str = "***";
-/// A parameter whose name holds one of these has a secret for its value.
-const SECRET_NAMES: [&str; 6] = ["pass", "pwd", "token", "secret", "auth", "key"];
+use super::secrets::{masked_text, masked_uri};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
     Rtsp,
     Http,
+    Rtmp,
+    Srt,
+    Udp,
     File(PathBuf),
 }
 
 #[derive(Clone)]
 pub struct Address {
     pub kind: Kind,
-    /// With no user or password, so that no source can repeat them.
-    pub location: String,
+    /// In lower case. Empty for a plain path.
+    pub scheme: String,
+    /// What follows the scheme and the login.
+    pub rest: String,
     pub login: Option<(String, String)>,
-    /// Each secret in its surroundings, and what is shown in its place.
-    secrets: Vec<(String, String)>,
 }
 
 impl Address {
     /// An error never quotes the text, since there is no telling where its password is.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let (scheme, rest) = text
-            .trim()
-            .split_once("://")
-            .ok_or("it must start with rtsp://, http:// or file://")?;
+        let Some((scheme, rest)) = text.trim().split_once("://") else {
+            return Self::of_file("", text, text.into());
+        };
         let scheme = scheme.to_ascii_lowercase();
         let kind = match scheme.as_str() {
-            "rtsp" | "rtsps" | "rtspt" | "rtspu" | "rtsph" => Kind::Rtsp,
+            "rtsp" | "rtspt" | "rtspu" | "rtsph" | "rtsps" | "rtspst" | "rtspsu" | "rtspsh" => {
+                Kind::Rtsp
+            }
             "http" | "https" => Kind::Http,
-            "file" => return Self::of_file(format!("file://{rest}")),
-            _ => return Err("its scheme must be rtsp, rtsps, http, https or file".into()),
+            "rtmp" | "rtmps" => Kind::Rtmp,
+            "srt" => Kind::Srt,
+            "udp" => Kind::Udp,
+            "file" => return Self::of_file(&scheme, rest, path_of(rest)?),
+            _ => {
+                return Err("its scheme must be rtsp, rtsps, http, https, rtmp, rtmps, srt, udp \
+                    or file"
+                    .into());
+            }
         };
         // People do not escape an @ in a password, so the last one ends it.
         let authority = rest.split('/').next().unwrap_or_default();
-        let (login, rest) = match authority.rfind('@') {
+        let is_in_value =
+            |at: usize| rest[..at].split_once('?').is_some_and(|it| it.1.contains('='));
+        let has_path = authority.len() < rest.len();
+        let (login, rest) = match authority.rfind('@').filter(|&at| has_path || !is_in_value(at)) {
             Some(at) => {
                 (Some(rest[..at].split_once(':').unwrap_or((&rest[..at], ""))), &rest[at + 1..])
             }
             None => (None, rest),
         };
-        let location = format!("{scheme}://{rest}");
-        let parsed = Uri::parse(&location, UriFlags::ENCODED | UriFlags::PARSE_RELAXED).ok();
+        // A listener with no host takes every interface, as in VLC and ffmpeg.
+        let is_listener = matches!(kind, Kind::Udp | Kind::Srt) && rest.starts_with(':');
+        let rest = if is_listener { format!("0.0.0.0{rest}") } else { rest.into() };
+        let parsed =
+            Uri::parse(&format!("{scheme}://{rest}"), UriFlags::ENCODED | UriFlags::PARSE_RELAXED);
         let is_plain = |host: &str| {
             !host.is_empty() && !host.contains(|c: char| c.is_whitespace() || c == '%')
         };
-        let has_host = parsed.and_then(|uri| uri.host()).is_some_and(|host| is_plain(&host));
-        if !has_host || location.contains(char::is_control) {
+        let has_host = parsed.ok().and_then(|uri| uri.host()).is_some_and(|host| is_plain(&host));
+        if !has_host || rest.contains(char::is_control) {
             return Err("it has no valid host and port; write a / in a password as %2F".into());
         }
         let unescaped =
             |text: &str| Uri::unescape_string(text, None).map_or_else(|| text.into(), String::from);
         let login = login.map(|(user, password)| (unescaped(user), unescaped(password)));
-        Ok(Self { kind, location, login, secrets: secrets_in(rest) })
+        Ok(Self { kind, scheme, rest, login })
     }
 
-    fn of_file(location: String) -> Result<Self, String> {
-        let (path, host) =
-            glib::filename_from_uri(&location).map_err(|_| "it names no absolute path")?;
-        if host.is_some_and(|host| host != "localhost") {
-            return Err("a file's path must be absolute, as in file:///clip.mp4".into());
+    fn of_file(scheme: &str, rest: &str, path: PathBuf) -> Result<Self, String> {
+        if rest.trim().is_empty() {
+            return Err("it is empty".into());
         }
-        Ok(Self { kind: Kind::File(path), location, login: None, secrets: Vec::new() })
+        Ok(Self { kind: Kind::File(path), scheme: scheme.into(), rest: rest.into(), login: None })
     }
 
-    /// `text` with each secret masked.
+    /// With no login.
+    pub fn location(&self) -> String {
+        let separator = if self.scheme.is_empty() { "" } else { "://" };
+        format!("{}{separator}{}", self.scheme, self.rest)
+    }
+
+    /// `text`, fit for a message.
     pub fn redacted(&self, text: &str) -> String {
-        masked(text, &self.secrets)
+        match self.kind {
+            Kind::File(_) => text.into(),
+            // Ours first, since it may have spaces.
+            _ => masked_text(&text.replace(&self.rest, &masked_uri(&self.rest))),
+        }
     }
 
-    /// The URI, fit for a message.
+    /// The URI, fit for a message. A path that leads nowhere may be a camera's URI with a typo.
     pub fn shown(&self) -> String {
-        self.redacted(&self.location)
+        match &self.kind {
+            Kind::File(path) if !self.scheme.is_empty() || path.exists() => self.location(),
+            _ => masked_uri(&self.location()),
+        }
     }
 }
 
-fn masked(text: &str, secrets: &[(String, String)]) -> String {
-    secrets.iter().fold(text.into(), |text, (secret, shown)| text.replace(secret, shown))
-}
-
-/// Some cameras take their password as a parameter, in the query or even in the path. And what
-/// precedes an @ further on may be a password with a slash in it.
-fn secrets_in(rest: &str) -> Vec<(String, String)> {
-    let before_at =
-        |text: &str| text.rfind('@').map(|at| (text[..=at].to_owned(), format!("{MASK}@")));
-    let parameter = |part: &str| {
-        let names = part.rsplit_once('=')?.0.to_ascii_lowercase();
-        let is_secret = SECRET_NAMES.iter().any(|secret| names.contains(secret));
-        let (first_name, _) = part.split_once('=').filter(|_| is_secret)?;
-        Some((part.to_owned(), format!("{first_name}={MASK}")))
-    };
-    // Each is looked for in what the others leave.
-    let mut secrets = Vec::from_iter(rest.split('?').next().and_then(before_at));
-    secrets.extend(masked(rest, &secrets).split(['?', '&', ';']).filter_map(parameter));
-    secrets.extend(before_at(&masked(rest, &secrets)));
-    secrets
+/// The path that follows `file://`, with its escapes undone unless only the text as typed names a file.
+fn path_of(rest: &str) -> Result<PathBuf, String> {
+    let typed = rest.strip_prefix("localhost").unwrap_or(rest);
+    if !typed.starts_with('/') {
+        return Err("after file:// a path must be absolute, as in file:///clip.mp4".into());
+    }
+    let unescaped = glib::filename_from_uri(&format!("file://{}", typed.replace('#', "%23")));
+    let unescaped = unescaped.ok().map(|(path, _)| path);
+    // GLib cuts a query off.
+    let is_whole = |path: &PathBuf| !typed.contains('?') || path.to_string_lossy().contains('?');
+    let is_meant = |path: &PathBuf| path.exists() || !Path::new(typed).exists();
+    Ok(unescaped.filter(is_whole).filter(is_meant).unwrap_or_else(|| typed.into()))
 }
 
 #[cfg(test)]
@@ -109,22 +127,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_password_is_shown() {
+    fn the_login_is_kept_apart() {
         for (text, shown, password) in [
             ("rtsp://admin:hunter2@cam:554/live", "rtsp://cam:554/live", Some("hunter2")),
             (" RTSP://admin:hun@ter:2#?@[::1]/a ", "rtsp://[::1]/a", Some("hun@ter:2#?")),
             ("http://admin:hun%2Fter%@cam/", "http://cam/", Some("hun%2Fter%")),
             ("http://admin:hun%2Fter@cam/", "http://cam/", Some("hun/ter")),
-            (
-                "http://cam/v.cgi?user=a&PWD=hunter2&fps=5",
-                "http://cam/v.cgi?user=a&PWD=***&fps=5",
-                None,
-            ),
-            ("rtsp://cam/user=admin_password=hunter2_channel=1", "rtsp://cam/user=***", None),
-            ("http://cam/v?user=a&pwd=x@hunter2", "http://cam/v?user=a&pwd=***", None),
-            ("rtsp://admin:12/pass=hunter2@cam/live", "rtsp://***@cam/live", None),
-            ("rtsp://admin:12/hunter?2@cam/live", "rtsp://***@cam/live", None),
+            ("srt://cam:9000?passphrase=x@hunter2", "srt://cam:9000?passphrase=***", None),
             ("rtsp://admin:12/hunter2@cam/live", "rtsp://***@cam/live", None),
+            ("admin:hunter2@cam/live", "***@cam/live", None),
+            ("udp://@:5000", "udp://0.0.0.0:5000", Some("")),
         ] {
             let address = Address::parse(text).unwrap();
             assert_eq!(address.shown(), shown);
@@ -136,8 +148,6 @@ mod tests {
     fn malformed_uris_are_refused_without_being_quoted() {
         for text in [
             "",
-            "hunter2",
-            "/hunter2.mp4",
             "ftp://a:hunter2@cam",
             "rtsp://",
             "rtsp://a:hunter2@",
@@ -149,5 +159,26 @@ mod tests {
         ] {
             assert!(Address::parse(text).is_err_and(|error| !error.contains("hunter2")), "{text}");
         }
+    }
+
+    #[test]
+    fn any_text_is_parsed_or_refused() {
+        let pieces = [
+            "rtsp://", "file://", "udp://", "/", "@", ":", "?", "=", "%", "#", "é", "a", "1", "\0",
+        ];
+        let mut random = fastrand::Rng::with_seed(22);
+        let mut parsed = 0;
+        for _ in 0..20_000 {
+            let text: String =
+                (0..random.usize(..9)).filter_map(|_| random.choice(pieces)).collect();
+            // A property's value has no NUL.
+            let text = text.split('\0').next().unwrap();
+            if let Ok(address) = Address::parse(text) {
+                let host = address.rest.split(['/', '?']).next().unwrap();
+                assert!(matches!(address.kind, Kind::File(_)) || !host.contains('@'), "{text}");
+                parsed += usize::from(!address.shown().is_empty());
+            }
+        }
+        assert!(parsed > 5000);
     }
 }

@@ -1,193 +1,74 @@
-//! One try at a camera: a source, `decodebin` and `videoconvert`, in a bin whose state is ours alone.
+//! One try at a camera or a file, through the stages: connect, parse, retime, thin and decode.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
 
 use gst::prelude::*;
 
-use super::Config;
 use super::address::Kind;
-use super::decoders::{Decoders, is_video_decoder};
-use super::display::HeadlessBin;
-use super::mjpeg::pass_over_odd_headers;
+use super::connect::{Connection, factory_of};
+use super::decode::bin::AttemptBin;
+use super::decode::decoders::Decoders;
+use super::decode::{Decode, upright};
+use super::feed::Feed;
+use super::stage::{link, make, pad};
+use super::{parse, retime, thin};
 use crate::ops::jpeg::KeptOpen;
 
-/// Long enough to say goodbye to a camera that answers.
-const LONGEST_STOP: Duration = Duration::from_millis(500);
+/// What differs from one try to the next.
+#[derive(Clone, Copy)]
+pub struct Way {
+    pub decoders: Decoders,
+    /// Through HTTP's tunnel, where `protocols` allows that and more.
+    pub is_second: bool,
+}
 
 pub struct Attempt {
     parent: gst::Bin,
-    bin: HeadlessBin,
-    source: gst::Element,
+    bin: AttemptBin,
+    connection: Connection,
+    pub decode: Decode,
     /// Takes the decoded frames.
     pub intake: gst::Pad,
-    uses_gpu: Arc<AtomicBool>,
 }
 
-fn make(name: &str) -> Result<gst::Element, String> {
-    gst::ElementFactory::make(name)
-        .build()
-        .map_err(|_| format!("GStreamer's {name} is not installed"))
-}
-
-/// Also gives what is missing, before any try.
+/// Gives what is missing, before any try.
 pub fn check_installed(kind: &Kind) -> Result<(), String> {
-    [source_name(kind), "decodebin", "videoconvert"]
+    [factory_of(kind), "parsebin", "decodebin", "videoconvert"]
         .into_iter()
         .try_for_each(|name| make(name).map(drop))
 }
 
-fn source_name(kind: &Kind) -> &'static str {
-    match kind {
-        Kind::Rtsp => "rtspsrc",
-        Kind::Http => "souphttpsrc",
-        Kind::File(_) => "filesrc",
-    }
-}
-
-/// Its properties are set before it has a parent, which would pass their values on.
-fn source(config: &Config) -> Result<gst::Element, String> {
-    let (address, settings) = (&config.address, &config.settings);
-    let source = make(source_name(&address.kind))?;
-    match &address.kind {
-        Kind::File(_) => {
-            let handler = source.dynamic_cast_ref::<gst::URIHandler>().expect("filesrc is one");
-            handler.set_uri(&address.location).map_err(|error| error.to_string())?;
-        }
-        Kind::Http => {
-            // The watchdog and the retries are ours.
-            source.set_properties(&[
-                ("location", &address.location),
-                ("retries", &0),
-                ("timeout", &0u32),
-            ]);
-        }
-        Kind::Rtsp => {
-            source
-                .set_properties(&[("location", &address.location), ("latency", &settings.latency)]);
-            source.set_property_from_str("protocols", &settings.protocols.bits().to_string());
-            // It must give up on UDP, and try TCP, before we give up on it.
-            if settings.timeout > 0 {
-                source.set_property("timeout", u64::from(settings.timeout) * 1000 / 3);
-            }
-            let has_video = AtomicBool::new(false);
-            source.connect("select-stream", false, move |values| {
-                let caps = values[2].get::<gst::Caps>().ok();
-                let is_video = caps.is_some_and(|caps| {
-                    caps.iter().any(|fields| fields.get("media") == Ok("video"))
-                });
-                Some((is_video && !has_video.swap(true, Ordering::Relaxed)).into())
-            });
-        }
-    }
-    if let Some((user, password)) = &address.login {
-        source.set_properties(&[("user-id", user), ("user-pw", password)]);
-    }
-    Ok(source)
-}
-
-/// `next` is the pad that the first video stream is linked to.
-fn decoder(
-    decoders: Decoders,
-    nvjpeg: KeptOpen,
-    next: gst::Pad,
-    uses_gpu: Arc<AtomicBool>,
-) -> Result<gst::Element, String> {
-    let decoder = make("decodebin")?;
-    let video = gst::Caps::builder("video/x-raw").any_features().build();
-    decoder.set_properties(&[("caps", &video), ("expose-all-streams", &false)]);
-    decoder.connect("autoplug-sort", false, move |values| {
-        let offered = values[3].get::<&glib::ValueArray>().ok()?;
-        let mut sorted: Vec<gst::ElementFactory> =
-            offered.iter().filter_map(|factory| factory.get().ok()).collect();
-        sorted.sort_by_key(|factory| decoders.place_of(factory));
-        Some(glib::ValueArray::new(sorted).into())
-    });
-    let answers =
-        glib::Type::from_name("GstAutoplugSelectResult").ok_or("decodebin lacks its types")?;
-    decoder.connect("autoplug-select", false, move |values| {
-        let factory = values[3].get::<&gst::ElementFactory>().ok();
-        let place = factory.and_then(|factory| decoders.place_of(factory));
-        // The last decoder that is tried is the one in use.
-        if let Some(factory) =
-            factory.filter(|factory| place.is_some() && is_video_decoder(factory))
-        {
-            uses_gpu.store(decoders.runs_on_gpu(factory), Ordering::Relaxed);
-        }
-        glib::EnumClass::with_type(answers)?.to_value_by_nick(if place.is_some() {
-            "try"
-        } else {
-            "skip"
-        })
-    });
-    let bin = decoder.downcast_ref::<gst::Bin>().expect("decodebin is a bin");
-    bin.connect_element_added(move |_, element| decoders.configure(element, &nvjpeg));
-    let target = next.clone();
-    decoder.connect("autoplug-query", false, move |values| {
-        Some(ask_downstream(values, &target).into())
-    });
-    decoder.connect_pad_added(move |_, pad| _ = pad.link(&next));
-    Ok(decoder)
-}
-
-/// Lets a decoder that is not linked yet see that downstream takes CUDA memory.
-#[allow(
-    unsafe_code,
-    reason = "the signal lends a query to be answered, which a `Value` cannot say"
-)]
-fn ask_downstream(values: &[glib::Value], next: &gst::Pad) -> bool {
-    let factory = values[2].get::<gst::Element>().ok().and_then(|element| element.factory());
-    // SAFETY: the signal's last argument is a writable query, lent for the call.
-    let query = unsafe {
-        gst::QueryRef::from_mut_ptr(glib::gobject_ffi::g_value_get_boxed(values[3].as_ptr()).cast())
-    };
-    factory.is_some_and(|factory| is_video_decoder(&factory))
-        && matches!(query.view(), gst::QueryView::Caps(_))
-        && next.query(query)
-}
-
 impl Attempt {
-    /// Its errors reach `parent` as messages.
+    /// Its errors reach `feed`.
     pub fn new(
         parent: &gst::Bin,
-        config: &Config,
-        decoders: Decoders,
+        feed: &Arc<Feed>,
+        way: Way,
         nvjpeg: KeptOpen,
         intake: gst::Pad,
     ) -> Result<Self, String> {
-        let pad =
-            |element: &gst::Element, name| element.static_pad(name).expect("it always has it");
-        // It lets all that downstream takes pass untouched, in CUDA memory too.
-        let converter = make("videoconvert")?;
-        let uses_gpu = Arc::<AtomicBool>::default();
-        let (source, decoder) = (
-            source(config)?,
-            decoder(decoders, nvjpeg, pad(&converter, "sink"), uses_gpu.clone())?,
-        );
+        let bin = AttemptBin::new(feed.config.context.as_ref());
+        let (retime, (queue, thin)) = (retime::new(feed), thin::new(feed)?);
+        bin.add_many([&retime, &queue, &thin]).map_err(|error| error.to_string())?;
+        let orientation = upright::take_orientation(&pad(&retime, "sink"));
 
-        let bin: HeadlessBin = glib::Object::builder().property("async-handling", true).build();
-        bin.set_locked_state(true);
-        bin.add_many([&source, &decoder, &converter]).map_err(|error| error.to_string())?;
-        config.context.iter().for_each(|context| bin.set_context(context));
-        if config.address.kind == Kind::Http {
-            pass_over_odd_headers(&pad(&source, "src"), decoder.clone());
-        }
-        let encoded = pad(&decoder, "sink");
-        match source.static_pad("src") {
-            Some(output) => drop(output.link(&encoded)),
-            None => drop(source.connect_pad_added(move |_, output| _ = output.link(&encoded))),
-        }
+        let bytes = parse::build(bin.upcast_ref(), feed, pad(&retime, "sink"))?;
+        let connection = Connection::new(parent.upcast_ref(), feed, way.is_second, bytes)?;
+        let decode = Decode::new(bin.upcast_ref(), way.decoders, nvjpeg, orientation, &intake)?;
+        link(&pad(&retime, "src"), &pad(&queue, "sink"));
+        link(&pad(&queue, "src"), &pad(&thin, "sink"));
+        link(&pad(&thin, "src"), &decode.input);
+
         intake.set_active(true).map_err(|error| error.to_string())?;
-        pad(&converter, "src")
-            .link_full(&intake, gst::PadLinkCheck::empty())
-            .map_err(|error| error.to_string())?;
         parent.add(&bin).map_err(|error| error.to_string())?;
-        Ok(Self { parent: parent.clone(), bin, source, intake, uses_gpu })
+        Ok(Self { parent: parent.clone(), bin, connection, decode, intake })
     }
 
+    /// A demuxer that pulls starts its source by itself, which must be open by then.
     pub fn play(&self) -> bool {
-        self.bin.set_state(gst::State::Playing).is_ok()
+        self.connection.set_state(gst::State::Ready)
+            && self.bin.set_state(gst::State::Playing).is_ok()
+            && self.connection.set_state(gst::State::Playing)
     }
 
     pub fn rewind(&self) -> bool {
@@ -202,35 +83,14 @@ impl Attempt {
             stop,
         ))
     }
-
-    pub fn uses_gpu(&self) -> bool {
-        self.uses_gpu.load(Ordering::Relaxed)
-    }
-}
-
-/// `rtspsrc` misses a stop that comes just as it connects, and then waits up to 20 s for the
-/// camera's answer. Such a source is left to finish by itself.
-fn stop_in_time(source: &gst::Element) {
-    let (running, stopped) = mpsc::channel::<()>();
-    let stopping = source.clone();
-    let stop = move || {
-        let _ = stopping.set_state(gst::State::Null);
-        drop((stopping, running));
-    };
-    match std::thread::Builder::new().name("urisrc-stop".into()).spawn(stop) {
-        Ok(_) => _ = stopped.recv_timeout(LONGEST_STOP),
-        Err(_) => _ = source.set_state(gst::State::Null),
-    }
 }
 
 impl Drop for Attempt {
     /// It leaves the parent first, whose state changes would otherwise wait for this one.
     fn drop(&mut self) {
+        self.connection.silence();
         let _ = self.parent.remove(&self.bin);
-        self.source.set_locked_state(true);
         let _ = self.bin.set_state(gst::State::Null);
-        let _ = self.bin.remove(&self.source);
-        stop_in_time(&self.source);
         let _ = self.intake.set_active(false);
     }
 }

@@ -6,14 +6,19 @@
 
 mod address;
 mod attempt;
-mod decoders;
-mod display;
+mod connect;
+mod decode;
 mod feed;
-mod mjpeg;
-mod open_files;
+mod output;
+mod parse;
+mod playout;
 mod reason;
+mod retime;
+mod secrets;
 mod settings;
+mod stage;
 mod supervisor;
+mod thin;
 mod timeline;
 
 use std::sync::{Arc, LazyLock};
@@ -25,12 +30,12 @@ use gst::prelude::*;
 use gst::subclass::prelude::*;
 use parking_lot::Mutex;
 
-use self::feed::{Feed, Outcome};
-use self::open_files::Claim;
-use self::reason::reason_of;
+use self::address::Address;
+use self::connect::logins::Logins;
+use self::connect::open_files::Claim;
+use self::feed::Feed;
 use self::settings::*;
 use self::supervisor::Supervisor;
-use self::timeline::Anchor;
 use super::JpegDec;
 use crate::base::backend::{Backend, Request};
 use crate::base::error::Error;
@@ -68,8 +73,14 @@ struct Running {
 #[derive(glib::Properties)]
 #[properties(wrapper_type = UriSrc)]
 pub struct Imp {
-    #[property(name = "uri", get, set, member = uri, type = Option<String>, mutable_ready,
-        nick = "URI", blurb = "An rtsp://, http:// or file:// address")]
+    #[property(name = "uri", get = Self::shown_uri, set = Self::set_uri, type = Option<String>, mutable_ready,
+        nick = "URI", blurb = "A camera's address, or a file's. It reads back with no secrets")]
+    #[property(name = "camera", get, set, member = camera, type = Option<String>, mutable_ready,
+        nick = "Camera", blurb = "A name that goes with each frame")]
+    #[property(name = "tls-fingerprint", get, set, member = tls_fingerprint, type = Option<String>, mutable_ready,
+        nick = "TLS fingerprint", blurb = "The SHA-256, in hex, of a certificate to trust")]
+    #[property(name = "tls-ca-file", get, set, member = tls_ca_file, type = Option<String>, mutable_ready,
+        nick = "TLS authorities", blurb = "A PEM file with the authorities to trust")]
     #[property(name = "latency", get, set, member = latency, type = u32, default = DEFAULT_LATENCY, mutable_ready,
         nick = "Latency", blurb = "How many milliseconds a network source's frames may be late")]
     #[property(name = "protocols", get, set, member = protocols, type = Protocols, default = Protocols::TCP, mutable_ready,
@@ -91,6 +102,7 @@ pub struct Imp {
     request: Watched<Request>,
     #[property(get, type = Connection, default, nick = "Connection", blurb = "What the source is doing")]
     connection: Watched<Connection>,
+    logins: Mutex<Logins>,
     pad: gst::Pad,
     running: Mutex<Option<Running>>,
     context: Mutex<Option<CudaContext>>,
@@ -116,6 +128,7 @@ impl ObjectSubclass for Imp {
             settings: Watched::default(),
             request: Watched::default(),
             connection: Watched::default(),
+            logins: Mutex::default(),
             pad,
             running: Mutex::default(),
             context: Mutex::default(),
@@ -125,6 +138,24 @@ impl ObjectSubclass for Imp {
 
 #[glib::derived_properties]
 impl ObjectImpl for Imp {
+    fn properties() -> &'static [glib::ParamSpec] {
+        static PROPERTIES: LazyLock<Vec<glib::ParamSpec>> = LazyLock::new(|| {
+            let stats = glib::ParamSpecBoxed::builder::<gst::Structure>("stats")
+                .nick("Statistics")
+                .blurb("How many frames were given, and how many dropped to stay fresh")
+                .read_only();
+            [Imp::derived_properties(), &[stats.build()]].concat()
+        });
+        &PROPERTIES
+    }
+
+    fn property(&self, id: usize, property: &glib::ParamSpec) -> glib::Value {
+        match property.name() {
+            "stats" => self.stats().into(),
+            _ => self.derived_property(id, property),
+        }
+    }
+
     fn constructed(&self) {
         use gst::ElementFlags as Flags;
         self.parent_constructed();
@@ -201,16 +232,7 @@ impl BinImpl for Imp {
     /// An attempt's messages stay here: its errors are not the pipeline's, and many name the URI.
     fn handle_message(&self, message: gst::Message) {
         match message.view() {
-            gst::MessageView::Error(error) => {
-                let may_be_the_decoder = error.error().kind::<gst::ResourceError>().is_none();
-                let Some(feed) = self.feed() else { return };
-                let (debug, decoders) = (error.debug().unwrap_or_default(), feed.config.decoders);
-                let reason = reason_of(&error.error(), &debug, decoders.allows_software);
-                feed.report(Outcome::Failed { reason, may_be_the_decoder });
-            }
-            gst::MessageView::NeedContext(asked) if asked.context_type() == CONTEXT_TYPE => {
-                self.parent_handle_message(message)
-            }
+            gst::MessageView::Error(error) => _ = self.feed().map(|feed| feed.report_error(error)),
             // Those of other elements may quote the address.
             gst::MessageView::Warning(_) if message.src().is_some_and(|it| it.is::<JpegDec>()) => {
                 self.parent_handle_message(message)
@@ -221,6 +243,26 @@ impl BinImpl for Imp {
 }
 
 impl Imp {
+    fn shown_uri(&self) -> Option<String> {
+        let uri = self.settings.snapshot().uri?;
+        Some(Address::parse(&uri).map_or_else(|_| secrets::MASK.into(), |address| address.shown()))
+    }
+
+    fn set_uri(&self, uri: Option<String>) {
+        if self.settings.snapshot().uri != uri {
+            *self.logins.lock() = Logins::default();
+        }
+        self.settings.set_nested(|settings| settings.uri = uri);
+    }
+
+    fn stats(&self) -> gst::Structure {
+        let (frames, drops) = self.feed().map_or((0, 0), |feed| {
+            let state = feed.state.lock();
+            (state.frames, state.drops)
+        });
+        gst::Structure::builder("stats").field("frames", frames).field("drops", drops).build()
+    }
+
     fn feed(&self) -> Option<Arc<Feed>> {
         self.running.lock().as_ref().map(|running| running.feed.clone())
     }
@@ -236,6 +278,14 @@ impl Imp {
         let context = request.context(self.obj().upcast_ref())?;
         self.context.lock().clone_from(&context);
         Ok(config.on(context.as_ref()))
+    }
+
+    /// Elements downstream open first, and must find the GPU that we were told to use.
+    fn context_for_peer(&self) -> Option<CudaContext> {
+        let (known, request) = (self.context.lock().clone(), self.request.snapshot());
+        known.or_else(|| {
+            (request.device_id >= 0).then(|| request.context(self.obj().upcast_ref()).ok()?)?
+        })
     }
 
     fn start(&self, config: Config) -> Result<(), Error> {
@@ -259,10 +309,10 @@ impl Imp {
         let Some(feed) = self.feed() else { return };
         feed.change(|state| {
             let resumes = !std::mem::replace(&mut state.is_playing, is_playing) && is_playing;
-            state.waiting_since = state.waiting_since.map(|_| Instant::now());
+            state.attempt.waiting_since = state.attempt.waiting_since.map(|_| Instant::now());
             // A camera's clock went on while the pipeline's stood still.
-            if resumes && feed.config.address.kind == address::Kind::Rtsp {
-                state.timeline.anchor = Anchor::Now;
+            if resumes && !state.attempt.is_paced {
+                state.timeline.offset = None;
             }
         });
     }
@@ -289,9 +339,7 @@ impl Imp {
                 known.map(|(is_live, latency)| query.set(is_live, latency, None)).is_some()
             }
             gst::QueryViewMut::Context(asked) if asked.context_type() == CONTEXT_TYPE => self
-                .context
-                .lock()
-                .as_ref()
+                .context_for_peer()
                 .map(|context| asked.set_context(&context.to_gst_context()))
                 .is_some(),
             gst::QueryViewMut::Caps(_) | gst::QueryViewMut::AcceptCaps(_) => {
@@ -312,7 +360,12 @@ impl Imp {
         match event.type_() {
             // Only a plain file keeps its own timestamps, to which these refer.
             gst::EventType::Seek | gst::EventType::Qos if !feed.config.is_plain_file() => false,
-            gst::EventType::Latency => true,
+            gst::EventType::Latency => {
+                if let gst::EventView::Latency(event) = event.view() {
+                    feed.state.lock().pipeline_latency = event.latency();
+                }
+                true
+            }
             _ => feed.intake().is_some_and(|intake| intake.push_event(event)),
         }
     }

@@ -1,12 +1,5 @@
 //! Words an attempt's error for the user.
 
-/// How `decodebin` starts the line for each stream that it found no decoder for.
-const UNDECODED: &str = "Missing decoder: ";
-
-fn is_sound(line: &str) -> bool {
-    line.starts_with(UNDECODED) && line.contains(" (audio/")
-}
-
 /// Caps may hold kilobytes of codec headers.
 fn without_headers(line: &str) -> String {
     line.split_once("=(buffer)").map_or(line.into(), |(start, _)| format!("{start}=...)"))
@@ -15,15 +8,10 @@ fn without_headers(line: &str) -> String {
 pub fn reason_of(error: &glib::Error, debug: &str, allows_software: bool) -> String {
     // The first line is a place in the source.
     let lines = debug.lines().skip(1).filter(|line| !line.is_empty());
-    // Sound is never decoded, so no plugin is missing for it.
-    let (sound, details): (Vec<_>, Vec<_>) = lines.partition(|line| is_sound(line));
-    if !sound.is_empty() && !details.iter().any(|line| line.starts_with(UNDECODED)) {
-        return "it has no video".into();
-    }
     if error.matches(gst::CoreError::MissingPlugin) && !allows_software {
         return "it has no video that NVDEC takes, and backend=cuda allows no other decoder".into();
     }
-    let details: Vec<_> = details.into_iter().take(2).map(without_headers).collect();
+    let details: Vec<_> = lines.take(2).map(without_headers).collect();
     format!("{error} {}", details.join(" ")).trim_end().into()
 }
 
@@ -32,11 +20,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_video_is_named_and_without_its_headers() {
+    fn a_codec_is_named_without_its_headers() {
         gst::init().unwrap();
         let error = glib::Error::new(gst::CoreError::MissingPlugin, "A plug-in is missing.");
         let debug = "gstdecodebin2.c(4705):\nno suitable plugins found:\n\
-            Missing decoder: Opus (audio/x-opus, rate=(int)48000)\n\
             Missing decoder: Theora (video/x-theora, streamheader=(buffer)< 8074, 8174 >)\n";
         assert_eq!(
             reason_of(&error, debug, true),

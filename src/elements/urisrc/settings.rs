@@ -2,7 +2,8 @@
 
 use super::address::{Address, Kind};
 use super::attempt;
-use super::decoders::Decoders;
+use super::connect::trust::Verifier;
+use super::decode::decoders::Decoders;
 use crate::base::backend::Backend;
 use crate::base::error::Error;
 use crate::base::gstcuda::CudaContext;
@@ -30,6 +31,9 @@ pub enum Protocols {
 #[derive(Clone, PartialEq)]
 pub struct Settings {
     pub uri: Option<String>,
+    pub camera: Option<String>,
+    pub tls_fingerprint: Option<String>,
+    pub tls_ca_file: Option<String>,
     pub latency: u32,
     pub protocols: Protocols,
     pub retry_interval: u32,
@@ -42,6 +46,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             uri: None,
+            camera: None,
+            tls_fingerprint: None,
+            tls_ca_file: None,
             latency: DEFAULT_LATENCY,
             // UDP loses packets in the burst of a key frame, and each loss smears the picture.
             protocols: Protocols::TCP,
@@ -53,9 +60,27 @@ impl Default for Settings {
     }
 }
 
+fn verifier(settings: &Settings, address: &Address) -> Result<Option<Verifier>, String> {
+    let [fingerprint, ca_file] = [&settings.tls_fingerprint, &settings.tls_ca_file]
+        .map(|text| text.as_deref().filter(|text| !text.is_empty()));
+    let uses_tls = match address.kind {
+        Kind::Rtsp => {
+            address.scheme.starts_with("rtsps") || settings.protocols.contains(Protocols::TLS)
+        }
+        _ => address.scheme == "https",
+    };
+    // Whoever names a certificate does not want the password sent in clear text.
+    if !uses_tls && fingerprint.or(ca_file).is_some() && !matches!(address.kind, Kind::File(_)) {
+        return Err("tls-fingerprint and tls-ca-file need an rtsps:// or https:// uri".into());
+    }
+    uses_tls.then(|| Verifier::new(fingerprint, ca_file)).transpose()
+}
+
 pub struct Config {
     pub settings: Settings,
     pub address: Address,
+    /// For RTSP and HTTP over TLS.
+    pub verifier: Option<Verifier>,
     pub decoders: Decoders,
     pub context: Option<gst::Context>,
 }
@@ -68,10 +93,12 @@ impl Config {
             .map_err(|reason| PlanError(format!("uri is malformed: {reason}")))?;
         attempt::check_installed(&address.kind).map_err(Error::Source)?;
         if let Kind::File(path) = &address.kind {
-            std::fs::metadata(path).map_err(|error| Error::Source(format!("{path:?}: {error}")))?;
+            let failure = |error| Error::Source(format!("{:?}: {error}", address.shown()));
+            std::fs::metadata(path).map_err(failure)?;
         }
+        let verifier = verifier(&settings, &address).map_err(PlanError)?;
         let decoders = Decoders { gpu: None, allows_software: backend != Backend::Cuda };
-        Ok(Self { settings, address, decoders, context: None })
+        Ok(Self { settings, address, verifier, decoders, context: None })
     }
 
     pub fn on(mut self, context: Option<&CudaContext>) -> Self {
@@ -80,7 +107,7 @@ impl Config {
         self
     }
 
-    fn is_file(&self) -> bool {
+    pub fn is_file(&self) -> bool {
         matches!(self.address.kind, Kind::File(_))
     }
 

@@ -8,10 +8,9 @@ use gst::prelude::*;
 use gst::subclass::prelude::*;
 
 use super::address::Kind;
-use super::attempt::Attempt;
-use super::decoders::Decoders;
-use super::feed::{Feed, Outcome};
-use super::timeline::Anchor;
+use super::attempt::{Attempt, Way};
+use super::feed::{Blame, Feed, Outcome, Progress};
+use super::output::Output;
 use super::{Connection, UriSrc};
 use crate::base::CAT;
 use crate::base::silence::GAP_PERIOD;
@@ -21,20 +20,25 @@ use crate::ops::jpeg::KeptOpen;
 const MAX_BACKOFF: u32 = 16;
 /// How long a camera that has not failed yet may be quiet before gaps are sent.
 const SILENCE: Duration = Duration::from_secs(2);
+/// While packets come, the wait for a key frame may take so many times `timeout`. Cameras with smart
+/// codecs send one every half minute.
+const KEY_FRAME_TIMEOUTS: u32 = 12;
+const NO_FRAME: &str = "it has no frame that can be decoded";
 
 pub struct Supervisor {
     nvjpeg: KeptOpen,
     element: UriSrc,
     feed: Arc<Feed>,
+    output: Arc<Output>,
     /// Failures since the last frame.
     failures: u32,
-    has_warned: bool,
+    warned_of: Option<Blame>,
 }
 
 impl Supervisor {
     pub fn run(element: UriSrc, feed: Arc<Feed>) {
-        let mut supervisor =
-            Self { nvjpeg: KeptOpen::default(), element, feed, failures: 0, has_warned: false };
+        let (nvjpeg, output) = (KeptOpen::default(), Output::new(feed.clone()));
+        let mut supervisor = Self { nvjpeg, element, feed, output, failures: 0, warned_of: None };
         let reached_the_end = supervisor.keep_trying();
         let (is_stopping, wants_eos) = {
             let state = supervisor.feed.state.lock();
@@ -43,123 +47,155 @@ impl Supervisor {
         if !is_stopping {
             supervisor.announce(Connection::Ended, None);
             if reached_the_end || wants_eos {
-                supervisor.feed.push_eos();
+                supervisor.output.push_eos();
             }
         }
     }
 
-    /// Gives whether the stream has ended, rather than failed or been called off.
+    /// Gives whether the stream has ended, rather than been called off.
     fn keep_trying(&mut self) -> bool {
         let feed = self.feed.clone();
-        let (config, mut avoids_gpu) = (&feed.config, false);
-        let is_file = matches!(config.address.kind, Kind::File(_));
-        loop {
-            let mut state = feed.state.lock();
-            feed.news.wait_while(&mut state, |state| {
-                config.is_live() && !state.is_playing && !state.is_called_off()
-            });
-            if state.is_called_off() {
-                return false;
+        let config = &feed.config;
+        let mut way = Way { decoders: config.decoders, is_second: false };
+        while self.may_go_on() {
+            if !self.login_wait().is_zero() {
+                self.back_off("it refused the last login", Some(Blame::Login));
+                continue;
             }
-            drop(state);
-
-            let gpu = config.decoders.gpu.filter(|_| !avoids_gpu);
-            let Some((outcome, used_gpu)) = self.attempt(Decoders { gpu, ..config.decoders })
-            else {
-                return false;
-            };
-            let had_frames = feed.state.lock().frames > 0;
-            let blames_gpu = used_gpu
-                && !had_frames
-                && matches!(outcome, Outcome::Failed { may_be_the_decoder: true, .. });
-            avoids_gpu = blames_gpu && config.decoders.allows_software;
-            // A snapshot or a clip ends every time.
-            let is_routine = had_frames
-                && matches!((&outcome, &config.address.kind), (Outcome::Ended, Kind::Http));
-            let reason = match outcome {
+            let Some((outcome, used_gpu)) = self.attempt(way) else { break };
+            let had_frames = feed.state.lock().attempt.decoded > 0;
+            way.decoders = config.decoders;
+            let (reason, blame) = match outcome {
                 Outcome::Refused => return true,
-                Outcome::Failed { reason, .. } => config.address.redacted(&reason),
-                Outcome::Ended if !had_frames => "it has no video".into(),
-                Outcome::Ended if !is_file => "the stream ended".into(),
+                Outcome::Failed { reason, blame } => (reason, blame),
+                Outcome::Ended if !had_frames => (NO_FRAME.into(), Blame::MaybeTheDecoder),
+                // A snapshot or a clip ends every time.
+                Outcome::Ended if config.address.kind == Kind::Http => {
+                    self.back_off("the stream ended", None);
+                    continue;
+                }
+                Outcome::Ended if !config.is_file() => ("the stream ended".into(), Blame::Source),
                 // It could not seek, and is opened afresh.
                 Outcome::Ended if config.settings.looping => continue,
                 Outcome::Ended => return true,
             };
-            if avoids_gpu {
-                let uri = config.address.shown();
-                gst::element_warning!(
-                    self.element,
-                    gst::StreamError::Decode,
-                    ("Decoding {uri} in software: {reason}")
-                );
-            } else if is_file {
-                gst::element_error!(
-                    self.element,
-                    gst::StreamError::Decode,
-                    ("Cannot play {}: {reason}", config.address.shown())
-                );
+            let uri = config.address.shown();
+            let blames_gpu = used_gpu && !had_frames && blame == Blame::MaybeTheDecoder;
+            if blames_gpu && config.decoders.allows_software {
+                way.decoders.gpu = None;
+                let text = format!("Decoding {uri} in software: {reason}");
+                gst::element_warning!(self.element, gst::StreamError::Decode, ("{text}"));
+            } else if config.is_file() {
+                let text = format!("Cannot play {uri}: {reason}");
+                gst::element_error!(self.element, gst::StreamError::Decode, ("{text}"));
                 return true;
+            } else if blame == Blame::Login {
+                self.back_off(&self.note_refusal(&reason), Some(blame));
             } else {
-                self.back_off(&reason, is_routine);
+                way.is_second ^= !had_frames;
+                let lacks_tls =
+                    config.verifier.as_ref().is_some_and(|it| !had_frames && !it.was_asked());
+                let hint = if lacks_tls { ". Check that its port speaks TLS" } else { "" };
+                self.back_off(&format!("{reason}{hint}"), Some(Blame::Source));
             }
         }
+        false
+    }
+
+    /// A live source first waits until it plays.
+    fn may_go_on(&self) -> bool {
+        let mut state = self.feed.state.lock();
+        self.feed.news.wait_while(&mut state, |state| {
+            self.feed.config.is_live() && !state.is_playing && !state.is_called_off()
+        });
+        !state.is_called_off()
+    }
+
+    fn login_wait(&self) -> Duration {
+        self.element.imp().logins.lock().wait(Instant::now())
+    }
+
+    /// Gives the reason in full. Where the URI has no secret, no account can be locked.
+    fn note_refusal(&self, reason: &str) -> String {
+        let address = &self.feed.config.address;
+        if address.login.is_none() && !address.rest.contains('=') {
+            return format!(
+                "it wants a login, as in {}://USER:PASSWORD@HOST: {reason}",
+                address.scheme
+            );
+        }
+        self.element.imp().logins.lock().note_refusal(Instant::now());
+        format!(
+            "it refused the login, which is tried at most 3 times in 30 minutes. If the user and \
+             the password are right, the camera may take only SHA-256 digests, which GStreamer \
+             lacks: let it take MD5 too. {reason}"
+        )
     }
 
     /// Gives how it ended and whether it decoded on the GPU, unless it was called off.
-    fn attempt(&mut self, decoders: Decoders) -> Option<(Outcome, bool)> {
+    fn attempt(&mut self, way: Way) -> Option<(Outcome, bool)> {
         self.announce(Connection::Connecting, None);
-        let intake = self.feed.new_intake();
-        let attempt = Attempt::new(
-            self.element.upcast_ref(),
-            &self.feed.config,
-            decoders,
-            self.nvjpeg.clone(),
-            intake,
-        );
+        let (parent, intake) = (self.element.upcast_ref(), self.output.new_intake());
+        let attempt = Attempt::new(parent, &self.feed, way, self.nvjpeg.clone(), intake);
         let outcome = match &attempt {
-            Ok(attempt) => self.watch(attempt).map(|outcome| (outcome, attempt.uses_gpu())),
-            Err(reason) => Some((Outcome::failed(reason), false)),
+            Ok(attempt) => self.watch(attempt).map(|outcome| (outcome, attempt.decode.uses_gpu())),
+            Err(reason) => {
+                Some((Outcome::failed(self.feed.config.address.redacted(reason)), false))
+            }
         };
-        self.feed.change(|state| state.intake = None);
+        self.feed.change(|state| state.attempt.intake = None);
         outcome
+    }
+
+    /// Why a network source is given up, after `silence` with no decoded frame.
+    fn time_out(&self, progress: &Progress, silence: Duration) -> Option<String> {
+        let config = &self.feed.config;
+        let timeout = Duration::from_millis(config.settings.timeout.into());
+        let awaits_key_frame = !progress.has_key_frame
+            && progress.last_packet.is_some_and(|it| it.elapsed() < timeout);
+        let (what, limit) = match awaits_key_frame {
+            true => ("key frame", timeout * KEY_FRAME_TIMEOUTS),
+            false => ("frame", timeout),
+        };
+        let is_over = !config.is_file() && !timeout.is_zero() && silence >= limit;
+        is_over.then(|| format!("no {what} came for {} ms", limit.as_millis()))
     }
 
     fn watch(&mut self, attempt: &Attempt) -> Option<Outcome> {
         let feed = self.feed.clone();
         let config = &feed.config;
-        let is_file = matches!(config.address.kind, Kind::File(_));
-        let timeout = Some(Duration::from_millis(config.settings.timeout.into()))
-            .filter(|timeout| !timeout.is_zero() && !is_file);
         if !attempt.play() {
             feed.report(Outcome::failed("its source did not start"));
         }
-        let (mut is_connected, mut was_at_end) = (false, false);
+        let (mut is_connected, mut was_at_end, mut decoded_at_rewind) = (false, false, 0);
         loop {
             let mut state = feed.state.lock();
             if !state.is_called_off()
-                && state.outcome.is_none()
-                && (is_connected || state.frames == 0)
+                && state.attempt.outcome.is_none()
+                && (is_connected || state.attempt.decoded == 0)
             {
                 feed.news.wait_for(&mut state, GAP_PERIOD);
             }
             if state.is_called_off() {
                 return None;
             }
-            let (outcome, has_frames) = (state.outcome.take(), state.frames > 0);
+            let (outcome, decoded) = (state.attempt.outcome.take(), state.attempt.decoded);
             let is_at_end = state.is_at_end;
-            let silence =
-                state.waiting_since.filter(|_| state.is_playing).map(|since| since.elapsed());
-            let starts_over = has_frames
-                && is_file
+            let since = state.attempt.waiting_since.filter(|_| state.is_playing);
+            let silence = since.map(|since| since.elapsed()).unwrap_or_default();
+            let timed_out = self.time_out(&state.attempt, silence).map(Outcome::failed);
+            let starts_over = decoded > decoded_at_rewind
+                && config.is_file()
                 && config.settings.looping
                 && matches!(outcome, Some(Outcome::Ended));
             if starts_over {
-                state.timeline.anchor = Anchor::End;
+                (state.timeline.offset, decoded_at_rewind) = (None, decoded);
             }
             drop(state);
 
-            if has_frames && !std::mem::replace(&mut is_connected, true) {
-                (self.failures, self.has_warned) = (0, false);
+            if decoded > 0 && !std::mem::replace(&mut is_connected, true) {
+                (self.failures, self.warned_of) = (0, None);
+                *self.element.imp().logins.lock() = Default::default();
                 self.learn_latency(attempt);
                 self.announce(Connection::Playing, None);
             }
@@ -172,18 +208,11 @@ impl Supervisor {
             if starts_over && attempt.rewind() {
                 continue;
             }
-            match (outcome, silence) {
-                (Some(outcome), _) => return Some(outcome),
-                (_, Some(silence)) if timeout.is_some_and(|timeout| silence >= timeout) => {
-                    return Some(Outcome::failed(format!(
-                        "no frame came for {} ms",
-                        config.settings.timeout
-                    )));
-                }
-                (_, Some(silence)) if !is_file && (self.failures > 0 || silence >= SILENCE) => {
-                    feed.push_gap()
-                }
-                _ => {}
+            if let Some(outcome) = outcome.or(timed_out) {
+                return Some(outcome);
+            }
+            if since.is_some() && !config.is_file() && (self.failures > 0 || silence >= SILENCE) {
+                self.output.push_gap();
             }
         }
     }
@@ -202,11 +231,14 @@ impl Supervisor {
         }
     }
 
-    fn back_off(&mut self, reason: &str, is_routine: bool) {
+    /// Warns once in each outage, and again if a login is refused. What has no blame is routine.
+    fn back_off(&mut self, reason: &str, blame: Option<Blame>) {
         let feed = self.feed.clone();
         let factor = 2u32.saturating_pow(self.failures).min(MAX_BACKOFF);
         let delay = Duration::from_millis(feed.config.settings.retry_interval.into()) * factor;
-        if !is_routine && !std::mem::replace(&mut self.has_warned, true) {
+        let delay = delay.max(self.login_wait());
+        if blame.is_some() && self.warned_of != blame && self.warned_of != Some(Blame::Login) {
+            self.warned_of = blame;
             let uri = feed.config.address.shown();
             gst::element_warning!(
                 self.element,
@@ -220,7 +252,7 @@ impl Supervisor {
         let end = Instant::now() + delay;
         while Instant::now() < end {
             if feed.state.lock().is_playing {
-                feed.push_gap();
+                self.output.push_gap();
             }
             let mut state = feed.state.lock();
             feed.news.wait_while_until(

@@ -1,99 +1,110 @@
-//! Gives the frames of one connection after another timestamps that go on.
+//! Gives the compressed frames of one connection after another times that go on. They come in the
+//! order of decoding, so a frame may lie a little before the last.
 
 use gst::ClockTime;
 
 /// A frame may come this much later than its latency allows before its time is doubted.
-const MAX_LATENESS: ClockTime = ClockTime::from_seconds(2);
-/// A camera's may be later still while it works off a backlog, as when its decoder was slow to
-/// start. Moving the first of those to the present would put the rest in the future.
+pub const MAX_LATENESS: ClockTime = ClockTime::from_seconds(1);
+/// It may be later still while a backlog comes in, as after a stall. Moving the first of those to the
+/// present would put the rest in the future.
 const MAX_BACKLOG: ClockTime = ClockTime::from_seconds(15);
 const TIME_TO_CATCH_UP: ClockTime = ClockTime::from_seconds(2);
-/// A frame may come this much early: a file may hold a picture for seconds, a camera may not.
-const MAX_PACED_LEAD: ClockTime = ClockTime::from_seconds(10);
-const MAX_CAMERA_LEAD: ClockTime = ClockTime::from_seconds(1);
+/// A camera's frame is never taken to lie further ahead than this, so a fast clock is reined in.
+const MAX_LEAD: ClockTime = ClockTime::from_mseconds(100);
+/// A camera's clock has jumped if it is further ahead than this.
+const JUMP: ClockTime = ClockTime::from_seconds(1);
+/// A codec may hold back 16 frames.
+const MAX_REORDERED: u64 = 16;
 
 /// For frames that say nothing of their rate.
-const USUAL_STEP: ClockTime = ClockTime::from_mseconds(40);
+pub const USUAL_STEP: ClockTime = ClockTime::from_mseconds(40);
 
-/// Where the next frame belongs.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Anchor {
-    /// At its own running time, plus this many nanoseconds.
-    Offset(i128),
-    /// Where the last frame ended.
-    End,
-    #[default]
-    Now,
-}
-
-/// The clock, for live output.
 #[derive(Clone, Copy)]
-pub struct Live {
+pub struct Clock {
     pub now: ClockTime,
     pub latency: ClockTime,
-    pub is_paced: bool,
+}
+
+impl Clock {
+    pub fn is_later_than(self, time: ClockTime, by: ClockTime) -> bool {
+        time.saturating_add(self.latency + by) < self.now
+    }
+}
+
+/// Tells a stream that catches up from one that stays late.
+#[derive(Default)]
+pub struct Lateness {
+    since: Option<ClockTime>,
+}
+
+impl Lateness {
+    /// Call it for each frame.
+    pub fn has_lasted(&mut self, is_late: bool, now: ClockTime) -> bool {
+        self.since = is_late.then(|| self.since.unwrap_or(now));
+        self.since.is_some_and(|since| now >= since + TIME_TO_CATCH_UP)
+    }
+}
+
+/// `None` if that is before 0, or centuries away.
+pub fn shifted(time: i128, offset: i128) -> Option<ClockTime> {
+    u64::try_from(time + offset).ok().filter(|&it| it < u64::MAX / 2).map(ClockTime::from_nseconds)
+}
+
+pub fn signed(time: ClockTime) -> i128 {
+    time.nseconds().into()
 }
 
 #[derive(Default)]
 pub struct Timeline {
-    pub anchor: Anchor,
-    /// A file's frames come as fast as they are taken, so when they come says nothing.
-    pub is_of_file: bool,
+    /// From the stream's own running time to ours. With none, the next frame lies at the present,
+    /// or where the last one ended.
+    pub offset: Option<i128>,
     last: Option<ClockTime>,
     end: ClockTime,
-    late_since: Option<ClockTime>,
+    lateness: Lateness,
 }
 
 impl Timeline {
-    /// For a file that keeps its own times. A frame with none follows the one before.
-    pub fn complete(&mut self, given: Option<ClockTime>, duration: Option<ClockTime>) -> ClockTime {
-        let time = given.unwrap_or(self.end);
-        self.end = time.saturating_add(duration.unwrap_or(USUAL_STEP));
-        time
+    /// Where a frame with no time belongs. Only a camera has a clock.
+    fn next(&self, clock: Option<Clock>) -> ClockTime {
+        clock.map_or(self.end, |clock| clock.now)
+    }
+
+    /// The offset for a frame that is decoded and not shown, since it lies outside a segment that
+    /// starts at `start`.
+    pub fn offset_from(&mut self, start: i128, clock: Option<Clock>) -> i128 {
+        *self.offset.get_or_insert(signed(self.next(clock)) - start)
     }
 
     pub fn place(
         &mut self,
-        given: Option<ClockTime>,
+        given: Option<i128>,
         duration: Option<ClockTime>,
-        live: Option<Live>,
+        clock: Option<Clock>,
     ) -> ClockTime {
-        let earliest = self.last.map_or(ClockTime::ZERO, |last| last + ClockTime::NSECOND);
-        let wanted = match (self.anchor, given) {
-            (Anchor::Offset(offset), Some(given)) => {
-                u64::try_from(i128::from(given.nseconds()) + offset)
-                    .ok()
-                    .filter(|&time| time < u64::MAX / 2)
-                    .map(ClockTime::from_nseconds)
+        let duration = duration.filter(|&it| it > ClockTime::USECOND).map(|it| it.min(MAX_BACKLOG));
+        let reordered = (duration.unwrap_or_default() * MAX_REORDERED).max(JUMP);
+        let wanted = given.zip(self.offset).and_then(|(given, offset)| shifted(given, offset));
+        let wanted = wanted
+            .filter(|&time| self.last.is_none_or(|last| time != last && time + reordered >= last));
+        let time = match (wanted, clock) {
+            (Some(time), None) => time,
+            (Some(time), Some(clock @ Clock { now, .. })) => {
+                let is_late = clock.is_later_than(time, MAX_LATENESS);
+                let is_wrong = self.lateness.has_lasted(is_late, now)
+                    || clock.is_later_than(time, MAX_BACKLOG)
+                    || time > now + JUMP;
+                if is_wrong { now } else { time.min(now + MAX_LEAD) }
             }
-            (Anchor::End, _) => Some(self.end),
-            _ => None,
+            (None, _) => self.next(clock),
         };
-        let may_catch_up = |Live { now, is_paced, .. }| {
-            !is_paced && self.late_since.is_none_or(|since| now < since + TIME_TO_CATCH_UP)
-        };
-        let lateness = if live.is_some_and(may_catch_up) { MAX_BACKLOG } else { MAX_LATENESS };
-        let is_plausible = |time: &ClockTime| {
-            *time >= earliest
-                && live.is_none_or(|Live { now, latency, is_paced }| {
-                    let lead = if is_paced { MAX_PACED_LEAD } else { MAX_CAMERA_LEAD };
-                    (now.saturating_sub(latency + lateness)..=now + lead).contains(time)
-                })
-        };
-        let next = self.last.filter(|_| self.is_of_file).map(|_| self.end);
-        let time = wanted.into_iter().chain(next).find(is_plausible);
-        let time = time.unwrap_or_else(|| live.map_or(self.end, |live| live.now).max(earliest));
-
-        self.late_since = live
-            .filter(|live| time + live.latency + MAX_LATENESS < live.now)
-            .map(|live| self.late_since.unwrap_or(live.now));
         if let Some(given) = given {
-            self.anchor =
-                Anchor::Offset(i128::from(time.nseconds()) - i128::from(given.nseconds()));
+            self.offset = Some(signed(time) - given);
         }
-        let step = duration.or(self.last.map(|last| time - last));
-        let step = step.filter(|&step| step > ClockTime::USECOND).unwrap_or(USUAL_STEP);
-        (self.last, self.end) = (Some(time), time + step.min(MAX_PACED_LEAD));
+        let gap = self.last.and_then(|last| time.checked_sub(last));
+        let step = duration.or(gap.filter(|&gap| gap > ClockTime::USECOND).map(|it| it.min(JUMP)));
+        self.end = self.end.max(time + step.unwrap_or(USUAL_STEP));
+        self.last = Some(time);
         time
     }
 }
@@ -104,43 +115,42 @@ mod tests {
 
     const MS: fn(u64) -> ClockTime = ClockTime::from_mseconds;
 
+    fn given(time: u64) -> Option<i128> {
+        Some(signed(MS(time)))
+    }
+
     #[test]
     fn a_loop_goes_on_where_it_ended() {
         let (mut timeline, mut times) = (Timeline::default(), Vec::new());
         for _ in 0..2 {
-            times
-                .extend([80, 120].map(|given| timeline.place(Some(MS(given)), Some(MS(40)), None)));
-            timeline.anchor = Anchor::End;
+            times.extend([80, 160, 120].map(|it| timeline.place(given(it), Some(MS(40)), None)));
+            timeline.offset = None;
         }
-        assert_eq!(times, [0, 40, 80, 120].map(MS));
+        assert_eq!(times, [0, 80, 40, 120, 200, 160].map(MS));
     }
 
     #[test]
-    fn a_paced_file_with_no_times_gets_a_usual_rate() {
-        for given in [None, Some(MS(0))] {
-            let mut timeline = Timeline { is_of_file: true, ..Timeline::default() };
-            let live = Some(Live { now: MS(500), latency: MS(0), is_paced: true });
-            assert_eq!(
-                [(); 3].map(|()| timeline.place(given, None, live)),
-                [500, 540, 580].map(MS)
-            );
+    fn a_file_with_no_times_gets_a_usual_rate() {
+        for given in [None, given(0)] {
+            let mut timeline = Timeline::default();
+            assert_eq!([(); 3].map(|()| timeline.place(given, None, None)), [0, 40, 80].map(MS));
         }
     }
 
     /// Frames 40 ms apart from time 0 on, of which number `n` comes at `arrival(n)`.
-    fn camera_times(arrival: fn(u64) -> u64) -> Vec<u64> {
-        let mut timeline = Timeline { anchor: Anchor::Offset(0), ..Timeline::default() };
+    fn camera_times(arrival: impl Fn(u64) -> u64) -> Vec<u64> {
+        let mut timeline = Timeline { offset: Some(0), ..Timeline::default() };
         let place = |frame| {
-            let live = Live { now: MS(arrival(frame)), latency: MS(200), is_paced: false };
-            timeline.place(Some(MS(40 * frame)), None, Some(live)).mseconds()
+            let clock = Clock { now: MS(arrival(frame)), latency: MS(200) };
+            timeline.place(given(40 * frame), None, Some(clock)).mseconds()
         };
-        (0..200).map(place).collect()
+        (0..2000).map(place).collect()
     }
 
     #[test]
     fn a_backlog_keeps_its_times() {
         let times = camera_times(|frame| (4000 + frame).max(40 * frame + 200));
-        assert_eq!(times, (0..200).map(|frame| 40 * frame).collect::<Vec<_>>());
+        assert_eq!(times, (0..2000).map(|frame| 40 * frame).collect::<Vec<_>>());
     }
 
     #[test]
@@ -150,9 +160,22 @@ mod tests {
     }
 
     #[test]
+    fn a_clock_of_any_speed_stays_near_ours() {
+        let mut random = fastrand::Rng::with_seed(22);
+        for _ in 0..50 {
+            let period = random.u64(30..=46);
+            let times = camera_times(|frame| period * frame);
+            assert!(times.is_sorted_by(|a, b| a < b));
+            for (time, now) in times.into_iter().zip((0..).step_by(period as usize)) {
+                assert!(time <= now + 100 && now < time + 1600, "{time} at {now}, every {period}");
+            }
+        }
+    }
+
+    #[test]
     fn a_camera_is_believed_until_it_jumps() {
-        let mut timeline = Timeline { anchor: Anchor::Offset(0), ..Timeline::default() };
-        for (given, now, wanted) in [
+        let mut timeline = Timeline { offset: Some(0), ..Timeline::default() };
+        for (own, now, wanted) in [
             (Some(5000), 5200, 5000),
             (Some(5040), 5210, 5040),
             (Some(100_000), 5250, 5250),
@@ -162,8 +185,12 @@ mod tests {
             (Some(80), 5425, 5420),
             (Some(120), 60_000, 60_000),
         ] {
-            let live = Live { now: MS(now), latency: MS(200), is_paced: false };
-            assert_eq!(timeline.place(given.map(MS), None, Some(live)), MS(wanted), "{given:?}");
+            let clock = Clock { now: MS(now), latency: MS(200) };
+            assert_eq!(
+                timeline.place(own.and_then(given), None, Some(clock)),
+                MS(wanted),
+                "{own:?}"
+            );
         }
     }
 }

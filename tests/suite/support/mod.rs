@@ -3,6 +3,7 @@
 pub mod cameras;
 pub mod cuda;
 mod frame;
+pub mod media_server;
 pub mod models;
 mod oracle;
 mod pipeline;

@@ -1,10 +1,13 @@
 //! Cameras on loopback, which the tests start and break.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::has_element;
 
@@ -96,4 +99,58 @@ pub fn mjpeg_camera(pieces: &[&[u8]]) -> u16 {
 
 pub fn file_uri(path: &Path) -> String {
     glib::filename_to_uri(path, None).unwrap().into()
+}
+
+/// Answers each HTTP request with what `answer` writes, from the status line on. Gives its port.
+pub fn http_server(answer: impl Fn(&mut TcpStream) -> io::Result<()> + Send + 'static) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+            let _ = client.set_nodelay(true).and_then(|()| answer(&mut client));
+        }
+    });
+    port
+}
+
+/// Stands between clients and an RTSP server, and notes what they send.
+pub struct Relay {
+    pub port: u16,
+    pub sent: Arc<Mutex<String>>,
+}
+
+impl Relay {
+    /// `edit` may change each request that is text.
+    pub fn to(server: u16, edit: fn(&str) -> String) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let relay = Self { port: listener.local_addr().unwrap().port(), sent: Arc::default() };
+        let sent = relay.sent.clone();
+        let serve = move |mut client: TcpStream| -> io::Result<()> {
+            let mut server = TcpStream::connect(("127.0.0.1", server))?;
+            let (mut answers, mut back) = (server.try_clone()?, client.try_clone()?);
+            std::thread::spawn(move || {
+                let _ = io::copy(&mut answers, &mut back);
+                back.shutdown(Shutdown::Both)
+            });
+            let mut block = [0; 8192];
+            while let Ok(count @ 1..) = client.read(&mut block) {
+                sent.lock().push_str(&String::from_utf8_lossy(&block[..count]));
+                let edited = str::from_utf8(&block[..count]).map(edit);
+                server.write_all(edited.as_ref().map_or(&block[..count], String::as_bytes))?;
+            }
+            server.shutdown(Shutdown::Both)
+        };
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let serve = serve.clone();
+                std::thread::spawn(move || serve(client));
+            }
+        });
+        relay
+    }
+
+    pub fn count(&self, text: &str) -> usize {
+        self.sent.lock().matches(text).count()
+    }
 }

@@ -13,6 +13,7 @@ trials! {
     EachBackend => [a_decoder_that_asks_gets_a_dummy_display, an_abandoned_decoder_gets_a_dummy_display],
     WholeGpu if has_element("nvh264dec") && has_element("openh264dec") => [software_takes_over_when_nvdec_fails],
     Gpu if cuda::is_stand_in() => [backend_cuda_never_decodes_in_software],
+    Gpu if cuda::gpu_count() > 1 => [each_camera_stays_on_its_gpu],
     Gpu => [mjpeg_is_decoded_into_cuda_memory],
     Gpu if has_element("nvh264dec") => [nvdec_decodes_into_cuda_memory, nvdec_opens_no_display],
 }
@@ -43,6 +44,42 @@ fn mjpeg_is_decoded_into_cuda_memory(backend: Backend) {
     file.pipeline.play().unwrap();
     assert_eq!(file.times(10).len(), 10);
     assert_eq!(on_device.try_iter().collect::<Vec<_>>(), [true; 10]);
+}
+
+/// Either end of a chain may name the GPU.
+fn each_camera_stays_on_its_gpu(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let uri = mjpeg_file(folder.path());
+    for (on_source, on_next) in [("cuda-device-id=N", ""), ("", "cuda-device-id=N")] {
+        let chain = |gpu: &str| {
+            format!(
+                "cudaurisrc uri={uri} {on_source} ! cudaletterbox name=nextN {on_next} ! fakesink "
+            )
+            .replace("=N", &format!("={gpu}"))
+            .replace("nextN", &format!("next{gpu}"))
+        };
+        let pipeline = Pipeline::new(backend, &(chain("0") + &chain("1")));
+        let (sender, seen) = std::sync::mpsc::channel();
+        for (gpu, next) in
+            [0u32, 1].map(|gpu| (gpu, pipeline.named::<gst::Element>(&format!("next{gpu}"))))
+        {
+            let sender = sender.clone();
+            watch(&next, "sink", move |frame| {
+                _ = sender.send((gpu, cuda::context_of(frame).property::<u32>("cuda-device-id")))
+            });
+        }
+        pipeline.play().and_then(|()| pipeline.finish()).unwrap();
+        let seen: Vec<_> = seen.try_iter().collect();
+        assert!(seen.len() == 20 && seen.iter().all(|(wanted, used)| wanted == used), "{seen:?}");
+        for (gpu, decoder) in pipeline.iterate_recurse().into_iter().flatten().filter_map(|it| {
+            let gpu =
+                it.is::<gst_video::VideoDecoder>().then(|| it.property::<i32>("cuda-device-id"));
+            Some((gpu?, it))
+        }) {
+            let context = cuda::object_of(&decoder.context("gst.cuda.context").unwrap());
+            assert_eq!(context.property::<u32>("cuda-device-id"), gpu as u32);
+        }
+    }
 }
 
 fn nvdec_decodes_into_cuda_memory(backend: Backend) {

@@ -18,6 +18,7 @@ trials! {
         a_looping_file_has_timestamps_that_go_on,
         bad_uris_and_files_are_errors,
         a_file_with_no_times_gets_some,
+        a_file_leaves_a_batch_with_no_error,
     ],
     EachBackendInPeace => [a_live_file_is_paced_and_pauses],
     EachBackendAlone => [nothing_leaks],
@@ -89,7 +90,7 @@ fn bad_uris_and_files_are_errors(backend: Backend) {
         file_uri(&folder.path().join(name))
     };
     for (uri, cause) in [
-        ("clip.mp4".into(), "uri is malformed: it must start with rtsp://"),
+        ("clip.mp4".into(), "clip.mp4\": No such file"),
         ("rtsp://admin:hunter2@".into(), "no valid host"),
         (file_uri(&folder.path().join("missing.mp4")), "missing.mp4\": No such file"),
         (file_uri(folder.path()), "is a directory"),
@@ -129,6 +130,29 @@ fn a_file_with_no_times_gets_some(backend: Backend) {
     let source = Watched::new(backend, &file_uri(file.path()), &format!("! {SINK}"));
     source.pipeline.play().unwrap();
     assert_eq!(source.times(4), [0, 40, 80, 120]);
+}
+
+fn a_file_leaves_a_batch_with_no_error(backend: Backend) {
+    let folder = tempfile::tempdir().unwrap();
+    let uri = mjpeg_file(folder.path());
+    let rest = "loop=true ! b.sink_0 cudabatch name=b width=8 height=8 batch-size=2 ! fakesink";
+    let Watched { pipeline, messages } = Watched::new(backend, &uri, rest);
+    let batch = pipeline.named::<gst::Element>("b");
+    pipeline.play().unwrap();
+    for round in 0..40 {
+        let source = gst::ElementFactory::make("cudaurisrc").property("uri", &uri);
+        let source = source.property("loop", round % 2 == 0).property_from_str("backend", "cpu");
+        let (source, pad) = (source.build().unwrap(), batch.request_pad_simple("sink_1").unwrap());
+        pipeline.add(&source).unwrap();
+        source.static_pad("src").unwrap().link(&pad).unwrap();
+        source.sync_state_with_parent().unwrap();
+        std::thread::sleep(Duration::from_micros(500 * round));
+        batch.release_request_pad(&pad);
+        std::thread::sleep(Duration::from_millis(20));
+        source.set_state(gst::State::Null).unwrap();
+        pipeline.remove(&source).unwrap();
+    }
+    assert_eq!(messages.lock().iter().find(|it| it.starts_with("Error")), None);
 }
 
 fn nothing_leaks(backend: Backend) {

@@ -2,8 +2,12 @@
 
 pub mod decoders;
 pub mod files;
+pub mod fresh;
 pub mod mjpeg;
 pub mod network;
+pub mod protocols;
+pub mod saved;
+pub mod secrets;
 
 use std::path::Path;
 use std::sync::Arc;

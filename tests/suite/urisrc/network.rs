@@ -1,10 +1,8 @@
 //! Real servers that are stopped and restarted under the source.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
-use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Watched, rtsp_uri};
@@ -17,7 +15,6 @@ trials! {
     Nothing if has_rtsp_server() && (has_element("openh264dec") || !has_element("nvh264dec")) => [
         a_camera_may_be_absent_drop_and_stall,
         no_state_change_waits_for_a_camera,
-        a_password_is_used_and_never_shown,
         a_slow_negotiation_is_no_silence_of_the_camera,
         a_batch_goes_on_while_a_camera_is_down,
     ],
@@ -26,7 +23,7 @@ trials! {
         no_state_change_waits_for_a_camera,
         a_batch_goes_on_while_a_camera_is_down,
     ],
-    EachBackendAlone if has_element("rtspsrc") => [too_few_open_files_are_warned_of_once],
+    EachBackendAlone if has_element("rtspsrc") => [the_limit_on_open_files_is_raised_as_far_as_it_goes],
 }
 
 /// As when a model is built.
@@ -155,53 +152,25 @@ fn a_stop_while_connecting_waits_for_no_answer(backend: Backend) {
     }
 }
 
-fn a_password_is_used_and_never_shown(backend: Backend) {
-    let (port, log) = (free_port(), Arc::<Mutex<String>>::default());
-    let _server = RtspCamera::start(port, 64, &["admin", "hunter2@/"]);
-    let lines = log.clone();
-    let logger = gst::log::add_log_function(move |category, _, _, _, _, _, message| {
-        if category.name() == "cudavision" {
-            lines.lock().push_str(message.get().unwrap().as_str());
-        }
-    });
-    gst::log::remove_default_log_function();
-    gst::log::set_threshold_for_name("cudavision", gst::DebugLevel::Trace);
-    for (uri, outcome) in [
-        (format!("rtsp://admin:hunter2@%2F@127.0.0.1:{port}/live"), "connection=(string)playing"),
-        (format!("rtsp://admin:hunter2@127.0.0.1:{port}/live"), "Unauthorized"),
-        (
-            format!("http://admin:hunter2@127.0.0.1:{}/?user=a&password=hunter2", free_port()),
-            "retry-in",
-        ),
-    ] {
-        if uri.starts_with("http") && !has_element("souphttpsrc") {
-            continue;
-        }
-        let camera = Watched::new(backend, &uri, "! fakesink");
-        camera.pipeline.play().unwrap();
-        eventually(outcome, || camera.messages.lock().concat().contains(outcome));
-        assert_eq!(camera.messages.lock().iter().find(|message| message.contains("hunter2")), None);
-    }
-    gst::log::unset_threshold_for_name("cudavision");
-    gst::log::remove_log_function(logger);
-    assert!(log.lock().contains("127.0.0.1") && !log.lock().contains("hunter2"));
-}
-
-fn too_few_open_files_are_warned_of_once(backend: Backend) {
-    let limit = Rlimit { current: Some(400), ..getrlimit(Resource::Nofile) };
-    setrlimit(Resource::Nofile, limit).unwrap();
+fn the_limit_on_open_files_is_raised_as_far_as_it_goes(backend: Backend) {
+    setrlimit(Resource::Nofile, Rlimit { current: Some(100), maximum: Some(400) }).unwrap();
     let uri = rtsp_uri(free_port());
-    for (protocols, cameras, warnings) in
-        [("tcp", 45, 1), ("tcp", 40, 0), ("udp", 21, 1), ("udp", 20, 0)]
-    {
+    for (protocols, cameras, limit, warnings) in [
+        ("tcp", 15, 300, 0),
+        ("tcp", 45, 400, 1),
+        ("tcp", 40, 400, 0),
+        ("udp", 21, 400, 1),
+        ("udp", 20, 400, 0),
+    ] {
         let rest = format!("protocols={protocols} ! fakesink ");
         let others = format!("cudaurisrc uri={uri} {rest}").repeat(cameras - 1);
         let site = Watched::new(backend, &uri, &(rest + &others));
         site.pipeline.set_state(gst::State::Paused).unwrap();
         site.pipeline.set_state(gst::State::Ready).unwrap();
         let said = site.warnings();
+        assert_eq!(getrlimit(Resource::Nofile).current, Some(limit));
         assert_eq!(said.len(), warnings, "{cameras} over {protocols}: {said:?}");
-        assert!(said.iter().all(|it| it.contains("400 open files") && it.contains("ulimit -n")));
+        assert!(said.iter().all(|it| it.contains("400 open files") && it.contains("ulimit -Hn")));
     }
 }
 

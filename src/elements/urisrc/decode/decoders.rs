@@ -1,6 +1,9 @@
 //! Which of the decoders that `decodebin` knows are tried, and in what order.
 
+use std::collections::BTreeMap;
+
 use gst::prelude::*;
+use parking_lot::Mutex;
 
 use crate::base::backend::Backend;
 use crate::elements::JpegDec;
@@ -18,12 +21,16 @@ pub fn is_video_decoder(factory: &gst::ElementFactory) -> bool {
     classes.contains(&"Decoder") && (classes.contains(&"Video") || classes.contains(&"Image"))
 }
 
-/// The GPU of one of nvcodec's elements, which are named as `nvh264dec` and `nvh264device1dec`.
+/// The GPU of one of nvcodec's decoders. The number in a name such as `nvh264device1dec` counts only
+/// the GPUs that have the codec, so an element is asked.
 fn gpu_of(factory: &gst::ElementFactory) -> Option<u32> {
-    factory.plugin_name().filter(|plugin| plugin == "nvcodec")?;
-    let name = factory.name();
-    let Some((_, rest)) = name.split_once("device") else { return Some(0) };
-    rest.trim_end_matches(char::is_alphabetic).parse().ok()
+    static KNOWN: Mutex<BTreeMap<String, Option<u32>>> = Mutex::new(BTreeMap::new());
+    factory.plugin_name().filter(|plugin| plugin == "nvcodec" && is_video_decoder(factory))?;
+    *KNOWN.lock().entry(factory.name().into()).or_insert_with(|| {
+        let element = factory.create().build().ok()?;
+        element.find_property("cuda-device-id")?;
+        element.property_value("cuda-device-id").transform::<u32>().ok()?.get().ok()
+    })
 }
 
 fn is_ours(factory: &gst::ElementFactory) -> bool {
@@ -35,16 +42,17 @@ impl Decoders {
         gpu_of(factory).or(self.gpu.filter(|_| is_ours(factory))).is_some()
     }
 
+    /// Has one of our elements work where the decoder does.
+    pub fn set_backend(self, element: &gst::Element) {
+        element.set_property("backend", self.gpu.map_or(Backend::Cpu, |_| Backend::Cuda));
+        element.set_property("cuda-device-id", self.gpu.map_or(-1, |gpu| gpu as i32));
+    }
+
     /// Call it with each element that `decodebin` makes.
     pub fn configure(self, element: &gst::Element, nvjpeg: &KeptOpen) {
         if let Some(ours) = element.downcast_ref::<JpegDec>() {
-            ours.set_property("backend", self.gpu.map_or(Backend::Cpu, |_| Backend::Cuda));
-            ours.set_property("cuda-device-id", self.gpu.map_or(-1, |gpu| gpu as i32));
+            self.set_backend(element);
             ours.keep_nvjpeg_in(nvjpeg.clone());
-        }
-        // Or MJPEG would be held back until the camera hangs up, in case another stream follows.
-        if element.factory().is_some_and(|factory| factory.name() == "multipartdemux") {
-            element.set_property("single-stream", true);
         }
     }
 

@@ -1,0 +1,96 @@
+//! The second stage: from bytes or packets to the compressed frames of the first video stream.
+
+mod colorimetry;
+mod dahua;
+mod jpeg;
+mod opening;
+mod picture;
+mod trimmed;
+mod unpack;
+
+use std::io::Read;
+use std::sync::Arc;
+
+use gst::prelude::*;
+
+use self::opening::{Container, OPENING_BYTES};
+use super::address::Kind;
+use super::decode::choose_factories;
+use super::feed::{Feed, Outcome};
+use super::stage::{link, make, pad};
+
+/// Whether the bytes must go through [`unpack`], which keeps a demuxer from seeking as it likes.
+fn needs_unpacking(kind: &Kind) -> bool {
+    match kind {
+        // A pipe's opening cannot be read twice.
+        Kind::File(path) if path.is_file() => {
+            let mut opening = Vec::new();
+            let read = std::fs::File::open(path)
+                .and_then(|file| file.take(OPENING_BYTES as u64).read_to_end(&mut opening));
+            read.is_ok() && Container::of(&opening, true) != Some(Container::Stock)
+        }
+        Kind::File(_) | Kind::Http => true,
+        _ => false,
+    }
+}
+
+fn is_video(caps: &gst::Caps) -> bool {
+    caps.iter().any(|it| it.name().starts_with("video/") || it.name().starts_with("image/"))
+}
+
+fn configure(element: &gst::Element) {
+    colorimetry::prefer_the_streams_own(element);
+    trimmed::keep_the_end(element);
+    // Or MJPEG would be held back until the camera hangs up, in case another stream follows.
+    if element.factory().is_some_and(|factory| factory.name() == "multipartdemux") {
+        element.set_property("single-stream", true);
+    }
+}
+
+/// Drops a stream that is not wanted. Its start is the file's, if it is the earliest.
+fn discard(output: &gst::Pad, feed: Arc<Feed>, video: gst::Pad) {
+    output.add_probe(gst::PadProbeType::DATA_DOWNSTREAM, move |output, probe| {
+        if let Some(event) = probe.event() {
+            if event.type_() == gst::EventType::Eos && !video.is_linked() {
+                feed.report(Outcome::failed("it has no video"));
+            }
+            return gst::PadProbeReturn::Ok;
+        }
+        let segment = output.sticky_event::<gst::event::Segment>(0);
+        if let Some((segment, buffer)) = segment.as_ref().zip(probe.buffer()) {
+            feed.state.lock().attempt.origin.note(segment.segment(), buffer);
+        }
+        gst::PadProbeReturn::Drop
+    });
+}
+
+/// Adds the stage to `bin`, with its frames going to `next`, and gives the pad that takes its input.
+pub fn build(bin: &gst::Bin, feed: &Arc<Feed>, next: gst::Pad) -> Result<gst::Pad, String> {
+    let parser = make("parsebin")?;
+    // It fails on a bad frame, and `cudajpegdec` needs no parser.
+    choose_factories(&parser, |factory| factory.name() != "jpegparse");
+    parser.connect("autoplug-continue", false, |values| {
+        let caps = values[2].get::<gst::Caps>().ok();
+        let is_sound =
+            caps.is_some_and(|caps| caps.iter().any(|it| it.name().starts_with("audio/")));
+        Some((!is_sound).into())
+    });
+    let inside = parser.downcast_ref::<gst::Bin>().expect("parsebin is a bin");
+    inside.connect_element_added(|_, element| configure(element));
+    let owner = feed.clone();
+    parser.connect_pad_added(move |_, output| {
+        // It has no current caps yet.
+        if !(is_video(&output.query_caps(None)) && link(output, &next)) {
+            discard(output, owner.clone(), next.clone());
+        }
+    });
+    bin.add(&parser).map_err(|error| error.to_string())?;
+
+    if !needs_unpacking(&feed.config.address.kind) {
+        return Ok(pad(&parser, "sink"));
+    }
+    let unpack = unpack::new();
+    bin.add(&unpack).map_err(|error| error.to_string())?;
+    link(&pad(&unpack, "src"), &pad(&parser, "sink"));
+    Ok(pad(&unpack, "sink"))
+}

@@ -1,0 +1,146 @@
+//! When a decoded frame is shown, whether it is still worth showing, and its time of day.
+
+use gst::ClockTime;
+
+use super::timeline::{Clock, Lateness, MAX_LATENESS, USUAL_STEP, shifted, signed};
+
+/// A frame is stale when it is this much older than the latency allows.
+const STALE: ClockTime = ClockTime::from_mseconds(250);
+/// A paced file may hold a picture for so long. A longer gap is cut out.
+const MAX_PAUSE: ClockTime = ClockTime::from_seconds(10);
+/// A camera that is further off than this has not had its clock set.
+const MAX_CLOCK_ERROR: ClockTime = ClockTime::from_seconds(5);
+/// From 1900, where NTP starts, to 1970.
+const UNIX_EPOCH_IN_NTP: ClockTime = ClockTime::from_seconds(2_208_988_800);
+
+#[derive(Default)]
+pub struct Playout {
+    /// From a paced file's timeline to running time. With none, the next frame is due at once.
+    pub offset: Option<i128>,
+    lateness: Lateness,
+    last: Option<ClockTime>,
+    end: ClockTime,
+    /// Stale frames are dropped until then.
+    may_drop_until: ClockTime,
+}
+
+impl Playout {
+    fn shown(&mut self, time: ClockTime, duration: Option<ClockTime>) -> ClockTime {
+        let step = duration.filter(|&step| step > ClockTime::USECOND).unwrap_or(USUAL_STEP);
+        (self.last, self.end) = (Some(time), time.saturating_add(step.min(MAX_PAUSE)));
+        time
+    }
+
+    fn earliest(&self) -> ClockTime {
+        self.last.map_or(ClockTime::ZERO, |last| last + ClockTime::NSECOND)
+    }
+
+    /// For a file that keeps its own times. A frame with none follows the one before.
+    pub fn complete(&mut self, given: Option<ClockTime>, duration: Option<ClockTime>) -> ClockTime {
+        self.shown(given.unwrap_or(self.end), duration)
+    }
+
+    /// For a camera, with the present as `otherwise`, or for a loop. Times never stand still.
+    pub fn follow(
+        &mut self,
+        given: Option<ClockTime>,
+        duration: Option<ClockTime>,
+        otherwise: Option<ClockTime>,
+    ) -> ClockTime {
+        self.shown(given.or(otherwise).unwrap_or(self.end).max(self.earliest()), duration)
+    }
+
+    /// For a live file. Its clock starts with its first decoded frame, so that none is lost while
+    /// a decoder or a model starts, and again if decoding or fetching cannot keep up.
+    pub fn pace(
+        &mut self,
+        given: Option<ClockTime>,
+        duration: Option<ClockTime>,
+        clock: Clock,
+    ) -> ClockTime {
+        let wanted =
+            given.zip(self.offset).and_then(|(given, offset)| shifted(signed(given), offset));
+        let wanted = wanted.filter(|time| (self.earliest()..=clock.now + MAX_PAUSE).contains(time));
+        let time = wanted.unwrap_or(self.end);
+        let is_late = clock.is_later_than(time, MAX_LATENESS);
+        let restarts = self.lateness.has_lasted(is_late, clock.now) || self.offset.is_none();
+        let time = if restarts { clock.now.max(self.earliest()) } else { time };
+        self.offset = Some(given.map_or(self.offset.unwrap_or(0), |it| signed(time) - signed(it)));
+        self.shown(time, duration)
+    }
+
+    /// Dropping helps only where downstream took the time, so it may go on for as long as that
+    /// took. A slow decoder would otherwise lose every frame.
+    pub fn note_push(&mut self, start: ClockTime, end: ClockTime) {
+        self.may_drop_until = self.may_drop_until.max(end + end.saturating_sub(start));
+    }
+
+    pub fn is_stale(&self, time: ClockTime, clock: Clock) -> bool {
+        clock.now < self.may_drop_until && clock.is_later_than(time, STALE)
+    }
+}
+
+/// Since 1970: the camera's own time, from RTCP, if that is near the one that we reckon.
+pub fn time_of_day(cameras_ntp: Option<ClockTime>, ours: ClockTime) -> ClockTime {
+    let cameras = cameras_ntp.and_then(|time| time.checked_sub(UNIX_EPOCH_IN_NTP));
+    cameras.filter(|time| time.absdiff(ours) <= MAX_CLOCK_ERROR).unwrap_or(ours)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: fn(u64) -> ClockTime = ClockTime::from_mseconds;
+
+    fn clock(now: u64) -> Clock {
+        Clock { now: MS(now), latency: MS(200) }
+    }
+
+    /// The ages of the frames that a reader gets of 25 a second, each of which costs so much.
+    fn ages(decoding: u64, reading: u64) -> Vec<u64> {
+        let (mut playout, mut now, mut ages) = (Playout::default(), 0, Vec::new());
+        for time in (0..60_000).step_by(40) {
+            now = now.max(time) + decoding;
+            if !playout.is_stale(MS(time), clock(now)) {
+                ages.push(now - time);
+                playout.note_push(MS(now), MS(now + reading));
+                now += reading;
+            }
+        }
+        ages
+    }
+
+    #[test]
+    fn a_slow_reader_is_kept_busy_with_fresh_frames() {
+        let mut random = fastrand::Rng::with_seed(22);
+        for _ in 0..100 {
+            let (decoding, reading) = (random.u64(..=10), random.u64(50..3000));
+            let ages = ages(decoding, reading);
+            assert!(ages.iter().all(|&age| age < 600), "{decoding} and {reading}: {ages:?}");
+            assert!(ages.len() as u64 * reading > 60_000 * 2 / 3, "{decoding} and {reading}");
+        }
+    }
+
+    #[test]
+    fn no_frame_is_dropped_unless_the_reader_is_to_blame() {
+        assert_eq!([ages(10, 29).len(), ages(50, 1).len()], [1500; 2]);
+    }
+
+    #[test]
+    fn a_paced_file_starts_now_and_skips_long_gaps() {
+        let mut playout = Playout::default();
+        let times = [Some(80), Some(120), None, Some(60_000), Some(60_040)]
+            .map(|given| playout.pace(given.map(MS), None, clock(500)).mseconds());
+        assert_eq!(times, [500, 540, 580, 620, 660]);
+    }
+
+    #[test]
+    fn a_cameras_clock_counts_only_near_ours() {
+        let ours = ClockTime::from_seconds(1_800_000_000);
+        let ntp = |unix: ClockTime| Some(unix + ClockTime::from_seconds(25_567 * 86_400));
+        assert_eq!(time_of_day(ntp(ours - MS(1500)), ours), ours - MS(1500));
+        for far in [ntp(ours + MS(3_600_000)), ntp(MS(0)), Some(MS(9)), None] {
+            assert_eq!(time_of_day(far, ours), ours);
+        }
+    }
+}

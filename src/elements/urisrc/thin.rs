@@ -1,0 +1,116 @@
+//! The fourth stage: a queue that lets a camera go on while its decoder waits, and the choice of the
+//! frames that are worth decoding.
+
+use std::sync::Arc;
+
+use gst::prelude::*;
+
+use super::feed::{Feed, Outcome};
+use super::retime::{HEADROOM, is_intra_only};
+use super::stage::{Step, make, push, stage};
+use super::timeline::Lateness;
+use crate::base::error::Error;
+
+/// Ten seconds of a usual camera. Past either limit its oldest frames are dropped.
+const CAMERA_FRAMES: u32 = 256;
+const MAX_QUEUED_BYTES: u32 = 32 << 20;
+const FILE_FRAMES: u32 = 8;
+/// A decoder that stays so far behind, beyond the latency, cannot keep up.
+const OVERLOAD: gst::ClockTime = gst::ClockTime::from_mseconds(500);
+
+/// A frame that refers to one that was not decoded would come out grey or smeared.
+#[derive(Default)]
+struct KeyFrameGate {
+    is_open: bool,
+}
+
+impl KeyFrameGate {
+    fn passes(&mut self, is_key: bool, follows_loss: bool, is_unwanted: bool) -> bool {
+        self.is_open = !is_unwanted && (is_key || (self.is_open && !follows_loss));
+        self.is_open
+    }
+}
+
+struct Thin {
+    feed: Arc<Feed>,
+    queue: gst::Element,
+    gate: KeyFrameGate,
+    lateness: Lateness,
+    has_started: bool,
+}
+
+impl Step for Thin {
+    fn buffer(&mut self, frame: gst::Buffer, output: &gst::Pad) -> Result<(), Error> {
+        let time = frame.dts().or(frame.pts()).and_then(|time| time.checked_sub(HEADROOM));
+        let clock = self.feed.clock();
+        let is_key = !frame.flags().contains(gst::BufferFlags::DELTA_UNIT)
+            || is_intra_only(output.current_caps());
+
+        let mut state = self.feed.state.lock();
+        let (is_camera, is_first) = (!state.attempt.is_paced, state.attempt.taken == 0);
+        let number =
+            if is_camera && time.is_some() { frame.offset() } else { state.attempt.taken + 1 };
+        let lost = number.saturating_sub(std::mem::replace(&mut state.attempt.taken, number) + 1);
+        let is_overloaded = clock.zip(time).filter(|_| is_camera).is_some_and(|(clock, time)| {
+            let is_late = state.attempt.has_backlog() && clock.is_later_than(time, OVERLOAD);
+            self.lateness.has_lasted(is_late, clock.now)
+        });
+        let passes = self.gate.passes(is_key, lost > 0, is_overloaded);
+        self.has_started |= passes;
+        state.drops += lost + u64::from(!passes && self.has_started && is_camera);
+        state.attempt.has_key_frame = passes;
+        drop(state);
+
+        if is_camera && is_first {
+            self.queue.set_property_from_str("leaky", "downstream");
+        }
+        if passes { push(output, frame) } else { Ok(()) }
+    }
+
+    fn event(&mut self, event: gst::Event, output: &gst::Pad) -> Result<(), Error> {
+        match event.type_() {
+            gst::EventType::FlushStop => self.gate = KeyFrameGate::default(),
+            gst::EventType::Eos if !self.has_started => {
+                self.feed.report(Outcome::Ended);
+                return Ok(());
+            }
+            _ => {}
+        }
+        output.push_event(event);
+        Ok(())
+    }
+}
+
+/// Gives the queue, and the element that follows it.
+pub fn new(feed: &Arc<Feed>) -> Result<(gst::Element, gst::Element), String> {
+    let queue = make("queue")?;
+    queue.set_properties(&[
+        ("max-size-buffers", &if feed.config.is_file() { FILE_FRAMES } else { CAMERA_FRAMES }),
+        ("max-size-bytes", &MAX_QUEUED_BYTES),
+        ("max-size-time", &0u64),
+        ("silent", &true),
+    ]);
+    let (gate, lateness) = Default::default();
+    let thin =
+        Thin { feed: feed.clone(), queue: queue.clone(), gate, lateness, has_started: false };
+    Ok((queue, stage("thin", thin)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_passes_just_if_all_since_its_key_frame_did() {
+        let mut random = fastrand::Rng::with_seed(22);
+        let frames: Vec<_> = (0..5000).map(|_| [8, 20, 20].map(|n| random.u8(..n) == 0)).collect();
+        let mut gate = KeyFrameGate::default();
+        for (index, &[is_key, follows_loss, is_unwanted]) in frames.iter().enumerate() {
+            let key = frames[..=index].iter().rposition(|frame| frame[0]);
+            let is_whole = key.is_some_and(|key| {
+                !frames[key][2] && frames[key + 1..=index].iter().all(|it| !it[1] && !it[2])
+            });
+            assert_eq!(gate.passes(is_key, follows_loss, is_unwanted), is_whole, "frame {index}");
+        }
+    }
+}
