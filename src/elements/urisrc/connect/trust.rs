@@ -77,7 +77,13 @@ impl Verifier {
             (None, Some(path)) => Trust::Authorities(read_authorities(path)?),
             (None, None) => Trust::Authorities(backend.default_database()),
         };
-        let verifier: Self = glib::Object::new();
+        // It is initable if its parent is, which `base_type` decides.
+        let verifier: Self = if Self::static_type().is_a(gio::Initable::static_type()) {
+            let made = gio::Initable::with_type(Self::static_type(), gio::Cancellable::NONE);
+            made.map_err(|error| error.to_string())?.downcast().expect("it has this type")
+        } else {
+            glib::Object::new()
+        };
         verifier.imp().trust.get_or_init(|| trust);
         Ok(verifier)
     }
@@ -149,12 +155,26 @@ impl ObjectSubclass for Imp {
 
 impl ObjectImpl for Imp {}
 
+/// Up to glib-networking 2.80, the OpenSSL backend takes any database for one of its own, and reads
+/// its private fields. So there ours derives from that one. GnuTLS's would bypass `verify_chain`.
+fn base_type() -> glib::Type {
+    let own = gio::TlsBackend::default().default_database().type_();
+    if own.name() == "GTlsDatabaseOpenssl" { own } else { TlsDatabase::static_type() }
+}
+
+#[repr(C)]
+pub struct BaseClass {
+    database: gio::ffi::GTlsDatabaseClass,
+    /// Room for the methods that a backend's class adds.
+    _backend: [glib::ffi::gpointer; 8],
+}
+
 glib::wrapper! {
-    /// `GTlsDatabase` once more, since the bindings' own cannot be subclassed.
-    pub struct Base(Object<gio::ffi::GTlsDatabase, gio::ffi::GTlsDatabaseClass>);
+    /// The parent class. The bindings' own `TlsDatabase` cannot be subclassed.
+    pub struct Base(Object<gio::ffi::GTlsDatabase, BaseClass>);
 
     match fn {
-        type_ => || gio::ffi::g_tls_database_get_type(),
+        type_ => || base_type().into_glib(),
     }
 }
 
@@ -181,7 +201,7 @@ unsafe impl IsSubclassable<Imp> for Base {
         }
 
         Self::parent_class_init::<Imp>(class);
-        class.as_mut().verify_chain = Some(verify_chain);
+        class.as_mut().database.verify_chain = Some(verify_chain);
     }
 }
 
