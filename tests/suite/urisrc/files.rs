@@ -139,6 +139,8 @@ fn a_file_leaves_a_batch_with_no_error(backend: Backend) {
     let Watched { pipeline, messages } = Watched::new(backend, &uri, rest);
     let batch = pipeline.named::<gst::Element>("b");
     pipeline.play().unwrap();
+    // A pipeline that is still prerolling would start a stopped source again.
+    eventually("the pipeline to play", || pipeline.current_state() == gst::State::Playing);
     for round in 0..40 {
         let source = gst::ElementFactory::make("cudaurisrc").property("uri", &uri);
         let source = source.property("loop", round % 2 == 0).property_from_str("backend", "cpu");

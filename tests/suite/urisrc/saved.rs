@@ -154,7 +154,9 @@ fn each_loops_and_is_paced(backend: Backend) {
     let cases = Case::all(backend);
     let paced =
         cases.iter().filter(|it| ["turned-jpeg.mov", "tail.mp4"].contains(&it.name.as_str()));
-    let looped = cases.iter().map(|case| (case, "loop=true"));
+    // That `flvdemux` logs a critical, which is fatal here, when it reads its tags a second time.
+    let can_rewind = |case: &&Case| !case.name.ends_with(".flv") || gst::version().1 < 28;
+    let looped = cases.iter().filter(can_rewind).map(|case| (case, "loop=true"));
     let runs = looped.chain(paced.map(|case| (case, "loop=true live=true")));
     assert_eq!(Vec::from_iter(runs.filter_map(fault)), [""; 0]);
 }
