@@ -188,6 +188,8 @@ fn software_takes_over_when_nvdec_fails(backend: Backend) {
     let uri = large_clip(folder.path());
     let file = Watched::new(backend, &uri, &format!("! {SINK} max-buffers=2"));
     file.pipeline.named::<gst::Element>("source").set_property_from_str("backend", "auto");
+    // If nvcodec were first loaded with no memory free, it would have no decoders from then on.
+    gst::ElementFactory::make("nvh264dec").build().unwrap();
     let _hoard = cuda::Hoard::new();
     file.pipeline.play().unwrap();
     assert_eq!(Frame::from_sample(&file.pipeline.pull()).format, "I420");

@@ -59,6 +59,8 @@ impl Case {
         let uses_nvdec = backend == Backend::Cuda && !cuda::is_stand_in();
         let can_play = |case: &Self| match (case.needs.as_deref(), uses_nvdec) {
             (None, _) => true,
+            // From 1.24 on, `nvh264dec` says of any such frame that its top field is the first.
+            (Some(_), true) if case.name.contains("bottom") => gst::version().1 < 24,
             (Some("h265"), true) => has_element("nvh265dec"),
             (Some(_), true) => has_element("nvh264dec") && case.via.as_deref() != Some("I420_10LE"),
             (Some("h265"), false) => has_element("avdec_h265"),
