@@ -89,7 +89,11 @@ fn each_frame_comes_back_uncopied_and_writable(backend: Backend) {
             let output = pull(&rig, source).unwrap();
             assert_eq!(output.caps_owned(), Some(input.caps()));
             assert_eq!(output.buffer().unwrap().pts(), Some(gst::ClockTime::from_mseconds(time)));
-            assert_eq!(output.buffer().unwrap().iter_meta::<gst::Meta>().count(), 0);
+            let metas = output.buffer().unwrap().iter_meta::<gst::Meta>();
+            assert_eq!(
+                Vec::from_iter(metas.map(|it| it.api().name())),
+                ["CudaVisionSourceMeta-api"]
+            );
             Frame::from_sample(&output).assert_equals(input, "the restored frame");
         }
         assert_eq!(restored.recv().unwrap(), (sent.recv().unwrap(), true));

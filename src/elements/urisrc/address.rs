@@ -16,6 +16,21 @@ pub enum Kind {
     File(PathBuf),
 }
 
+impl Kind {
+    fn of_camera(scheme: &str) -> Option<Self> {
+        Some(match scheme.to_ascii_lowercase().as_str() {
+            "rtsp" | "rtspt" | "rtspu" | "rtsph" | "rtsps" | "rtspst" | "rtspsu" | "rtspsh" => {
+                Self::Rtsp
+            }
+            "http" | "https" => Self::Http,
+            "rtmp" | "rtmps" => Self::Rtmp,
+            "srt" => Self::Srt,
+            "udp" => Self::Udp,
+            _ => return None,
+        })
+    }
+}
+
 #[derive(Clone)]
 pub struct Address {
     pub kind: Kind,
@@ -30,24 +45,17 @@ impl Address {
     /// An error never quotes the text, since there is no telling where its password is.
     pub fn parse(text: &str) -> Result<Self, String> {
         let Some((scheme, rest)) = text.trim().split_once("://") else {
-            return Self::of_file("", text, text.into());
+            return match text.trim().split_once(':').and_then(|it| Kind::of_camera(it.0)) {
+                Some(_) => Err("it needs :// after its scheme".into()),
+                None => Self::of_file("", text, text.into()),
+            };
         };
         let scheme = scheme.to_ascii_lowercase();
-        let kind = match scheme.as_str() {
-            "rtsp" | "rtspt" | "rtspu" | "rtsph" | "rtsps" | "rtspst" | "rtspsu" | "rtspsh" => {
-                Kind::Rtsp
-            }
-            "http" | "https" => Kind::Http,
-            "rtmp" | "rtmps" => Kind::Rtmp,
-            "srt" => Kind::Srt,
-            "udp" => Kind::Udp,
-            "file" => return Self::of_file(&scheme, rest, path_of(rest)?),
-            _ => {
-                return Err("its scheme must be rtsp, rtsps, http, https, rtmp, rtmps, srt, udp \
-                    or file"
-                    .into());
-            }
-        };
+        if scheme == "file" {
+            return Self::of_file(&scheme, rest, path_of(rest)?);
+        }
+        let kind = Kind::of_camera(&scheme)
+            .ok_or("its scheme must be rtsp, rtsps, http, https, rtmp, rtmps, srt, udp or file")?;
         // People do not escape an @ in a password, so the last one ends it.
         let authority = rest.split('/').next().unwrap_or_default();
         let is_in_value =

@@ -20,6 +20,7 @@ trials! {
     EachBackend if has_saved_files() && has_h264() => [
         times_hold_in_a_batch_and_after_a_seek,
         one_with_no_key_frame_is_an_error,
+        the_decoder_gets_nothing_before_a_key_frame,
     ],
     Gpu if has_saved_files() => [turned_and_deinterlaced_frames_stay_on_the_device],
 }
@@ -190,6 +191,21 @@ fn one_with_no_key_frame_is_an_error(backend: Backend) {
         let failure = pipeline.play().and_then(|()| pipeline.finish()).unwrap_err();
         assert!(matches!(&failure.ours[..], [it] if it.contains("no frame")), "{failure:?}");
     }
+}
+
+/// Some decoders would drop those frames themselves, and others make grey pictures of them.
+fn the_decoder_gets_nothing_before_a_key_frame(backend: Backend) {
+    let uri = file_uri(&saved("no-key-frame.mkv"));
+    let Watched { pipeline, .. } = Watched::new(backend, &uri, "! fakesink");
+    let (sender, given) = std::sync::mpsc::channel();
+    pipeline.connect_deep_element_added(move |_, _, element| {
+        if element.is::<gst_video::VideoDecoder>() {
+            let sender = sender.clone();
+            watch(element, "sink", move |frame| _ = sender.send(frame.pts().unwrap().mseconds()));
+        }
+    });
+    pipeline.play().and_then(|()| pipeline.finish()).unwrap();
+    assert_eq!(Vec::from_iter(given.try_iter()), Vec::from_iter((600..1000).step_by(40)));
 }
 
 /// These are the formats that we read ourselves.

@@ -38,12 +38,24 @@ fn is_video(caps: &gst::Caps) -> bool {
     caps.iter().any(|it| it.name().starts_with("video/") || it.name().starts_with("image/"))
 }
 
+/// `parsebin` filters a parser's output to suit the best decoder that is installed. A parser that so
+/// converts to a byte stream marks its first frame as a key frame, whatever that is.
+fn keep_stream_format(filter: &gst::Element) {
+    let caps: gst::Caps = filter.property("caps");
+    let codec = caps.structure(0).map(|fields| fields.name().as_str());
+    if let Some(codec @ ("video/x-h264" | "video/x-h265")) = codec {
+        filter.set_property("caps", gst::Caps::builder(codec).field("alignment", "au").build());
+    }
+}
+
 fn configure(element: &gst::Element) {
     colorimetry::prefer_the_streams_own(element);
     trimmed::keep_the_end(element);
-    // Or MJPEG would be held back until the camera hangs up, in case another stream follows.
-    if element.factory().is_some_and(|factory| factory.name() == "multipartdemux") {
-        element.set_property("single-stream", true);
+    match element.factory().map(|factory| factory.name()).as_deref() {
+        // Or MJPEG would be held back until the camera hangs up, in case another stream follows.
+        Some("multipartdemux") => element.set_property("single-stream", true),
+        Some("capsfilter") => keep_stream_format(element),
+        _ => {}
     }
 }
 
