@@ -89,6 +89,9 @@ def times():
     as_ffmpeg(clip("b-frames.mkv", B_FRAMES), needs="b-frames")
     for name in ("offset.ts", "offset.mkv", "offset.flv"):
         as_ffmpeg(clip(name, f"{H264} -output_ts_offset 3600"), needs="h264")
+    # The sound starts a moment before the segment that tsdemux gives.
+    early_sound = "-f lavfi -i sine -c:a mp2 -af asetpts=PTS+470"
+    as_ffmpeg(clip("early-sound.ts", f"{early_sound} {H264}"), needs="h264")
     sound = "-f lavfi -i sine -c:a pcm_s16le"
     as_ffmpeg(clip("late-video.mkv", f"{sound} {MJPEG} -vf setpts=PTS+5", 0.6))
     for name, key_frames, start in ("trimmed", 25, 0.6), ("tail", 250, 1.2), ("late", 20, 1.4):

@@ -31,7 +31,8 @@ impl Origin {
     pub fn note(&mut self, segment: &gst::Segment, buffer: &gst::BufferRef) {
         let time = buffer.pts().or(buffer.dts()).filter(|_| !self.is_settled);
         if let Some((segment, time)) = segment.downcast_ref::<ClockTime>().zip(time) {
-            let time = segment.to_stream_time(time).unwrap_or_default();
+            // What lies before its segment is not played.
+            let time = segment.to_stream_time(time).or(segment.time()).unwrap_or_default();
             self.time = Some(self.time.map_or(time, |known| known.min(time)));
         }
     }
