@@ -13,7 +13,7 @@ use crate::support::*;
 trials! {
     EachBackend if has_saved_files() => [
         each_gives_its_references_frames_and_times,
-        each_loops_and_is_paced,
+        each_loops,
         damaged_ones_end_or_fail,
         names_are_taken_as_typed,
     ],
@@ -22,6 +22,7 @@ trials! {
         one_with_no_key_frame_is_an_error,
         the_decoder_gets_nothing_before_a_key_frame,
     ],
+    EachBackendInPeace if has_saved_files() => [turned_and_trimmed_ones_are_paced],
     Gpu if has_saved_files() => [turned_and_deinterlaced_frames_stay_on_the_device],
 }
 
@@ -60,8 +61,8 @@ impl Case {
         let uses_nvdec = backend == Backend::Cuda && !cuda::is_stand_in();
         let can_play = |case: &Self| match (case.needs.as_deref(), uses_nvdec) {
             (None, _) => true,
-            // From 1.24 on, `nvh264dec` says of any such frame that its top field is the first.
-            (Some(_), true) if case.name.contains("bottom") => gst::version().1 < 24,
+            // Through `nvh264dec` it keeps its top field, as docs/sources.md says.
+            (Some(_), true) if case.name.contains("bottom") => false,
             (Some("h265"), true) => has_element("nvh265dec"),
             (Some(_), true) => has_element("nvh264dec") && case.via.as_deref() != Some("I420_10LE"),
             (Some("h265"), false) => has_element("avdec_h265"),
@@ -132,36 +133,41 @@ fn each_gives_its_references_frames_and_times(backend: Backend) {
     assert_eq!(Vec::from_iter(Case::all(backend).iter().filter_map(fault)), [""; 0]);
 }
 
-fn each_loops_and_is_paced(backend: Backend) {
-    let fault = |(case, properties): (&Case, &str)| {
-        let (source, count) = (case.source(backend, properties), case.times.len());
-        let samples: Vec<_> = (0..=2 * count).map(|_| source.pipeline.pull()).collect();
-        let (times, step) =
-            (times_of(&samples), case.times.get(1).map_or(40, |it| it - case.times[0]));
-        let places = Vec::from_iter(times.iter().map(|it| (it - times[0] + step / 2) / step));
-        // On a busy machine a live file may drop a frame.
-        let stats: gst::Structure =
-            source.pipeline.named::<gst::Element>("source").property("stats");
-        let skipped = places[2 * count].saturating_sub(2 * count as u64);
-        if !places.is_sorted_by(|a, b| a < b)
-            || skipped > stats.get::<u64>("drops").unwrap()
-            || times.iter().zip(&places).any(|(time, at)| (time - times[0]).abs_diff(at * step) > 1)
-        {
-            return Some(format!("{} with {properties}: {times:?}", case.name));
-        }
-        // The first frame of a second pass is deinterlaced with the last as its past.
-        let passes = if case.name.contains("interlaced") { 1 } else { 2 };
-        let placed = places.into_iter().map(|place| place as usize).zip(&samples);
-        case.fault_in(placed.take(passes * count))
-    };
-    let cases = Case::all(backend);
-    let paced =
-        cases.iter().filter(|it| ["turned-jpeg.mov", "tail.mp4"].contains(&it.name.as_str()));
+/// What is wrong with two passes through the file, if anything.
+fn fault_in_loop(backend: Backend, case: &Case, properties: &str) -> Option<String> {
+    let (source, count) = (case.source(backend, properties), case.times.len());
+    let samples: Vec<_> = (0..=2 * count).map(|_| source.pipeline.pull()).collect();
+    let (times, step) = (times_of(&samples), case.times.get(1).map_or(40, |it| it - case.times[0]));
+    let places = Vec::from_iter(times.iter().map(|it| (it - times[0] + step / 2) / step));
+    // On a busy machine a live file may drop a frame.
+    let stats: gst::Structure = source.pipeline.named::<gst::Element>("source").property("stats");
+    let skipped = places[2 * count].saturating_sub(2 * count as u64);
+    if !places.is_sorted_by(|a, b| a < b)
+        || skipped > stats.get::<u64>("drops").unwrap()
+        || times.iter().zip(&places).any(|(time, at)| (time - times[0]).abs_diff(at * step) > 1)
+    {
+        return Some(format!("{}: {times:?}", case.name));
+    }
+    // The first frame of a second pass is deinterlaced with the last as its past.
+    let passes = if case.name.contains("interlaced") { 1 } else { 2 };
+    let placed = places.into_iter().map(|place| place as usize).zip(&samples);
+    case.fault_in(placed.take(passes * count))
+}
+
+fn each_loops(backend: Backend) {
+    let mut cases = Case::all(backend);
     // That `flvdemux` logs a critical, which is fatal here, when it reads its tags a second time.
-    let can_rewind = |case: &&Case| !case.name.ends_with(".flv") || gst::version().1 < 28;
-    let looped = cases.iter().filter(can_rewind).map(|case| (case, "loop=true"));
-    let runs = looped.chain(paced.map(|case| (case, "loop=true live=true")));
-    assert_eq!(Vec::from_iter(runs.filter_map(fault)), [""; 0]);
+    cases.retain(|case| !case.name.ends_with(".flv") || gst::version().1 < 28);
+    let faults = cases.iter().filter_map(|case| fault_in_loop(backend, case, "loop=true"));
+    assert_eq!(Vec::from_iter(faults), [""; 0]);
+}
+
+fn turned_and_trimmed_ones_are_paced(backend: Backend) {
+    for case in Case::all(backend) {
+        if ["turned-jpeg.mov", "tail.mp4"].contains(&case.name.as_str()) {
+            assert_eq!(fault_in_loop(backend, &case, "loop=true live=true"), None);
+        }
+    }
 }
 
 fn times_hold_in_a_batch_and_after_a_seek(backend: Backend) {
