@@ -4,10 +4,10 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use gstcudavision::gpu::{Context, Queue, StreamHandle};
-use gstcudavision::image::{Array, Scalar, Size};
-use gstcudavision::ops::boxes::{Boxes, Loaded, Params};
-use gstcudavision::ops::models::{Card, Signature, candidates};
+use cudavision_core::gpu::{Context, Queue, StreamHandle};
+use cudavision_core::image::{Array, Scalar, Size};
+use cudavision_core::ops::boxes::{Boxes, Loaded, Params};
+use cudavision_core::ops::models::{Card, Signature, candidates};
 
 const SLOTS: usize = crate::BATCH as usize;
 

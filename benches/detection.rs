@@ -4,9 +4,9 @@
 use std::path::Path;
 use std::time::Instant;
 
-use gstcudavision::gpu::{Context, DeviceMemory, Event, OwnedStream, PrimaryContext, Queue};
-use gstcudavision::image::{ElementType, Size, Tensor};
-use gstcudavision::ops::infer::{Engine, Model, Place, Provider, Runtime, TensorRtOptions};
+use cudavision_core::gpu::{Context, DeviceMemory, Event, OwnedStream, PrimaryContext, Queue};
+use cudavision_core::image::{ElementType, Size, Tensor};
+use cudavision_core::ops::infer::{Engine, Model, Place, Provider, Runtime, TensorRtOptions};
 
 use crate::{DECODER, FLAT_OUT_CAMERAS, ROUND, ROUNDS, SINK, flat_out, for_each, median};
 
@@ -42,7 +42,7 @@ fn model_alone(path: &Path) -> f64 {
             unsafe { engine.run(input.address(), &[output.address()]) }.unwrap();
             batches += 1;
         }
-        finished.drain(&queue).unwrap();
+        finished.synchronize(&queue).unwrap();
         f64::from(batches * batch) / start.elapsed().as_secs_f64()
     };
     median([(); ROUNDS].map(round))

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use gst::prelude::*;
-use gstcudavision::gpu::{
+use cudavision_core::gpu::{
     Context, DeviceFrame, Event, OwnedStream, PrimaryContext, Queue, StreamHandle,
 };
-use gstcudavision::image::Extent;
-use gstcudavision::ops::jpeg::nvjpeg::{self, Image, Object};
+use cudavision_core::image::Extent;
+use cudavision_core::ops::jpeg::nvjpeg::{self, Image, Object};
+use gst::prelude::*;
 
 use crate::{ROUNDS, Running, SINK, for_each, median, rate_of};
 

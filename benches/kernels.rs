@@ -6,20 +6,20 @@ mod boxes;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
-use gstcudavision::gpu::{
+use cudavision_core::gpu::{
     Context, DevicePlane, DeviceSpan, PrimaryContext, Queue, ROW_ALIGNMENT, StreamHandle,
 };
-use gstcudavision::image::{
+use cudavision_core::image::{
     Colorimetry, ElementType, Format, Interpolation, Matrix, PerPlane, Picture, Plane, PlaneLayout,
     PlaneMut, Range, Shape, Siting, Size, Tensor, TensorLayout,
 };
-use gstcudavision::ops::equalize::Equalize;
-use gstcudavision::ops::letterbox::{
+use cudavision_core::ops::equalize::Equalize;
+use cudavision_core::ops::letterbox::{
     self, Geometry, Letterbox, Loaded, LoadedBatch, Normalization, Slot,
 };
-use gstcudavision::ops::morph::{Filter, Morph, syntax};
-use gstcudavision::ops::smooth::Smooth;
-use gstcudavision::ops::{Finding, LoadedPlan, Plan, blobs, fuse, motion, yuv2rgb};
+use cudavision_core::ops::morph::{Filter, Morph, syntax};
+use cudavision_core::ops::smooth::Smooth;
+use cudavision_core::ops::{Finding, LoadedPlan, Plan, blobs, fuse, motion, yuv2rgb};
 use parking_lot::Mutex;
 
 const BT601: Colorimetry = Colorimetry { matrix: Matrix::Bt601, range: Range::Limited };
@@ -55,7 +55,7 @@ impl Plan for Batch {
         self.plan.run(input, output);
     }
 
-    fn load(&self, queue: &Queue<'_>) -> gstcudavision::gpu::Result<Box<dyn LoadedPlan>> {
+    fn load(&self, queue: &Queue<'_>) -> cudavision_core::gpu::Result<Box<dyn LoadedPlan>> {
         let plan = Loaded::new(queue, &self.plan)?;
         let batch = Mutex::new(LoadedBatch::new(queue, self.tensor)?);
         Ok(Box::new(BatchOnDevice { plan, batch, tensor: self.tensor, frame: self.frame.clone() }))
@@ -68,7 +68,7 @@ impl LoadedPlan for BatchOnDevice {
         queue: &Queue<'_>,
         input: &[DevicePlane],
         output: &[DevicePlane],
-    ) -> gstcudavision::gpu::Result<()> {
+    ) -> cudavision_core::gpu::Result<()> {
         let addresses = (input[0].address()..).step_by(self.frame.1);
         let slot = |address| Slot { plan: &self.plan, input: device_planes(address, &self.frame) };
         let slots = addresses.take(BATCH as usize).map(slot);
@@ -244,7 +244,7 @@ pub unsafe extern "C" fn job_run(job: &mut Job, input: *const u8, output: *mut u
 }
 
 fn first_gpu() -> Arc<Context> {
-    gstcudavision::gpu::device_count().unwrap();
+    cudavision_core::gpu::device_count().unwrap();
     let primary = PrimaryContext::retain(0).unwrap();
     // SAFETY: the hold keeps the handle valid.
     unsafe { Context::shared(primary.handle(), 0, primary) }.unwrap()

@@ -45,7 +45,7 @@ struct Numbering {
 // Of the run that has this bit.
 DEVICE int start_of(u32 word, int bit) {
   const u32 gaps = ~word & ~(~0u << bit);
-  return gaps ? highest_bit(gaps) + 1 : 0;
+  return gaps ? bfind(gaps) + 1 : 0;
 }
 
 DEVICE u32 starts_of(u32 word) { return word & ~(word << 1); }
@@ -69,7 +69,7 @@ DEVICE void join_neighbours(Numbering numbering, int x, int y, u32 word, Neighbo
   }
   if (word & near.left >> 31) link(0, near.left, 31, -1, 0);
   while (straight | leftward | rightward) {
-    const int bit = lowest_bit(straight | leftward | rightward);
+    const int bit = ctz(straight | leftward | rightward);
     const u32 only = 1u << bit;
     int other_bit = bit;
     if (straight & only) straight ^= only;
@@ -94,8 +94,8 @@ template <class Find, class Lower> DEVICE void unite(u32 a, u32 b, Find find, Lo
 
 // Halves the path as it goes, so that threads on one long path shorten it for each other.
 DEVICE u32 root_of(u64 parents, u32 node) {
-  for (u32 parent = load_fresh<u32>(parents + 4ull * node); parent != node;) {
-    const u32 next = load_fresh<u32>(parents + 4ull * parent);
+  for (u32 parent = load_volatile<u32>(parents + 4ull * node); parent != node;) {
+    const u32 next = load_volatile<u32>(parents + 4ull * parent);
     if (next != parent) atomic_min(parents + 4ull * node, next);
     node = parent, parent = next;
   }
@@ -108,7 +108,7 @@ struct Record {
   u32 area, left, right, bottom;
 
   static DEVICE Record of_run(u32 word, int start, u32 x, u32 y) {
-    const u32 rest = ~(word >> start), length = rest ? lowest_bit(rest) : 32;
+    const u32 rest = ~(word >> start), length = rest ? ctz(rest) : 32;
     x += start;
     return {(2 * x + length - 1) * length / 2, y * length, length, x, x + length - 1, y};
   }
@@ -121,7 +121,7 @@ struct Record {
   DEVICE u32x4 sums() const { return {u32(sum_x), u32(sum_x >> 32), u32(sum_y), u32(sum_y >> 32)}; }
 
   DEVICE void add_to(u64 address) const {
-    atomic_add_wide(address, sum_x), atomic_add_wide(address + 8, sum_y);
+    atomic_add64(address, sum_x), atomic_add64(address + 8, sum_y);
     atomic_add(address + 16, area), atomic_min(address + 20, left);
     atomic_max(address + 24, right), atomic_max(address + 28, bottom);
   }
@@ -154,28 +154,28 @@ KERNEL(THREADS) blobs_tiles(Args args) {
   const u32 word = words[thread] = foreground_of(args.mask, x, y);
   store(args.bits + 4 * (y * args.words_across + x / 32), word);
   for (u32 starts = starts_of(word); starts; starts &= starts - 1) {
-    const u32 node = in_tile.node(32 * column + lowest_bit(starts), row);
+    const u32 node = in_tile.node(32 * column + ctz(starts), row);
     parent(node) = node;
   }
-  sync_block();
+  syncthreads();
 
   const bool has_left = column > 0, has_right = column < TILE_WORDS - 1, has_up = row > 0;
   const Neighbours near = {has_left ? words[thread - 1] : 0,
                            has_up && has_left ? words[thread - TILE_WORDS - 1] : 0,
                            has_up ? words[thread - TILE_WORDS] : 0,
                            has_up && has_right ? words[thread - TILE_WORDS + 1] : 0};
-  const auto lower = [&](u32 node, u32 to) INLINED { return min_in_shared(parent(node), to); };
+  const auto lower = [&](u32 node, u32 to) INLINED { return atomic_min_shared(parent(node), to); };
   const auto find = [&](u32 node) INLINED {
     // An atomic that changes nothing, since others write meanwhile.
     for (u32 next; (next = lower(node, node)) != node;) node = next;
     return node;
   };
   join_neighbours(in_tile, 32 * column, row, word, near, [&](u32 a, u32 b) INLINED { unite(a, b, find, lower); });
-  sync_block();
+  syncthreads();
 
   u32 others = 0, roots = 0;
   for (u32 starts = starts_of(word); starts; starts &= starts - 1) {
-    const int start = lowest_bit(starts);
+    const int start = ctz(starts);
     const u32 local = in_tile.node(32 * column + start, row), node = in_frame.node(x + start, y);
     if (parent(local) != local) {
       others |= 1u << start;
@@ -189,15 +189,15 @@ KERNEL(THREADS) blobs_tiles(Args args) {
   }
   // Two words share 32 nodes: side by side, or by blocks one above the other.
   const int partner = by_blocks ? TILE_WORDS : 1;
-  roots |= from_later_lane(roots, partner);
+  roots |= shfl_down(roots, partner);
   if (!(thread & partner)) store(args.roots + 4 * (in_frame.node(x, y) / 32), roots);
-  sync_block();
+  syncthreads();
 
   // Runs that follow one another in a component are added at once.
   Record sum = {};
   u32 owner = 0;
   for (; others; others &= others - 1) {
-    const int start = lowest_bit(others);
+    const int start = ctz(others);
     u32 local = in_tile.node(32 * column + start, row);
     while (parent(local) != local) local = parent(local);
     const u32 place = local >> by_blocks, across = TILE_WORDS * RUNS_IN_WORD;
@@ -247,9 +247,9 @@ template <class Stays, class Leave> DEVICE void sift_roots(const Args &args, u64
     UNROLL for (int i = 0; i < 32; i++) kept |= (u32)stays(32 * index + i, words[i]) << i;
     kept &= roots;
   }
-  for (u32 rest = roots & ~kept; rest; rest &= rest - 1) leave(32 * index + lowest_bit(rest));
+  for (u32 rest = roots & ~kept; rest; rest &= rest - 1) leave(32 * index + ctz(rest));
   if (kept != roots) store(args.roots + 4 * index, kept);
-  const u32 count = sums_in_block(count_bits(kept), scratch).all;
+  const u32 count = sums_in_block(popc(kept), scratch).all;
   if (thread_in_block() == 0) store(args.counts + 4 * block_x(), count);
 }
 
@@ -276,12 +276,12 @@ KERNEL(THREADS) blobs_list(Args args) {
   u32 roots = index < args.root_words ? load<u32>(args.roots + 4 * index) : 0, earlier = 0;
   for (int block = thread; block < block_x(); block += THREADS) earlier += load<u32>(args.counts + 4 * block);
   earlier = sums_in_block(earlier, scratch[0]).all;
-  const Sums own = sums_in_block(count_bits(roots), scratch[1]);
+  const Sums own = sums_in_block(popc(roots), scratch[1]);
   if (index == args.root_words - 1) store<u32>(args.total, earlier + own.all);
 
   // The block shares its roots out evenly, so that writes to the host are side by side.
-  for (u32 place = own.before; roots; roots &= roots - 1) in_order[place++] = 32 * thread + lowest_bit(roots);
-  sync_block();
+  for (u32 place = own.before; roots; roots &= roots - 1) in_order[place++] = 32 * thread + ctz(roots);
+  syncthreads();
   for (u32 place = thread; place < own.all; place += THREADS) {
     const u32 node = block_x() * 32 * THREADS + in_order[place], rank = earlier + place;
     if (rank < args.max_blobs) {

@@ -7,7 +7,7 @@ DEVICE int thread_in_block() { return thread_y() * WARP + thread_x(); }
 // Of this lane and those before it.
 DEVICE u32 sum_so_far_in_warp(u32 value) {
   UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-    const u32 earlier = from_earlier_lane(value, distance);
+    const u32 earlier = shfl_up(value, distance);
     if (thread_x() >= distance) value += earlier;
   }
   return value;
@@ -21,7 +21,7 @@ struct Sums {
 template <int WARPS> DEVICE Sums sums_in_block(u32 value, u32 (&scratch)[WARPS]) {
   const u32 so_far = sum_so_far_in_warp(value);
   if (thread_x() == WARP - 1) scratch[thread_y()] = so_far;
-  sync_block();
+  syncthreads();
   Sums sums = {so_far - value, 0};
   UNROLL for (int warp = 0; warp < WARPS; warp++) {
     sums.all += scratch[warp];

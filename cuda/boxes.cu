@@ -56,7 +56,7 @@ template <class T> struct Row {
 
   DEVICE float operator[](int channel) const {
     const T bits = load<T>(stepped(address, channel, step));
-    return sizeof(T) == 2 ? float_of_half(bits) : float_of(bits);
+    return sizeof(T) == 2 ? half2float(bits) : uint_as_float(bits);
   }
 };
 
@@ -64,7 +64,7 @@ template <class T> struct Row {
 DEVICE float number_at(const Field &field, int slot, int row, int channel = 0) {
   if (field.type == FLOAT16) return Row<u16>(field, slot, row)[channel];
   const float value = Row<u32>(field, slot, row)[channel];
-  return field.type == FLOAT32 ? value : (int)bits_of(value);
+  return field.type == FLOAT32 ? value : (int)float_as_uint(value);
 }
 
 // The first of the highest. A NaN never is.
@@ -84,7 +84,7 @@ DEVICE float listed_score(const Args &args, int slot, int row, int &label) {
   if (args.owners.address && number_at(args.owners, slot, row) != slot) return 0;
   const float listed = number_at(args.labels, slot, row);
   if (!(listed >= 0 && listed <= args.max_class)) return 0;
-  label = round_to_even(listed);
+  label = float2int_rn(listed);
   return number_at(args.scores, slot, row);
 }
 
@@ -94,7 +94,7 @@ template <class T> DEVICE float score_of(const Args &args, Row<T> box, Row<T> sc
   const float objectness = args.scoring == OBJECTNESS ? box[4] : 1;
   if (!(objectness > args.confidence)) return 0;
   const float best = best_class(scores, args.classes, label);
-  if (args.scoring != SOFTMAX) return multiply_rounded(best, objectness);
+  if (args.scoring != SOFTMAX) return fmul_rn(best, objectness);
   float sum = 0;
   ROLLED for (int i = 0; i <= args.classes; i++) sum += exponential(scores[i] - best);
   return 1 / sum;
@@ -104,8 +104,8 @@ template <class T> DEVICE Box box_of(const Args &args, Row<T> row, int anchor) {
   float x = row[0], y = row[1], width = row[2], height = row[3];
   float scale_x = args.scale[0], scale_y = args.scale[1];
   if (args.coding == CORNERS) {
-    return {multiply_rounded(x, scale_x), multiply_rounded(y, scale_y),
-            multiply_rounded(width, scale_x), multiply_rounded(height, scale_y), 0};
+    return {fmul_rn(x, scale_x), fmul_rn(y, scale_y),
+            fmul_rn(width, scale_x), fmul_rn(height, scale_y), 0};
   }
   if (args.coding == CELLS) {
     ROLLED for (int shift = 3;; shift++) {
@@ -120,7 +120,7 @@ template <class T> DEVICE Box box_of(const Args &args, Row<T> row, int anchor) {
     width = exponential(width), height = exponential(height);
   }
   const auto edge = [](float centre, float side, float half, float scale) INLINED {
-    return multiply_rounded(centre + multiply_rounded(side, half), scale);
+    return fmul_rn(centre + fmul_rn(side, half), scale);
   };
   return {edge(x, width, -0.5f, scale_x), edge(y, height, -0.5f, scale_y),
           edge(x, width, 0.5f, scale_x), edge(y, height, 0.5f, scale_y), 0};
@@ -144,12 +144,12 @@ template <class T> DEVICE void find(const Args &args) {
   if (!is_positive_and_finite(box.right - box.left)) return;
   if (!is_positive_and_finite(box.bottom - box.top)) return;
   const float angle = args.angles.address ? Row<T>(args.angles, slot, row)[0] : 0;
-  if (!(greater(angle, -angle) <= args.max_angle)) return;
+  if (!(fmaxf(angle, -angle) <= args.max_angle)) return;
 
   const u64 first = (u64)slot * args.anchors;
   const u64 candidate = args.candidates + (first + anchor) * DETECTION_BYTES;
-  store(candidate, u32x4{bits_of(box.left), bits_of(box.top), bits_of(box.right), bits_of(box.bottom)});
-  store(candidate + 16, u32x4{bits_of(score), (u32)label, (u32)row, bits_of(angle)});
+  store(candidate, u32x4{float_as_uint(box.left), float_as_uint(box.top), float_as_uint(box.right), float_as_uint(box.bottom)});
+  store(candidate + 16, u32x4{float_as_uint(score), (u32)label, (u32)row, float_as_uint(angle)});
   store(args.keys + 8 * (first + atomic_add(args.counts + 4 * slot, 1)), key_of(score, anchor));
 }
 
@@ -169,20 +169,20 @@ DEVICE void sort(u64 keys, int count, int thread) {
         const u64 a = load<u64>(keys + 8 * first), b = load<u64>(keys + 8 * second);
         if (a < b) store(keys + 8 * first, b), store(keys + 8 * second, a);
       }
-      sync_block();
+      syncthreads();
     }
   }
 }
 
 DEVICE float area(const Box &box) {
-  return multiply_rounded(box.right - box.left, box.bottom - box.top);
+  return fmul_rn(box.right - box.left, box.bottom - box.top);
 }
 
 DEVICE bool clash(const Box &a, const Box &b, float iou) {
-  const float width = lesser(a.right, b.right) - greater(a.left, b.left);
-  const float height = lesser(a.bottom, b.bottom) - greater(a.top, b.top);
+  const float width = fminf(a.right, b.right) - fmaxf(a.left, b.left);
+  const float height = fminf(a.bottom, b.bottom) - fmaxf(a.top, b.top);
   if ((a.label != b.label) | (width <= 0) | (height <= 0)) return false;
-  const float shared = multiply_rounded(width, height);
+  const float shared = fmul_rn(width, height);
   return shared / (area(a) + area(b) - shared) > iou;
 }
 
@@ -197,7 +197,7 @@ KERNEL(SELECT_THREADS) boxes_select(Args args) {
   };
   const auto box_at = [&](u64 key) INLINED -> Box {
     const u32x4 edges = load<u32x4>(candidate(key));
-    return {float_of(edges.x), float_of(edges.y), float_of(edges.z), float_of(edges.w),
+    return {uint_as_float(edges.x), uint_as_float(edges.y), uint_as_float(edges.z), uint_as_float(edges.w),
             load<u32>(candidate(key) + 20)};
   };
 
@@ -212,14 +212,14 @@ KERNEL(SELECT_THREADS) boxes_select(Args args) {
     bool is_alive = thread < size;
     u64 key = is_alive ? load<u64>(keys + 8 * (first + thread)) : 0;
     unsorted[thread] = key;
-    sync_block();
+    syncthreads();
     if (is_alive) {
       int rank = 0;
       for (int other = 0; other < size; other++) rank += unsorted[other] > key;
       sorted[rank] = key;
       boxes[rank] = box_at(key);
     }
-    sync_block();
+    syncthreads();
 
     Box mine = {};
     // The better lanes of this warp that it clashes with.
@@ -236,21 +236,21 @@ KERNEL(SELECT_THREADS) boxes_select(Args args) {
       if (turn == warp) {
         // Each round settles at least one more lane.
         u32 lanes = 0, before;
-        do before = lanes, lanes = lanes_where(is_alive && !(rivals & lanes));
+        do before = lanes, lanes = ballot(is_alive && !(rivals & lanes));
         while (lanes != before);
-        if (lanes >> lane & 1) store(keys + 8 * (kept + count_bits(lanes & ~(~0u << lane))), key);
+        if (lanes >> lane & 1) store(keys + 8 * (kept + popc(lanes & ~(~0u << lane))), key);
         if (lane == 0) kept_lanes[warp] = lanes;
       }
-      sync_block();
-      kept += count_bits(kept_lanes[turn]);
+      syncthreads();
+      kept += popc(kept_lanes[turn]);
       if (warp <= turn) continue;
       for (u32 lanes = kept_lanes[turn]; lanes && is_alive; lanes &= lanes - 1)
-        is_alive = !clash(boxes[turn * WARP + lowest_bit(lanes)], mine, args.iou);
+        is_alive = !clash(boxes[turn * WARP + ctz(lanes)], mine, args.iou);
     }
   }
 
   // All have read the count, which the next batch needs to be 0.
-  sync_block();
+  syncthreads();
   kept = min(kept, args.max_boxes);
   if (thread == 0) store<u32>(args.counts + 4 * slot, 0), store<u32>(args.result_counts + 4 * slot, kept);
   const u64 results = args.results + (u64)slot * args.max_boxes * DETECTION_BYTES;
@@ -265,11 +265,11 @@ KERNEL(SELECT_THREADS) boxes_gather(Args args) {
   SHARED int kept;
   const int thread = thread_y() * WARP + thread_x(), slot = block_x(), each = args.keypoint_numbers;
   if (thread == 0) kept = load<u32>(args.result_counts + 4 * slot);
-  sync_block();
+  syncthreads();
   const u64 keys = args.keys + 8 * (u64)slot * args.anchors;
   const u64 results = args.result_keypoints + 4 * (u64)slot * args.max_boxes * each;
   ROLLED for (int at = thread; at < kept * each; at += SELECT_THREADS) {
     const int row = anchor_of(load<u64>(keys + 8 * (at / each)));
-    store(results + 4 * (u64)at, bits_of(number_at(args.keypoints, slot, row, at % each)));
+    store(results + 4 * (u64)at, float_as_uint(number_at(args.keypoints, slot, row, at % each)));
   }
 }

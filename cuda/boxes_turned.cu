@@ -25,18 +25,18 @@ struct Gaussian {
   float spread;
 };
 
-DEVICE float times(float a, float b) { return multiply_rounded(a, b); }
+DEVICE float times(float a, float b) { return fmul_rn(a, b); }
 
 DEVICE Gaussian gaussian_at(const Args &args, int slot, int index) {
   const u64 first = (u64)slot * args.anchors, key = load<u64>(args.keys + 8 * (first + index));
   const u64 candidate = args.candidates + (first + anchor_of(key)) * DETECTION_BYTES;
   const u32x4 edges = load<u32x4>(candidate), rest = load<u32x4>(candidate + 16);
-  const float left = float_of(edges.x), top = float_of(edges.y);
-  const float right = float_of(edges.z), bottom = float_of(edges.w);
+  const float left = uint_as_float(edges.x), top = uint_as_float(edges.y);
+  const float right = uint_as_float(edges.z), bottom = uint_as_float(edges.w);
   const float width = right - left, height = bottom - top;
   const float along = times(width, width) / 12, across = times(height, height) / 12;
   float sine, cosine;
-  sine_and_cosine(float_of(rest.w), sine, cosine);
+  sine_and_cosine(uint_as_float(rest.w), sine, cosine);
   return {key,
           rest.y,
           times(left + right, 0.5f),
@@ -66,12 +66,12 @@ KERNEL(FIND_THREADS) boxes_suppress_turned(Args args) {
   ROLLED for (int first = 0; first < count; first += FIND_THREADS) {
     const int size = min(count - first, FIND_THREADS);
     if (thread < size) tile[thread] = gaussian_at(args, slot, first + thread);
-    sync_block();
+    syncthreads();
     ROLLED for (int other = 0; other < size && is_alive; other++) {
       const bool is_rival = tile[other].key > mine.key && tile[other].label == mine.label;
       is_alive = !(is_rival && clash(mine, tile[other], args.bound));
     }
-    sync_block();
+    syncthreads();
   }
   if (!is_alive) return;
   const u32 place = atomic_add(args.kept_counts + 4 * slot, 1);

@@ -26,9 +26,9 @@ struct Conversion {
     const int first = chroma[0][0] + chroma[0][1], last = chroma[2][0] + chroma[2][1];
     const int green_a = swapped ? chroma[1][1] : chroma[1][0],
               green_b = swapped ? chroma[1][0] : chroma[1][1];
-    const int grey = multiply_add(max(y, black), luma, bias[0] + 128 * first);
+    const int grey = mad_lo(max(y, black), luma, bias[0] + 128 * first);
     levels[0] = (a * first + grey) >> 20;
-    levels[1] = multiply_add(a, green_a, multiply_add(b, green_b, grey)) >> 20;
+    levels[1] = mad_lo(a, green_a, mad_lo(b, green_b, grey)) >> 20;
     levels[2] = (b * last + grey) >> 20;
   }
 };

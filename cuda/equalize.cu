@@ -54,9 +54,9 @@ KERNEL(THREADS) equalize_count_1(Args args) {
   SHARED u32 counts[THREADS];
   const int level = thread_in_block();
   counts[level] = 0;
-  sync_block();
-  visit_tile<u8>(args, [&](int level) INLINED { count_in_shared(counts[level]); });
-  sync_block();
+  syncthreads();
+  visit_tile<u8>(args, [&](int level) INLINED { atomic_inc_shared(counts[level]); });
+  syncthreads();
   if (counts[level]) atomic_add(args.counts + 4 * (block_x() * THREADS + level), counts[level]);
 }
 
@@ -89,7 +89,7 @@ template <class Sample, class Set> DEVICE void make_table(const Args &args, u64 
   for (u32 level = first; level < first + SHARE; level++) {
     sum += limited(count(level));
     const int so_far = max(sum + each * (level + 1) + min(level / step + 1, rest) - skipped, 0);
-    set(level, skipped == area ? level : min(round_to_even(multiply_rounded(so_far, gain)), LEVELS<Sample> - 1));
+    set(level, skipped == area ? level : min(float2int_rn(fmul_rn(so_far, gain)), LEVELS<Sample> - 1));
   }
 }
 
@@ -119,7 +119,7 @@ KERNEL(THREADS) equalize_map(Args args) {
   UNROLL for (int row = 0; row < MAPPED_ROWS; row++) rows[row] = row < count ? load<u32x4>(args.input.at(x, top + row)) : 0;
   make_table<u8>(args, args.counts, scratch, [&](int level, int value) INLINED { table[level] = value; });
   if (block_x() + block_y() == 0) store<u32>(args.spare + 4 * thread_in_block(), 0);
-  sync_block();
+  syncthreads();
   UNROLL for (int row = 0; row < MAPPED_ROWS; row++) {
     u32x4 mapped = 0;
     UNROLL for (int i = 0; i < 16; i++) mapped[i / 4] |= (u32)table[byte_of(rows[row][i / 4], i % 4)] << i % 4 * 8;
@@ -133,13 +133,13 @@ struct Between {
   float weight;
 
   DEVICE Between(int at, int tile_side, int tiles) {
-    const float place = add_rounded(multiply_rounded(at, 1.0f / tile_side), -0.5f);
+    const float place = fadd_rn(fmul_rn(at, 1.0f / tile_side), -0.5f);
     const int before = place < 0 ? -1 : int(place);
-    first = max(before, 0), second = min(before + 1, tiles - 1), weight = add_rounded(place, -before);
+    first = max(before, 0), second = min(before + 1, tiles - 1), weight = fadd_rn(place, -before);
   }
 
   DEVICE float blend(float a, float b) const {
-    return add_rounded(multiply_rounded(a, add_rounded(1, -weight)), multiply_rounded(b, weight));
+    return fadd_rn(fmul_rn(a, fadd_rn(1, -weight)), fmul_rn(b, weight));
   }
 };
 
@@ -157,7 +157,7 @@ template <class Sample, class Four> DEVICE void blend(const Args &args) {
     };
     const auto in_row = [&](int row) INLINED { return across.blend(value(row, across.first), value(row, across.second)); };
     const float level = args.clip ? down.blend(in_row(down.first), in_row(down.second)) : value(0, 0);
-    mapped |= (Four)min(round_to_even(level), LEVELS<Sample> - 1) << BITS * i;
+    mapped |= (Four)min(float2int_rn(level), LEVELS<Sample> - 1) << BITS * i;
   }
   store(args.output.at(x * sizeof(Sample), y), mapped);
 }

@@ -53,16 +53,16 @@ struct Choice {
 
   DEVICE void add(u32 rule, int value, float energy, float weight) {
     if (rule == MAX) {
-      const float strength = multiply_rounded(weight, max(value, -value));
+      const float strength = fmul_rn(weight, max(value, -value));
       if (strength > total) sum = value, total = strength;
       return;
     }
-    const float activity = add_rounded(energy, NOISE_ENERGY);
-    if (rule == ACTIVITY) weight = multiply_rounded(weight, multiply_rounded(activity, activity));
-    sum = fused(weight, value, sum), total = add_rounded(total, weight);
+    const float activity = fadd_rn(energy, NOISE_ENERGY);
+    if (rule == ACTIVITY) weight = fmul_rn(weight, fmul_rn(activity, activity));
+    sum = fmaf_rn(weight, value, sum), total = fadd_rn(total, weight);
   }
 
-  DEVICE int result(u32 rule) const { return round_to_even(rule == MAX ? sum : sum / total); }
+  DEVICE int result(u32 rule) const { return float2int_rn(rule == MAX ? sum : sum / total); }
 };
 
 DEVICE float weight_at(const Args &args, int input, int x, int y) {
@@ -98,8 +98,8 @@ KERNEL(THREADS) fuse_reduce(Args args) {
     UNROLL for (int row = 0; row < 7; row++) {
       const u64 at = rows[row] + x;
       const u32 before = load<u32>(at - 4), own = load<u32>(at), next = load<u32>(at + 4);
-      across[row][0] = weighted_bytes(own, 0x00010406, weighted_bytes(before, 0x04010000, 0));
-      across[row][1] = weighted_bytes(own, 0x04060401, next & 255);
+      across[row][0] = dp4a(own, 0x00010406, dp4a(before, 0x04010000, 0));
+      across[row][1] = dp4a(own, 0x04060401, next & 255);
     }
   } else {
     int columns[7];
@@ -196,16 +196,16 @@ template <bool IS_BYTES, bool IS_PAIR, bool IS_FIRST = false> DEVICE void expand
         band[2 * row + 1] = has_row && has_right ? right - band[2 * row + 1] : 0;
       }
     }
-    if (first > 0) sync_block();
+    if (first > 0) syncthreads();
     UNROLL for (int which = 0; which < 2; which++) {
       UNROLL for (int row = 0; row < 2; row++) {
         const u32 left = bands[which][2 * row] * bands[which][2 * row];
         const u32 right = bands[which][2 * row + 1] * bands[which][2 * row + 1];
         shared[which][row][warp][lane] = sums[which][row] =
-            u32x2{left + right + from_earlier_lane(right, 1), left + right + from_later_lane(left, 1)};
+            u32x2{left + right + shfl_up(right, 1), left + right + shfl_down(left, 1)};
       }
     }
-    sync_block();
+    syncthreads();
     UNROLL for (int which = 0; which < 2; which++) {
       if (!IS_PAIR && first + which >= args.count) break;
       const u32x2 both = sums[which][0] + sums[which][1];
@@ -288,7 +288,7 @@ KERNEL(THREADS) fuse_choose(Args args) {
       const int column = x + 2 * (i % 3 - 1), row = y + 2 * (i / 3 - 1);
       const bool is_inside = (u32)column < (u32)args.width && (u32)row < (u32)args.height;
       const float value = is_inside ? (short)load<u16>(args.first[input].row(row) + 2 * column) : 0;
-      energy = fused(value, value, energy);
+      energy = fmaf_rn(value, value, energy);
     }
     choice.add(args.mode, args.first[input].at(x, y), energy, args.weights[input]);
   }

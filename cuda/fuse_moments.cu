@@ -25,7 +25,7 @@ DEVICE u64 combined(u64 a, u64 b, bool is_extreme) { return is_extreme ? (a > b 
 // Lane 0 has it.
 DEVICE u64 combined_in_warp(u64 value, bool is_extreme) {
   UNROLL for (int distance = WARP / 2; distance > 0; distance /= 2) {
-    const u64 other = (u64)from_later_lane(value >> 32, distance) << 32 | from_later_lane(value, distance);
+    const u64 other = (u64)shfl_down(value >> 32, distance) << 32 | shfl_down(value, distance);
     value = combined(value, other, is_extreme);
   }
   return value;
@@ -47,23 +47,23 @@ template <int BYTES> DEVICE void add_row(const Plane &picture, int y, u64 (&tota
     UNROLL for (int i = 0; i < VECTORS; i++) vectors[i] = load_within(picture, at + 16 * i * (BYTES == 3 ? 1 : WARP), y);
     const auto word = [&](int index) INLINED -> u32 { return vectors[index / 4][index % 4]; };
     if constexpr (BYTES == 1) {
-      UNROLL for (int i = 0; i < 16; i++) sums[0] = add_bytes(word(i), sums[0]), sums[1] = weighted_bytes(word(i), word(i), sums[1]);
+      UNROLL for (int i = 0; i < 16; i++) sums[0] = add_bytes(word(i), sums[0]), sums[1] = dp4a(word(i), word(i), sums[1]);
     } else if constexpr (BYTES == 2) {
       UNROLL for (int i = 0; i < 8; i++) {
         const u32 level = word(i / 2) >> i % 2 * 16 & 0xffff;
-        sums[0] += level, totals[1] = add_product(totals[1], level, level), sums[2] = max(sums[2], level);
+        sums[0] += level, totals[1] = mad_wide(totals[1], level, level), sums[2] = max(sums[2], level);
         if (at + 2 * i < picture.row_bytes) sums[3] = max(sums[3], 65535 - level);
       }
     } else {
       UNROLL for (int i = 0; i < 12; i += 3) {
-        const u32 channels[3] = {pick_bytes(pick_bytes(word(i), word(i + 1), 0x0630), word(i + 2), 0x5210),
-                                 pick_bytes(pick_bytes(word(i), word(i + 1), 0x0741), word(i + 2), 0x6210),
-                                 pick_bytes(pick_bytes(word(i), word(i + 1), 0x0052), word(i + 2), 0x7410)};
+        const u32 channels[3] = {byte_perm(byte_perm(word(i), word(i + 1), 0x0630), word(i + 2), 0x5210),
+                                 byte_perm(byte_perm(word(i), word(i + 1), 0x0741), word(i + 2), 0x6210),
+                                 byte_perm(byte_perm(word(i), word(i + 1), 0x0052), word(i + 2), 0x7410)};
         UNROLL for (int a = 0; a < 3; a++) {
           sums[a] = add_bytes(channels[a], sums[a]);
           UNROLL for (int b = 0; b <= a; b++) {
             u32 &sum = sums[3 + a * (a + 1) / 2 + b];
-            sum = weighted_bytes(channels[a], channels[b], sum);
+            sum = dp4a(channels[a], channels[b], sum);
           }
         }
       }
@@ -80,7 +80,7 @@ template <int BYTES> DEVICE void moments(const Args &args, u64 (&of_warps)[SUMS]
     const u64 total = combined_in_warp(totals[i], BYTES == 2 && i >= 2);
     if (thread_x() == 0) of_warps[i][thread_y()] = total;
   }
-  sync_block();
+  syncthreads();
   const int index = thread_y();
   if (index >= COUNT) return;
   const u64 total = combined_in_warp(thread_x() < WARPS ? of_warps[index][thread_x()] : 0, BYTES == 2 && index >= 2);
@@ -105,7 +105,7 @@ DEVICE double gathered(u64 sums, int index, u64 pixels) {
 }
 
 DEVICE float covariance(double mean_of_products, double first, double second) {
-  return fused_wide(-first, second, mean_of_products);
+  return fma_rn(-first, second, mean_of_products);
 }
 
 KERNEL(THREADS) fuse_window(Args args) {
@@ -113,18 +113,18 @@ KERNEL(THREADS) fuse_window(Args args) {
   const int index = thread_y();
   const double value = index < 4 ? gathered(args.sums[0], index, index < 2 ? args.pixels[0] : 0) : 0;
   if (thread_x() == 0) means[index] = value;
-  sync_block();
+  syncthreads();
   if (thread_in_block() > 0) return;
-  const float mean = means[0], deviation = square_root(greater(covariance(means[1], means[0], means[0]), 0));
-  const float low = greater(fused(deviation, -BELOW_MEAN, mean), 65535 - float(means[3]));
-  const float high = greater(lesser(fused(deviation, ABOVE_MEAN, mean), means[2]), low + LEAST_SPAN);
+  const float mean = means[0], deviation = fsqrt_rn(fmaxf(covariance(means[1], means[0], means[0]), 0));
+  const float low = fmaxf(fmaf_rn(deviation, -BELOW_MEAN, mean), 65535 - float(means[3]));
+  const float high = fmaxf(fminf(fmaf_rn(deviation, ABOVE_MEAN, mean), means[2]), low + LEAST_SPAN);
   const float old_low = load<float>(args.result), old_high = load<float>(args.result + 4);
-  store(args.result, old_high == 0 ? low : fused(low - old_low, WINDOW_RATE, old_low));
-  store(args.result + 4, old_high == 0 ? high : fused(high - old_high, WINDOW_RATE, old_high));
+  store(args.result, old_high == 0 ? low : fmaf_rn(low - old_low, WINDOW_RATE, old_low));
+  store(args.result + 4, old_high == 0 ? high : fmaf_rn(high - old_high, WINDOW_RATE, old_high));
 }
 
 DEVICE float dot(const float (&a)[3], const float (&b)[3]) {
-  return fused(a[0], b[0], fused(a[1], b[1], multiply_rounded(a[2], b[2])));
+  return fmaf_rn(a[0], b[0], fmaf_rn(a[1], b[1], fmul_rn(a[2], b[2])));
 }
 
 KERNEL(THREADS) fuse_component(Args args) {
@@ -133,7 +133,7 @@ KERNEL(THREADS) fuse_component(Args args) {
   const bool is_grey = index >= SUMS;
   const double value = index < SUMS + 2 ? gathered(is_grey ? args.sums[1] : args.sums[0], index % SUMS, is_grey ? args.pixels[1] : args.pixels[0]) : 0;
   if (thread_x() == 0) means[index] = value;
-  sync_block();
+  syncthreads();
   if (thread_in_block() > 0) return;
 
   float spread[3][3], power[3][3];
@@ -147,21 +147,21 @@ KERNEL(THREADS) fuse_component(Args args) {
   ROLLED for (int round = 0; round < SQUARINGS; round++) {
     const float scale = 1 / (power[0][0] + power[1][1] + power[2][2]);
     float scaled[3][3];
-    UNROLL for (int i = 0; i < 9; i++) scaled[i / 3][i % 3] = multiply_rounded(power[i / 3][i % 3], scale);
+    UNROLL for (int i = 0; i < 9; i++) scaled[i / 3][i % 3] = fmul_rn(power[i / 3][i % 3], scale);
     UNROLL for (int i = 0; i < 9; i++) power[i / 3][i % 3] = dot(scaled[i / 3], scaled[i % 3]);
   }
   float axis[3] = {power[0][0], power[0][1], power[0][2]}, longest = power[0][0];
   UNROLL for (int row = 1; row < 3; row++) {
     if (power[row][row] > longest) UNROLL for (int i = 0; i < 3; i++) axis[i] = power[row][i];
-    longest = greater(longest, power[row][row]);
+    longest = fmaxf(longest, power[row][row]);
   }
-  const float length = square_root(dot(axis, axis)), divisor = axis[0] + axis[1] + axis[2] < 0 ? -length : length;
+  const float length = fsqrt_rn(dot(axis, axis)), divisor = axis[0] + axis[1] + axis[2] < 0 ? -length : length;
   UNROLL for (float &part : axis) part /= divisor;
 
   const float variance = dot(axis, {dot(spread[0], axis), dot(spread[1], axis), dot(spread[2], axis)});
   const float grey_variance = covariance(means[SUMS + 1], means[SUMS], means[SUMS]);
-  const float gain = grey_variance > 0 ? square_root(greater(variance, 0) / grey_variance) : 0;
-  const float offset = fused(-gain, means[SUMS], dot(axis, {float(means[0]), float(means[1]), float(means[2])}));
-  store(args.result, u32x4{bits_of(axis[0]), bits_of(axis[1]), bits_of(axis[2]), bits_of(gain)});
-  store(args.result + 16, u32x4{bits_of(axis[0]), bits_of(axis[1]), bits_of(axis[2]), bits_of(offset)});
+  const float gain = grey_variance > 0 ? fsqrt_rn(fmaxf(variance, 0) / grey_variance) : 0;
+  const float offset = fmaf_rn(-gain, means[SUMS], dot(axis, {float(means[0]), float(means[1]), float(means[2])}));
+  store(args.result, u32x4{float_as_uint(axis[0]), float_as_uint(axis[1]), float_as_uint(axis[2]), float_as_uint(gain)});
+  store(args.result + 16, u32x4{float_as_uint(axis[0]), float_as_uint(axis[1]), float_as_uint(axis[2]), float_as_uint(offset)});
 }

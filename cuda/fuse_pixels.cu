@@ -8,8 +8,8 @@ DEVICE int pixel_x() { return block_x() * WARP + thread_x(); }
 DEVICE int pixel_y() { return block_y() * WARPS + thread_y(); }
 DEVICE bool is_outside(const Plane &plane) { return pixel_x() >= plane.row_bytes || pixel_y() >= plane.rows; }
 // A NaN gives `low`.
-DEVICE float limited(float value, float low, float high) { return lesser(greater(value, low), high); }
-DEVICE float between(float a, float b, float share) { return fused(add_rounded(b, -a), share, a); }
+DEVICE float limited(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
+DEVICE float between(float a, float b, float share) { return fmaf_rn(fadd_rn(b, -a), share, a); }
 
 struct Spot {
   float x, y;
@@ -22,7 +22,7 @@ struct Placement {
   int width, height;
 
   DEVICE Spot find() const {
-    const auto row = [&](int at) INLINED { return fused(matrix[at], pixel_x(), fused(matrix[at + 1], pixel_y(), matrix[at + 2])); };
+    const auto row = [&](int at) INLINED { return fmaf_rn(matrix[at], pixel_x(), fmaf_rn(matrix[at + 1], pixel_y(), matrix[at + 2])); };
     const float depth = row(6), x = depth > 0 ? row(0) / depth : -1e9f, y = depth > 0 ? row(3) / depth : -1e9f;
     return {limited(x, 0, width - 1), limited(y, 0, height - 1),
             {x + 0.5f, y + 0.5f, (width - 0.5f) - x, (height - 0.5f) - y}};
@@ -55,14 +55,14 @@ KERNEL(THREADS) fuse_register(RegisterArgs args) {
   const Spot spot = args.source.placement.find();
   const float low = args.window ? load<float>(args.window) : args.from[0];
   const float high = args.window ? load<float>(args.window + 4) : args.from[1];
-  float level = fused(args.source.sample(spot) - low, (args.to[1] - args.to[0]) / (high - low), args.to[0]);
+  float level = fmaf_rn(args.source.sample(spot) - low, (args.to[1] - args.to[0]) / (high - low), args.to[0]);
   level = limited(level, args.limits[0], args.limits[1]);
   if (args.background.placement.width > 0) {
     float share = 1;
-    UNROLL for (int edge = 0; edge < 4; edge++) share = limited(multiply_rounded(spot.distances[edge], args.fades[edge]), 0, share);
+    UNROLL for (int edge = 0; edge < 4; edge++) share = limited(fmul_rn(spot.distances[edge], args.fades[edge]), 0, share);
     if (share < 1) level = between(args.background.sample(args.background.placement.find()), level, share);
   }
-  store<u8>(args.target.at(pixel_x(), pixel_y()), round_to_even(level));
+  store<u8>(args.target.at(pixel_x(), pixel_y()), float2int_rn(level));
 }
 
 struct OwnerArgs {
@@ -80,9 +80,9 @@ KERNEL(THREADS) fuse_owners(OwnerArgs args) {
     if (args.weights[view] == 0) break;
     const auto [left, top, right, bottom] = args.placements[view].find().distances;
     // A product, since views side by side are equally far from the top.
-    const float across = lesser(left, right), down = lesser(top, bottom);
-    float depth = lesser(across, down);
-    if (depth > 0) depth = multiply_rounded(multiply_rounded(across, down), args.weights[view]);
+    const float across = fminf(left, right), down = fminf(top, bottom);
+    float depth = fminf(across, down);
+    if (depth > 0) depth = fmul_rn(fmul_rn(across, down), args.weights[view]);
     if (depth > best) best = depth, owner = view;
   }
   store<u8>(args.target.at(pixel_x(), pixel_y()), best > 0 ? owner : owner + UNSEEN);

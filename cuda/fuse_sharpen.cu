@@ -26,13 +26,13 @@ using Staged = u32[2][WARPS][3 * WARP];
 
 // Within 1 in 4000. A division that both backends round alike would take twice as long.
 DEVICE float rough_reciprocal(float value) {
-  float guess = float_of(0x7ef311c7 - bits_of(value));
-  UNROLL for (int i = 0; i < 2; i++) guess = multiply_rounded(guess, fused(-value, guess, 2));
+  float guess = uint_as_float(0x7ef311c7 - float_as_uint(value));
+  UNROLL for (int i = 0; i < 2; i++) guess = fmul_rn(guess, fmaf_rn(-value, guess, 2));
   return guess;
 }
 
 // Spares the slow unit that converts.
-DEVICE int nearest(float value) { return bits_of(add_rounded(value, 0x1.8p23f)) - bits_of(0x1.8p23f); }
+DEVICE int nearest(float value) { return float_as_uint(fadd_rn(value, 0x1.8p23f)) - float_as_uint(0x1.8p23f); }
 
 // The first of the two samples around a place, and the share of the second.
 struct Tap {
@@ -40,7 +40,7 @@ struct Tap {
   float share;
 
   DEVICE Tap(int at, float step, float shift, int size) {
-    const float place = lesser(greater(fused(at, step, shift), 0), size - 1);
+    const float place = fminf(fmaxf(fmaf_rn(at, step, shift), 0), size - 1);
     first = min(place, max(size - 2, 0)), share = place - first;
   }
 };
@@ -53,7 +53,7 @@ template <bool IS_BROVEY, bool IS_SCALED> DEVICE void sharpen(const Args &args, 
   Substitution by = args.substitution;
   if (!IS_BROVEY && args.fitted) {
     const u32x4 a = load<u32x4>(args.fitted), b = load<u32x4>(args.fitted + 16);
-    by = {{float_of(a.x), float_of(a.y), float_of(a.z)}, float_of(a.w), {float_of(b.x), float_of(b.y), float_of(b.z)}, float_of(b.w)};
+    by = {{uint_as_float(a.x), uint_as_float(a.y), uint_as_float(a.z)}, uint_as_float(a.w), {uint_as_float(b.x), uint_as_float(b.y), uint_as_float(b.z)}, uint_as_float(b.w)};
   }
   struct Fetched {
     u32 grey, colour[3];
@@ -77,7 +77,7 @@ template <bool IS_BROVEY, bool IS_SCALED> DEVICE void sharpen(const Args &args, 
     UNROLL for (int i = 0; i < 3 * PIXELS; i++) {
       const u64 at = start + (u32)(3 * columns[i / 3].first) + i % 3;
       const float left = load<u8>(at), right = load<u8>(at + next);
-      const float level = fused(right - left, columns[i / 3].share, IS_BROVEY ? left + BROVEY_FLOOR : left);
+      const float level = fmaf_rn(right - left, columns[i / 3].share, IS_BROVEY ? left + BROVEY_FLOOR : left);
       rise[i] = level - lower[i], lower[i] = level;
     }
     lower_y = y;
@@ -91,23 +91,23 @@ template <bool IS_BROVEY, bool IS_SCALED> DEVICE void sharpen(const Args &args, 
       float colour[3];
       UNROLL for (int c = 0; c < 3; c++) {
         const int i = 3 * pixel + c;
-        if (IS_SCALED) colour[c] = fused(rise[i], tap.share - 1, lower[i]);
+        if (IS_SCALED) colour[c] = fmaf_rn(rise[i], tap.share - 1, lower[i]);
         else colour[c] = byte_of(fetched.colour[i / 4], i % 4);
       }
       if (IS_BROVEY && !IS_SCALED) UNROLL for (float &level : colour) level += BROVEY_FLOOR;
       const float grey = byte_of(fetched.grey, pixel);
       float amount;
       if (IS_BROVEY) {
-        amount = multiply_rounded(grey, rough_reciprocal(multiply_rounded(colour[0] + colour[1] + colour[2], 1.0f / 3)));
+        amount = fmul_rn(grey, rough_reciprocal(fmul_rn(colour[0] + colour[1] + colour[2], 1.0f / 3)));
       } else {
-        amount = fused(by.gain, grey, by.offset);
-        UNROLL for (int c = 0; c < 3; c++) amount = fused(-by.weights[c], colour[c], amount);
+        amount = fmaf_rn(by.gain, grey, by.offset);
+        UNROLL for (int c = 0; c < 3; c++) amount = fmaf_rn(-by.weights[c], colour[c], amount);
       }
       UNROLL for (int c = 0; c < 3; c++)
-        levels[3 * pixel + c] = nearest(IS_BROVEY ? multiply_rounded(colour[c], amount) : fused(by.direction[c], amount, colour[c]));
+        levels[3 * pixel + c] = nearest(IS_BROVEY ? fmul_rn(colour[c], amount) : fmaf_rn(by.direction[c], amount, colour[c]));
     }
     UNROLL for (int i = 0; i < 3; i++) words[3 * lane + i] = pack_clamped(levels[4 * i], levels[4 * i + 1], levels[4 * i + 2], levels[4 * i + 3]);
-    sync_warp();
+    syncwarp();
     if (lane < 3 * WARP / 4 && byte < args.target.row_bytes && y < height)
       store(args.target.at(byte, y), ((const u32x4 *)words)[lane]);
   };

@@ -124,16 +124,16 @@ DEVICE void letterbox(const Canvas &canvas, const Resizer &resizer, int top, int
     stage_span(canvas, resizer, y, staged);
     if (round == 0) {
       if (fetches_values) ((u32x4 *)values)[thread] = fetched;
-      sync_block();
+      syncthreads();
     } else {
-      sync_warp();
+      syncwarp();
     }
 
     if (y >= canvas.output[0].rows) return;
     if (canvas.element_bytes == 4) store_span<u32>(canvas, y, staged, values);
     if (canvas.element_bytes == 2) store_span<u16>(canvas, y, staged, values);
     if (canvas.element_bytes == 1) store_span<u8>(canvas, y, staged, values);
-    if (round + 1 < rounds) sync_warp();
+    if (round + 1 < rounds) syncwarp();
   }
 }
 

@@ -31,7 +31,7 @@ struct Args {
 // `sum + weight * value`, where all three are the bits of floats if the arithmetic says so.
 DEVICE u32 accumulate(Arithmetic arithmetic, u32 sum, u32 weight, u32 value) {
   if (arithmetic != Arithmetic::COVERAGE) return sum + weight * value;
-  return bits_of(add_rounded(float_of(sum), multiply_rounded(float_of(weight), float_of(value))));
+  return float_as_uint(fadd_rn(uint_as_float(sum), fmul_rn(uint_as_float(weight), uint_as_float(value))));
 }
 
 DEVICE int level_of_fixed(u32 sum) { return clamp((int(sum) + (1 << 21)) >> 22, 0, 255); }
@@ -48,7 +48,7 @@ template <Reading READING> DEVICE void resize_across(const Args &args) {
     args.source.convert_and_clamp<READING>(
         args.source.fetch<READING>(first + tap, args.first_row + row), levels);
     UNROLL for (int i = 0; i < 3; i++) {
-      const u32 value = args.arithmetic == Arithmetic::COVERAGE ? bits_of(levels[i]) : levels[i];
+      const u32 value = args.arithmetic == Arithmetic::COVERAGE ? float_as_uint(levels[i]) : levels[i];
       sums[i] = accumulate(args.arithmetic, sums[i], weight, value);
     }
   }
@@ -63,8 +63,8 @@ struct Filtered {
 
   DEVICE int level_of(u32 sum) const {
     switch (args.arithmetic) {
-    case Arithmetic::COVERAGE: return min(round_to_even(float_of(sum)), 255);
-    case Arithmetic::MEAN: return min(round_to_even(multiply_rounded(sum, args.reciprocal)), 255);
+    case Arithmetic::COVERAGE: return min(float2int_rn(uint_as_float(sum)), 255);
+    case Arithmetic::MEAN: return min(float2int_rn(fmul_rn(sum, args.reciprocal)), 255);
     default: return level_of_fixed(sum);
     }
   }

@@ -26,7 +26,7 @@ DEVICE Tap load_tap(u64 table, int index) {
 }
 
 // Left to itself, the assembler saves registers by loading one pixel after another.
-DEVICE void keep_loads_together() { sync_warp(); }
+DEVICE void keep_loads_together() { syncwarp(); }
 
 // OpenCV's fixed-point bilinear interpolation, shift for shift.
 template <Reading READING>
@@ -43,10 +43,10 @@ DEVICE void blend(const Source &source, const Tap (&columns)[PIXELS], const Tap 
     UNROLL for (int i = 0; i < 3; i++) {
       const u32 bytes =
           pack_clamped(converted[0][i], converted[1][i], converted[2][i], converted[3][i]);
-      const u32 upper = weighted_pair<0>(columns[p].weights, bytes) >> 4;
-      const u32 lower = weighted_pair<1>(columns[p].weights, bytes) >> 4;
+      const u32 upper = dp2a<0>(columns[p].weights, bytes) >> 4;
+      const u32 lower = dp2a<1>(columns[p].weights, bytes) >> 4;
       // Both products lose their low halves. With one gone, the other cannot carry.
-      const u32 rounded = multiply_add(row.weights & 0xffff, upper, 2 << 16) & 0xffff0000;
+      const u32 rounded = mad_lo(row.weights & 0xffff, upper, 2 << 16) & 0xffff0000;
       levels[p][i] = ((row.weights >> 16) * lower + rounded) >> 18;
     }
   }
@@ -139,7 +139,7 @@ template <class Resizer> DEVICE void letterbox_batch(const BatchArgs &batch) {
   if (thread < sizeof(Args) / 8) {
     ((u64 *)&args)[thread] = load<u64>(batch.slots + slot * sizeof(Args) + thread * 8);
   }
-  sync_block();
+  syncthreads();
   const int top = (block_y() - slot * batch.blocks_per_slot) * batch.rounds * WARPS;
   letterbox(args.canvas, Resizer{args}, top, batch.rounds);
 }

@@ -22,10 +22,10 @@ template <bool DEEP> struct Samples {
     return DEEP ? 0x7610 + 0x22 * half : 0x7170 + 0x202 * half;
   }
   static DEVICE u32 tagged(u32 word, int half, u32 tag) {
-    return pick_bytes(word, tag, tagging(half));
+    return byte_perm(word, tag, tagging(half));
   }
   static DEVICE u32 untagged(u32 low, u32 high) {
-    return pick_bytes(low, high, DEEP ? 0x5410 : 0x6420);
+    return byte_perm(low, high, DEEP ? 0x5410 : 0x6420);
   }
   static DEVICE u32 least(u32 a, u32 b) { return DEEP ? min_f32(a, b) : min_f16x2(a, b); }
 

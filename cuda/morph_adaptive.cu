@@ -35,9 +35,9 @@ template <class Sum> struct Moments {
 DEVICE int as_signed(u32 sum) { return sum; }
 DEVICE i64 as_signed(u64 sum) { return sum; }
 
-DEVICE u64 from_earlier_lane(u64 sum, int distance) {
-  const u64 high = from_earlier_lane(u32(sum >> 32), distance);
-  return high << 32 | from_earlier_lane(u32(sum), distance);
+DEVICE u64 shfl_up(u64 sum, int distance) {
+  const u64 high = shfl_up(u32(sum >> 32), distance);
+  return high << 32 | shfl_up(u32(sum), distance);
 }
 
 // Walks down one channel of one column of the picture.
@@ -109,13 +109,13 @@ template <bool DEEP, class Sum> DEVICE void morph_guide(const GuideArgs &args) {
     Moments<Sum> sum = column + entering.next();
     column = sum - leaving.next();
     UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-      const Moments<Sum> before = {from_earlier_lane(sum.first, distance),
-                                   from_earlier_lane(sum.second, distance)};
+      const Moments<Sum> before = {shfl_up(sum.first, distance),
+                                   shfl_up(sum.second, distance)};
       if (thread_x() >= distance) sum = sum + before;
     }
     auto &row = sums[y % 2];
     row[thread] = sum;
-    sync_block();
+    syncthreads();
     if (thread < radius || thread >= THREADS - radius || x >= width) continue;
 
     const int before = thread - radius - 1, last = thread + radius;

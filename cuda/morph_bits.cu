@@ -66,7 +66,7 @@ template <bool DEEP> struct Packing {
 // The 32 samples that start `distance` after the lane's own.
 DEVICE u32 shifted(u32 word, int distance) {
   const int lane = thread_x() + (distance >> 5);
-  const u32 low = from_lane(word, lane), high = from_lane(word, lane + 1);
+  const u32 low = shfl(word, lane), high = shfl(word, lane + 1);
   return ((u64)high << 32 | low) >> (distance & 31);
 }
 
@@ -130,7 +130,7 @@ template <bool DEEP> DEVICE void morph_bits(const Args &args) {
              levels[i / ROWS]);
     }
   }
-  sync_block();
+  syncthreads();
 
   const int sample = (first_word + thread_x()) * 32;
   const int room = sample < 0 ? 0 : clamp(args.input.row_bytes / P::S::BYTES - sample, 0, 32);
@@ -138,7 +138,7 @@ template <bool DEEP> DEVICE void morph_bits(const Args &args) {
   ROLLED for (int index = 0; index < args.stage_count; index++) {
     run_stage(args, args.stages[index], tiles, (1ull << room) - 1, y);
     result = args.stages[index].to;
-    sync_block();
+    syncthreads();
   }
 
   const int row = top - args.first_row;

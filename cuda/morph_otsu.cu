@@ -32,17 +32,17 @@ KERNEL(WARP * COUNT_WARPS) otsu_count_8(Args args) {
   u32x4 rows[COUNT_ROWS];
   const u32x2 size = load_rows(args.input, rows);
   for (int bin = thread; bin < bins; bin += WARP * COUNT_WARPS) counts[bin] = 0;
-  sync_block();
+  syncthreads();
 
   int channel = (u32)(block_x() * WARP + thread_x()) * 16 % args.channels;
   UNROLL for (u32 byte = 0; byte < 16; byte++) {
     UNROLL for (u32 i = 0; i < COUNT_ROWS; i++) {
       const int level = byte_of(rows[i][byte / 4], byte % 4);
-      if (byte < size.x && i < size.y) count_in_shared(counts[channel * 256 + level]);
+      if (byte < size.x && i < size.y) atomic_inc_shared(counts[channel * 256 + level]);
     }
     channel = channel + 1 == args.channels ? 0 : channel + 1;
   }
-  sync_block();
+  syncthreads();
 
   for (int bin = thread; bin < bins; bin += WARP * COUNT_WARPS) {
     if (counts[bin] != 0) atomic_add(args.counts + 4 * bin, counts[bin]);
@@ -97,11 +97,11 @@ KERNEL(CHOOSERS) otsu_choose(Args args) {
   Class so_far = own;
   classes[0][thread] = own;
   UNROLL for (int step = 0; step < 8; step++) {
-    sync_block();
+    syncthreads();
     if (thread >= 1 << step) so_far = so_far + classes[step % 2][thread - (1 << step)];
     classes[1 - step % 2][thread] = so_far;
   }
-  sync_block();
+  syncthreads();
 
   const Class all = classes[0][CHOOSERS - 1];
   Class dark = {so_far.pixels - own.pixels, so_far.sum - own.sum};
@@ -119,13 +119,13 @@ KERNEL(CHOOSERS) otsu_choose(Args args) {
   // Neighbours meet first, so that the lower level wins a tie.
   UNROLL for (int distance = 1; distance < CHOOSERS; distance *= 2) {
     if (thread % (2 * distance) == distance) scores[thread] = best, winners[thread] = winner;
-    sync_block();
+    syncthreads();
     if (thread % (2 * distance) == 0 && scores[thread + distance] > best) {
       best = scores[thread + distance], winner = winners[thread + distance];
     }
   }
   if (thread == 0) winners[0] = winner;
-  sync_block();
+  syncthreads();
   if (thread < 48 && thread / args.sample_bytes % args.channels == block_x()) {
     store<u8>(args.levels + thread, winners[0] >> 8 * (thread % args.sample_bytes));
   }

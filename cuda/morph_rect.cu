@@ -45,7 +45,7 @@ template <class S, int BYTES, bool TWICE> DEVICE void step_right(u32 (&row)[4]) 
   u32 pairs[BYTES + 4];
   UNROLL for (int i = 0; i < BYTES + 4; i++) {
     const bool used = (i >= NEAR && i < NEAR + 4 + ODD) || (TWICE && i >= BYTES);
-    pairs[i] = i >= 4 && used ? from_later_lane(row[i % 4], i / 4) : row[i % 4];
+    pairs[i] = i >= 4 && used ? shfl_down(row[i % 4], i / 4) : row[i % 4];
   }
   UNROLL for (int i = 0; i < 4; i++) {
     const u32 near = ODD ? straddle(pairs[i + NEAR], pairs[i + NEAR + ODD], 2) : pairs[i + NEAR];
@@ -114,7 +114,7 @@ DEVICE void retag(const Args &args, int x, int y, u32 (&tile)[ROWS][4]) {
                              ? (is_inside(0) ? 0x7610 : 0x7654)
                              : (is_inside(0) ? 0x70 : 0x74) | (is_inside(1) ? 0x7200 : 0x7400);
     UNROLL for (int i = 0; i < ROWS; i++) tile[i][pair] =
-        pick_bytes(tile[i][pair], second, selector);
+        byte_perm(tile[i][pair], second, selector);
   }
   if (y >= 0 && y + ROWS <= (int)rows) return;
   UNROLL for (int i = 0; i < ROWS * 4; i++) {
@@ -154,7 +154,7 @@ DEVICE void morph_rect(const Args &args) {
   u32x2 results[ROWS];
   UNROLL for (int i = 0; i < ROWS; i++) {
     const u32 own[2] = {S::untagged(tile[i][0], tile[i][1]), S::untagged(tile[i][2], tile[i][3])};
-    const u32 next[2] = {from_later_lane(own[0], 1), from_later_lane(own[1], 1)};
+    const u32 next[2] = {shfl_down(own[0], 1), shfl_down(own[1], 1)};
     const bool early = skew < 4;
     const u32 middle = early ? own[1] : next[0];
     results[i] = {straddle(early ? own[0] : own[1], middle, skew & 3),

@@ -65,13 +65,13 @@ template <bool DEEP, class Memory> struct Column {
 
   // Apart from `unpack`, so that a load can be in flight for a whole step.
   DEVICE u32x2 fetch(int row) const {
-    u32x2 bytes = pick_bytes(tag_and_fill, 0, 0x1010);
+    u32x2 bytes = byte_perm(tag_and_fill, 0, 0x1010);
     if (row >= first && row < end) bytes = memory.read(row);
     return bytes;
   }
 
   DEVICE u32 unpack(u32x2 bytes, int pair) const {
-    return pick_bytes(bytes[pair / 2], tag_and_fill, selectors[pair]);
+    return byte_perm(bytes[pair / 2], tag_and_fill, selectors[pair]);
   }
 };
 
@@ -140,8 +140,8 @@ template <bool DEEP, int BYTES, bool LEFT, bool RIGHT> DEVICE void spread(Row (&
     u32 pairs[FAR + 4 + FAR];
     UNROLL for (int i = -FAR; i < 4 + FAR; i++) {
       u32 pair = row[i & 3];
-      if (LEFT && i < 0 && i < 4 - NEAR) pair = from_earlier_lane(pair, -(i >> 2));
-      if (RIGHT && i >= 4 && i >= NEAR) pair = from_later_lane(pair, i >> 2);
+      if (LEFT && i < 0 && i < 4 - NEAR) pair = shfl_up(pair, -(i >> 2));
+      if (RIGHT && i >= 4 && i >= NEAR) pair = shfl_down(pair, i >> 2);
       pairs[FAR + i] = pair;
     }
     const auto pair_at = [&](int i) INLINED {
@@ -232,9 +232,9 @@ template <int PIXEL_BYTES> DEVICE void morph_stairs(const Args &args) {
   const InGlobal input = {stepped(args.input.address + x, y, pitch), pitch};
   climb<PIXEL_BYTES>(args, args.stages[0], input, x, y, results);
   ROLLED for (int stage = 1; stage < args.stage_count; stage++) {
-    if (stage > 1) sync_block();
+    if (stage > 1) syncthreads();
     UNROLL for (int i = 0; i < ROWS; i++) tile[thread_y() * ROWS + i][thread_x()] = results[i];
-    sync_block();
+    syncthreads();
     climb<PIXEL_BYTES>(args, args.stages[stage], InShared{tile}, x, y, results);
   }
 

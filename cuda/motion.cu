@@ -37,8 +37,8 @@ template <int SCALE> DEVICE void read_luma(const Args &args, int x, int y, int (
         const u32x4 bytes = load<u32x4>(first + 16 * part);
         UNROLL for (int i = 0; i < 4; i++) {
           if constexpr (SCALE == 4) levels[4 * part + i] = add_bytes(bytes[i], levels[4 * part + i]);
-          if constexpr (SCALE == 2) levels[2 * i] += weighted_pair<0>(0x10001, bytes[i]);
-          if constexpr (SCALE == 2) levels[2 * i + 1] += weighted_pair<1>(0x10001, bytes[i]);
+          if constexpr (SCALE == 2) levels[2 * i] += dp2a<0>(0x10001, bytes[i]);
+          if constexpr (SCALE == 2) levels[2 * i + 1] += dp2a<1>(0x10001, bytes[i]);
         }
       }
     }
@@ -56,9 +56,9 @@ template <int SCALE> DEVICE void read_luma(const Args &args, int x, int y, int (
 
 // Gives whether the mask must be wiped.
 DEVICE bool end_frame(const Args &args, u32x4 state, u32 moving) {
-  fence();
+  threadfence();
   const long long pixels = (long long)args.mask.row_bytes * args.mask.rows;
-  const long long sum = load_fresh<u64>(args.state + 24);
+  const long long sum = load_volatile<u64>(args.state + 24);
   const bool has_changed = moving > args.most_moving;
   const u32 age = has_changed ? 0 : min(state.x + 1, 1 << RATE_BITS);
   store(args.state, u32x4{age, (1u << RATE_BITS) / (age + 1), u32(sum / pixels), state.w + has_changed});
@@ -100,7 +100,7 @@ template <int SCALE> DEVICE void detect(const Args &args, u32 (&scratch)[2][WARP
         if (i < inside && u32(difference + DRIFT_LIMIT) <= 2 * DRIFT_LIMIT) drift += difference;
       }
     }
-    bits &= watched, moving = count_bits(bits);
+    bits &= watched, moving = popc(bits);
     const auto spread = [](u32 four) INLINED { return (four * 0x00204081 & 0x01010101) * 255; };
     store(args.mask.at(x, y), u32x2{spread(bits & 15), spread(bits >> 4)});
     store(args.means + 16 * group, new_means), store(args.variances + 16 * group, new_variances);
@@ -109,12 +109,12 @@ template <int SCALE> DEVICE void detect(const Args &args, u32 (&scratch)[2][WARP
   // The barriers in these also put the block's stores before its ticket.
   drift = sums_in_block(drift, scratch[0]).all, moving = sums_in_block(moving, scratch[1]).all;
   if (thread_in_block() == 0) {
-    atomic_add_wide(args.state + 24, (long long)drift);
-    fence();
-    const u64 before = atomic_add_wide(args.state + 16, 1ull << 32 | moving);
+    atomic_add64(args.state + 24, (long long)drift);
+    threadfence();
+    const u64 before = atomic_add64(args.state + 16, 1ull << 32 | moving);
     must_wipe = before >> 32 == args.blocks - 1 && end_frame(args, state, u32(before) + moving);
   }
-  sync_block();
+  syncthreads();
   if (!must_wipe) return;
   ROLLED for (int row = thread_y(); row < args.mask.rows; row += WARPS)
     ROLLED for (int byte = 16 * thread_x(); byte < args.mask.row_bytes; byte += 16 * WARP)

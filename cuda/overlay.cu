@@ -72,7 +72,7 @@ KERNEL(WARP * WARPS) overlay(Args args) {
       const int left = edges.x, top = edges.y, right = edges.z, bottom = edges.w;
       reaches = left < x + WARP && right > x && top < y + TILE_ROWS && bottom > y;
     }
-    ROLLED for (u32 lanes = lanes_where(reaches); lanes; lanes &= lanes - 1)
-      draw(args, marks + lowest_bit(lanes) * MARK_BYTES, x, y);
+    ROLLED for (u32 lanes = ballot(reaches); lanes; lanes &= lanes - 1)
+      draw(args, marks + ctz(lanes) * MARK_BYTES, x, y);
   }
 }

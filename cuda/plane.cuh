@@ -17,11 +17,11 @@ DEVICE int min(int a, int b) { return a < b ? a : b; }
 DEVICE int max(int a, int b) { return a > b ? a : b; }
 DEVICE int clamp(int value, int low, int high) { return min(max(value, low), high); }
 
-DEVICE int byte_of(u32 word, int index) { return pick_bytes(word, 0, 0x4440 + index); }
+DEVICE int byte_of(u32 word, int index) { return byte_perm(word, 0, 0x4440 + index); }
 
 // The four bytes that start `skip` (0 to 3) bytes into `low` and go on in `high`.
 DEVICE u32 straddle(u32 low, u32 high, int skip) {
-  return pick_bytes(low, high, 0x3210 + 0x1111 * skip);
+  return byte_perm(low, high, 0x3210 + 0x1111 * skip);
 }
 
 // OpenCV's BORDER_REFLECT_101, however far outside `at` is.

@@ -32,34 +32,34 @@ DEVICE int block_y() { return __nvvm_read_ptx_sreg_ctaid_y(); }
 
 // Clang 14 takes its own builtins not to touch a shared variable whose address is never taken, and
 // moves a read of one in front of the barrier.
-DEVICE void sync_block() {
+DEVICE void syncthreads() {
   __syncthreads();
   asm volatile("" ::: "memory");
 }
-DEVICE void sync_warp() {
+DEVICE void syncwarp() {
   __nvvm_bar_warp_sync(~0u);
   asm volatile("" ::: "memory");
 }
 
 // `value` as the lane `distance` further on holds it; a lane with none there gets its own.
-DEVICE u32 from_later_lane(u32 value, int distance) {
+DEVICE u32 shfl_down(u32 value, int distance) {
   return __nvvm_shfl_sync_down_i32(~0u, value, distance, WARP - 1);
 }
-DEVICE u32 from_earlier_lane(u32 value, int distance) {
+DEVICE u32 shfl_up(u32 value, int distance) {
   return __nvvm_shfl_sync_up_i32(~0u, value, distance, 0);
 }
 // `lane` is taken modulo the warp.
-DEVICE u32 from_lane(u32 value, int lane) {
+DEVICE u32 shfl(u32 value, int lane) {
   return __nvvm_shfl_sync_idx_i32(~0u, value, lane, WARP - 1);
 }
 
 // A bit for each lane of the warp, all of which must call it.
-DEVICE u32 lanes_where(bool holds) { return __nvvm_vote_ballot_sync(~0u, holds); }
+DEVICE u32 ballot(bool holds) { return __nvvm_vote_ballot_sync(~0u, holds); }
 
-DEVICE int count_bits(u32 word) { return __builtin_popcount(word); }
+DEVICE int popc(u32 word) { return __builtin_popcount(word); }
 // `word` is not 0.
-DEVICE int lowest_bit(u32 word) { return __builtin_ctz(word); }
-DEVICE int highest_bit(u32 word) { return 31 - __builtin_clz(word); }
+DEVICE int ctz(u32 word) { return __builtin_ctz(word); }
+DEVICE int bfind(u32 word) { return 31 - __builtin_clz(word); }
 
 // Global memory. `address` is a multiple of sizeof(T).
 template <class T> DEVICE T load(u64 address) {
@@ -70,11 +70,11 @@ template <class T> DEVICE void store(u64 address, T value) {
 }
 
 // For what other blocks may be writing: it passes by the multiprocessor's cache.
-template <class T> DEVICE T load_fresh(u64 address) {
+template <class T> DEVICE T load_volatile(u64 address) {
   return *(const volatile __attribute__((address_space(1))) T *)address;
 }
 // The whole GPU sees earlier writes before later ones.
-DEVICE void fence() { __nvvm_membar_gl(); }
+DEVICE void threadfence() { __nvvm_membar_gl(); }
 
 // `address + count * step` in one instruction, where clang would multiply 64 bits by 64.
 DEVICE u64 stepped(u64 address, int count, int step) {
@@ -83,7 +83,7 @@ DEVICE u64 stepped(u64 address, int count, int step) {
 }
 
 // Keeps clang from moving the addition to each use of the result.
-DEVICE int multiply_add(int a, int b, int c) {
+DEVICE int mad_lo(int a, int b, int c) {
   asm("mad.lo.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
   return c;
 }
@@ -101,38 +101,38 @@ DEVICE int multiply_add(int a, int b, int c) {
 ATOMIC(atomic_add, u32, "add.u32", "r")
 ATOMIC(atomic_min, u32, "min.u32", "r")
 ATOMIC(atomic_max, u32, "max.u32", "r")
-ATOMIC(atomic_add_wide, u64, "add.u64", "l")
+ATOMIC(atomic_add64, u64, "add.u64", "l")
 
-DEVICE u32 min_in_shared(u32 &word, u32 value) { return __nvvm_atom_min_gen_ui(&word, value); }
-DEVICE void count_in_shared(u32 &counter) { __nvvm_atom_add_gen_i((int *)&counter, 1); }
+DEVICE u32 atomic_min_shared(u32 &word, u32 value) { return __nvvm_atom_min_gen_ui(&word, value); }
+DEVICE void atomic_inc_shared(u32 &counter) { __nvvm_atom_add_gen_i((int *)&counter, 1); }
 
-DEVICE u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
-DEVICE float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
-DEVICE float float_of_half(u16 bits) {
+DEVICE u32 float_as_uint(float value) { return __builtin_bit_cast(u32, value); }
+DEVICE float uint_as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
+DEVICE float half2float(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
 }
-DEVICE float lesser(float a, float b) { return __builtin_fminf(a, b); }
-DEVICE float greater(float a, float b) { return __builtin_fmaxf(a, b); }
-DEVICE int round_to_even(float value) { return __nvvm_f2i_rn(value); }
+DEVICE float fminf(float a, float b) { return __builtin_fminf(a, b); }
+DEVICE float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
+DEVICE int float2int_rn(float value) { return __nvvm_f2i_rn(value); }
 
 // Plain operators could be fused into a multiply-add, which rounds only once.
-DEVICE float multiply_rounded(float a, float b) {
+DEVICE float fmul_rn(float a, float b) {
   asm("mul.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
-DEVICE float add_rounded(float a, float b) {
+DEVICE float fadd_rn(float a, float b) {
   asm("add.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
 
-DEVICE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-DEVICE double fused_wide(double a, double b, double c) { return __builtin_fma(a, b, c); }
-DEVICE float square_root(float value) { return __nvvm_sqrt_rn_f(value); }
+DEVICE float fmaf_rn(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+DEVICE double fma_rn(double a, double b, double c) { return __builtin_fma(a, b, c); }
+DEVICE float fsqrt_rn(float value) { return __nvvm_sqrt_rn_f(value); }
 
 // Each hex digit of `selector` picks a byte: 0 to 3 from `low`, 4 to 7 from `high`.
-DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __nvvm_prmt(low, high, selector); }
+DEVICE u32 byte_perm(u32 low, u32 high, u32 selector) { return __nvvm_prmt(low, high, selector); }
 
 // A selector's digit with 8 added spreads the sign of its byte.
 DEVICE int signed_byte_of(u32 word, int index) {
@@ -153,7 +153,7 @@ DEVICE u32 pack_clamped(int a, int b, int c, int d) {
 }
 
 // The two 16-bit halves of `weights` times bytes 2 * HALF and 2 * HALF + 1, added up.
-template <int HALF> DEVICE u32 weighted_pair(u32 weights, u32 bytes) {
+template <int HALF> DEVICE u32 dp2a(u32 weights, u32 bytes) {
   u32 sum;
   if (HALF == 0) asm("dp2a.lo.u32.u32 %0, %1, %2, 0;" : "=r"(sum) : "r"(weights), "r"(bytes));
   if (HALF == 1) asm("dp2a.hi.u32.u32 %0, %1, %2, 0;" : "=r"(sum) : "r"(weights), "r"(bytes));
@@ -161,27 +161,27 @@ template <int HALF> DEVICE u32 weighted_pair(u32 weights, u32 bytes) {
 }
 
 // `sum` and each byte times its weight.
-DEVICE u32 weighted_bytes(u32 bytes, u32 weights, u32 sum) {
+DEVICE u32 dp4a(u32 bytes, u32 weights, u32 sum) {
   asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes), "r"(weights));
   return sum;
 }
-DEVICE u32 add_bytes(u32 bytes, u32 sum) { return weighted_bytes(bytes, 0x01010101, sum); }
+DEVICE u32 add_bytes(u32 bytes, u32 sum) { return dp4a(bytes, 0x01010101, sum); }
 
-DEVICE u64 add_product(u64 sum, u32 a, u32 b) {
+DEVICE u64 mad_wide(u64 sum, u32 a, u32 b) {
   asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(sum) : "r"(a), "r"(b));
   return sum;
 }
 
 // `sum + |a - b|`.
-DEVICE u32 add_distance(u32 a, u32 b, u32 sum) { return __nvvm_sad_ui(a, b, sum); }
+DEVICE u32 usad(u32 a, u32 b, u32 sum) { return __nvvm_sad_ui(a, b, sum); }
 // Summed over the bytes.
-DEVICE u32 distance_of_bytes(u32 a, u32 b) {
+DEVICE u32 vsadu4(u32 a, u32 b) {
   u32 sum;
   asm("vabsdiff4.u32.u32.u32.add %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(0));
   return sum;
 }
 
-DEVICE u32 min_f32(u32 a, u32 b) { return bits_of(lesser(float_of(a), float_of(b))); }
+DEVICE u32 min_f32(u32 a, u32 b) { return float_as_uint(fminf(uint_as_float(a), uint_as_float(b))); }
 
 // The lesser of each of two half-precision floats, none of them NaN.
 DEVICE u32 min_f16x2(u32 a, u32 b) {

@@ -45,9 +45,9 @@ template <int RADIUS> DEVICE void gaussian_in_registers(const Args &args) {
       for_next |= clamp(source(x + 4 + i) + (is_last ? 4 : 0), 0, 7) << 4 * i;
     }
     UNROLL for (auto &[before, own, next] : words) {
-      if (is_first) before = pick_bytes(own, next, 0x1234);
-      next = pick_bytes(is_last ? before : own, is_last ? own : next, for_next);
-      own = pick_bytes(before, own, for_own);
+      if (is_first) before = byte_perm(own, next, 0x1234);
+      next = byte_perm(is_last ? before : own, is_last ? own : next, for_next);
+      own = byte_perm(before, own, for_own);
     }
   }
 
@@ -58,7 +58,7 @@ template <int RADIUS> DEVICE void gaussian_in_registers(const Args &args) {
       if (first > RADIUS || first + 3 < -RADIUS) continue;
       const u32 weights = straddle(args.weights[(first + 8) / 4], args.weights[((first + 8) / 4 + 1) % 4], (first + 8) % 4);
       UNROLL for (int row = 0; row < STRIP + 2 * RADIUS; row++)
-        across[row][i] = weighted_bytes(words[row][word], weights, across[row][i]);
+        across[row][i] = dp4a(words[row][word], weights, across[row][i]);
     }
   }
   UNROLL for (int row = 0; row < STRIP; row++) {
@@ -68,7 +68,7 @@ template <int RADIUS> DEVICE void gaussian_in_registers(const Args &args) {
       UNROLL for (int tap = -RADIUS; tap <= RADIUS; tap++)
         sums[i] += across[row + RADIUS + tap][i] * (args.weights[(tap + 8) / 4] >> (tap + 8) % 4 * 8 & 255);
     }
-    const u32 levels = pick_bytes(pick_bytes(sums[0], sums[1], 0x62), pick_bytes(sums[2], sums[3], 0x62), 0x5410);
+    const u32 levels = byte_perm(byte_perm(sums[0], sums[1], 0x62), byte_perm(sums[2], sums[3], 0x62), 0x5410);
     if (top + row < height) store(args.output.at(x, top + row), levels);
   }
 }
@@ -115,7 +115,7 @@ template <class Sample, class Sum, int CHANNELS> DEVICE void gaussian(const Args
       return samples;
     });
   }
-  sync_warp();
+  syncwarp();
 
   const u32 *const centres = (const u32 *)columns + margin;
   const auto place = [&](int i) INLINED { return min(thread_x() + i * WARP, count - 1); };
@@ -156,7 +156,7 @@ DEVICE void bilateral(const Args &args, Cell (&tile)[TILE_CELLS], u32 (&table)[E
   const int left = block_x() * TILE_WIDTH, top = block_y() * TILE_HEIGHT, radius = args.radius;
   if constexpr (BYTES == 1) {
     const u32 own = load<u32>(args.likeness + 4 * thread_in_block());
-    UNROLL for (int i = 0; i < WARP; i++) table[(thread_y() * WARP + i) * WARP + thread_x()] = from_lane(own, i);
+    UNROLL for (int i = 0; i < WARP; i++) table[(thread_y() * WARP + i) * WARP + thread_x()] = shfl(own, i);
   } else {
     for (int i = thread_in_block(); i < ENTRIES; i += THREADS) table[i] = load<u32>(args.likeness + 4 * i);
   }
@@ -177,21 +177,21 @@ DEVICE void bilateral(const Args &args, Cell (&tile)[TILE_CELLS], u32 (&table)[E
     UNROLL for (int i = 0; i < ROWS; i++)
       if (i < rows) tile[(thread_y() + i * WARPS) * PITCH + column] = cells[i];
   }
-  sync_block();
+  syncthreads();
 
   const int column = thread_in_block() % TILE_WIDTH, row = thread_in_block() / TILE_WIDTH * COLUMN;
   const Cell *const own = tile + (row + radius) * PITCH + column + radius;
   const auto sample = [](u32 cell, int channel) INLINED -> u32 { return CHANNELS == 1 ? cell : byte_of(cell, channel); };
   const auto likeness_of = [&](u32 a, u32 b) INLINED {
-    if (BYTES == 1) return *(const u32 *)((const u8 *)table + add_distance(a, b, 4 * thread_x()));
-    return BYTES == 2 ? load<u32>(args.likeness + 4 * add_distance(a, b, 0)) : table[distance_of_bytes(a, b)];
+    if (BYTES == 1) return *(const u32 *)((const u8 *)table + usad(a, b, 4 * thread_x()));
+    return BYTES == 2 ? load<u32>(args.likeness + 4 * usad(a, b, 0)) : table[vsadu4(a, b)];
   };
   u32 centres[COLUMN], totals[COLUMN];
   u64 sums[COLUMN][CHANNELS];
   UNROLL for (int i = 0; i < COLUMN; i++) {
     centres[i] = own[i * PITCH];
     totals[i] = args.centre_weight;
-    UNROLL for (int c = 0; c < CHANNELS; c++) sums[i][c] = add_product(0, args.centre_weight, sample(centres[i], c));
+    UNROLL for (int c = 0; c < CHANNELS; c++) sums[i][c] = mad_wide(0, args.centre_weight, sample(centres[i], c));
   }
   ROLLED for (int index = 0; index < args.tap_count; index++) {
     const u32x4 tap = load<u32x4>(args.taps + 16 * index);
@@ -205,14 +205,14 @@ DEVICE void bilateral(const Args &args, Cell (&tile)[TILE_CELLS], u32 (&table)[E
         UNROLL for (int c = 0; c < CHANNELS; c++) sum[c] += likeness * sample(cell, c);
       }
       totals[i] += tap.z * total;
-      UNROLL for (int c = 0; c < CHANNELS; c++) sums[i][c] = add_product(sums[i][c], tap.z, sum[c]);
+      UNROLL for (int c = 0; c < CHANNELS; c++) sums[i][c] = mad_wide(sums[i][c], tap.z, sum[c]);
     }
   }
   UNROLL for (int i = 0; i < COLUMN; i++) {
     const int byte = (left + column) * BYTES, y = top + row + i;
     if (left + column >= args.width || y >= args.output.rows) return;
     UNROLL for (int c = 0; c < CHANNELS; c++) {
-      const int level = round_to_even(float(sums[i][c] / SCALE) / float(totals[i]));
+      const int level = float2int_rn(float(sums[i][c] / SCALE) / float(totals[i]));
       if (BYTES == 2) store<u16>(args.output.at(byte, y), level);
       else store<u8>(args.output.at(byte + c, y), level);
     }

@@ -106,14 +106,14 @@ DEVICE void store_interleaved(const Plane &plane, int row, const u32x4 (&vectors
     const int index = lane * N + i;
     staged[thread_y()][index + GAP * (index >> 3)] = vectors[i];
   }
-  sync_warp();
+  syncwarp();
   UNROLL for (int i = 0; i < N; i++) {
     const int index = i * WARP + lane, byte = (block_x() * WARP * N + index) * 16;
     if (byte < plane.row_bytes) {
       store(plane.at(byte, row), staged[thread_y()][index + GAP * (index >> 3)]);
     }
   }
-  sync_warp();
+  syncwarp();
 }
 
 // PIXEL_BYTES is 1 for three planes, else 3 or 4 for one.

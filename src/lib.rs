@@ -32,23 +32,28 @@
 //! ```
 
 mod base;
+mod caps;
+mod cuda;
 mod elements;
 mod embed;
-// These three are public only so that the benchmark can time them.
-#[doc(hidden)]
-pub mod gpu;
-#[doc(hidden)]
-pub mod image;
-mod lazy;
-#[doc(hidden)]
-pub mod ops;
+mod error;
+mod meta;
 
-use gst::prelude::*;
+use std::sync::LazyLock;
 
 pub use embed::*;
+use gst::prelude::*;
+
+static CAT: LazyLock<gst::DebugCategory> = LazyLock::new(|| {
+    gst::DebugCategory::new(
+        "cudavision",
+        gst::DebugColorFlags::empty(),
+        Some("What the elements share"),
+    )
+});
 
 fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
-    base::register_metas();
+    meta::register();
     for (name, element) in [
         ("cudayuv2rgb", elements::Yuv2Rgb::static_type()),
         ("cudaletterbox", elements::Letterbox::static_type()),

@@ -1,54 +1,14 @@
-//! What the elements share: the base classes, negotiation, pools, metas and libgstcuda.
+//! The base classes of the elements.
 
-#[cfg(feature = "analytics")]
-mod analytics;
-pub mod arrays;
-pub mod backend;
-pub mod caps;
-pub mod error;
-pub mod filter;
-mod findings;
-pub mod frame;
-pub mod frames;
-pub mod gather;
-pub mod gstcuda;
-pub mod identity;
-pub mod intake;
-mod keeper;
-pub mod loan;
-pub mod metas;
-pub mod model;
-pub mod origin;
-pub mod pool;
-pub mod producer;
-pub mod regions;
-mod session;
+pub mod gaps;
+pub mod live_mux;
 mod settings;
-pub mod silence;
-pub mod slots;
-mod transform;
-pub mod worker;
+pub mod transform;
+mod video_filter;
 
-use std::sync::LazyLock;
-
-pub use caps::VideoInput;
 pub use settings::{Revised, Tracked, Watched};
-pub(crate) use transform::transform_element;
-pub use transform::{Artist, Operator, Transform, TransformImpl};
-
-pub static CAT: LazyLock<gst::DebugCategory> = LazyLock::new(|| {
-    gst::DebugCategory::new(
-        "cudavision",
-        gst::DebugColorFlags::empty(),
-        Some("cudavision elements"),
-    )
-});
-
-pub fn register_metas() {
-    identity::register();
-    origin::register();
-    frames::register();
-}
+pub(crate) use video_filter::video_filter_element;
+pub use video_filter::{Artist, CudaVideoFilter, CudaVideoFilterImpl, Operator};
 
 /// What `gst-inspect` says of an element, built once.
 macro_rules! metadata {

@@ -4,7 +4,7 @@ use glib::property::{PropertyGet, PropertySetNested};
 use glib::value::{FromValue, ToValue};
 use parking_lot::Mutex;
 
-use super::Operator;
+use crate::base::Operator;
 
 /// Settings with a revision that changes when they do, so that a controller which sets the same
 /// value on every frame causes no new plan. The lock cannot be poisoned: a panic in a property

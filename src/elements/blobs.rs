@@ -5,13 +5,15 @@
 //!   ! cudablobs min-area=10 ! cudaregions2json ! fakesink
 //! ```
 
+use cudavision_core::image::{Format, Shape};
+use cudavision_core::ops::blobs::{self, MAX_BLOBS, Params};
+use cudavision_core::ops::{Plan, PlanError};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
-use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
-use crate::image::{Format, Shape};
-use crate::ops::blobs::{self, MAX_BLOBS, Params};
-use crate::ops::{Plan, PlanError};
+use crate::base::{Operator, Watched, video_filter_element};
+use crate::caps;
+use crate::caps::VideoInput;
 
 const DEFAULT_MAX_BLOBS: u32 = 4096;
 
@@ -40,7 +42,7 @@ impl Default for Settings {
     }
 }
 
-transform_element! {
+video_filter_element! {
     Blobs(Imp),
     title: "CUDA blobs",
     class: "Filter/Analyzer/Video/Hardware",
@@ -65,7 +67,7 @@ pub struct Imp {
 }
 
 impl Operator for Settings {
-    fn counterparts(
+    fn transform_caps(
         &self,
         direction: gst::PadDirection,
         structure: &gst::StructureRef,

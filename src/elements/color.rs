@@ -1,6 +1,6 @@
 //! The properties that override the colorimetry in the caps.
 
-use crate::image::{Colorimetry, Matrix, Range};
+use cudavision_core::image::{Colorimetry, Matrix, Range};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstCudaVisionMatrix")]

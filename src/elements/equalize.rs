@@ -4,13 +4,15 @@
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! cudaequalize method=clahe clip-limit=3 ! fakesink
 //! ```
 
+use cudavision_core::image::{Format, Shape};
+use cudavision_core::ops::equalize::{self, MAX_TILES};
+use cudavision_core::ops::{Plan, PlanError};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
-use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
-use crate::image::{Format, Shape};
-use crate::ops::equalize::{self, MAX_TILES};
-use crate::ops::{Plan, PlanError};
+use crate::base::{Operator, Watched, video_filter_element};
+use crate::caps;
+use crate::caps::VideoInput;
 
 const DEFAULT_CLIP_LIMIT: f64 = 2.0;
 const DEFAULT_TILES: u32 = 8;
@@ -42,7 +44,7 @@ fn formats() -> impl Iterator<Item = Format> {
     Format::PLANAR_YUV.into_iter().chain([Format::Gray8, Format::Gray16])
 }
 
-transform_element! {
+video_filter_element! {
     Equalize(Imp),
     title: "CUDA equalisation",
     class: "Filter/Effect/Video/Hardware",

@@ -6,16 +6,17 @@
 
 use std::time::SystemTime;
 
+use cudavision_core::image::Size;
 use gst_base::subclass::base_transform::GenerateOutputSuccess;
 use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::base::error::Error;
-use crate::base::filter::{self, filter_element};
-use crate::base::slots::{self, Slot};
-use crate::base::{caps, origin};
-use crate::image::Size;
+use crate::base::transform::{self, base_transform_element};
+use crate::caps;
+use crate::error::Error;
+use crate::meta::origin;
+use crate::meta::slots::{self, Slot};
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -104,7 +105,7 @@ fn json_lines() -> gst::Caps {
     gst::Caps::new_empty_simple("application/x-ndjson")
 }
 
-filter_element! {
+base_transform_element! {
     Regions2Json(Imp) extends gst_base::BaseTransform;
     title: "Regions to JSON",
     class: "Formatter/Metadata/Video",
@@ -122,7 +123,7 @@ pub struct Imp {
 impl ObjectImpl for Imp {}
 
 impl BaseTransformImpl for Imp {
-    filter::generates_output!();
+    transform::generates_output!();
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
         *self.video_size.lock() = None;
@@ -153,7 +154,7 @@ impl BaseTransformImpl for Imp {
         &self,
         query: &mut gst::query::Allocation,
     ) -> Result<(), gst::LoggableError> {
-        filter::decline_pools(query);
+        transform::decline_pools(query);
         Ok(())
     }
 
@@ -169,7 +170,7 @@ impl BaseTransformImpl for Imp {
     }
 
     fn generate_output(&self) -> Result<GenerateOutputSuccess, gst::FlowError> {
-        filter::generate(self, |input| {
+        transform::generate(self, |input| {
             let mut output = gst::Buffer::from_mut_slice(self.lines(&input)?);
             output.make_mut().set_pts(input.pts());
             output.make_mut().set_duration(input.duration());

@@ -4,16 +4,18 @@
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! cudamorph operation=open shape=ellipse kernel-size=5 ! fakesink
 //! ```
 
-use gst::prelude::*;
-use gst::subclass::prelude::*;
-
-use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
-use crate::image::{Format, Shape, Size};
-use crate::ops::morph::{
+use cudavision_core::image::{Format, Shape, Size};
+use cudavision_core::ops::morph::{
     self, Adaptive, Border, ElementShape, Filter, MAX_ADAPTIVE_WINDOW, MAX_ANGLE, MAX_ELEMENT_SIDE,
     MAX_ITERATIONS, Operation, Step, Threshold, syntax,
 };
-use crate::ops::{Plan, PlanError};
+use cudavision_core::ops::{Plan, PlanError};
+use gst::prelude::*;
+use gst::subclass::prelude::*;
+
+use crate::base::{Operator, Watched, video_filter_element};
+use crate::caps;
+use crate::caps::VideoInput;
 
 const DEFAULT_KERNEL_SIZE: u32 = Filter::DEFAULT.size.width;
 const DEFAULT_DEVIATION: u32 = Filter::DEFAULT.adaptive_deviation as u32;
@@ -106,7 +108,7 @@ fn formats() -> impl Iterator<Item = Format> {
     Format::PLANAR_YUV.into_iter().chain(Format::RGB).chain([Format::Gray8, Format::Gray16])
 }
 
-transform_element! {
+video_filter_element! {
     Morph(Imp),
     title: "CUDA morphology",
     class: "Filter/Effect/Video/Hardware",
@@ -165,7 +167,7 @@ pub struct Imp {
 }
 
 impl Operator for Settings {
-    fn counterparts(
+    fn transform_caps(
         &self,
         direction: gst::PadDirection,
         structure: &gst::StructureRef,

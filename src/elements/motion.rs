@@ -5,15 +5,17 @@
 //!   ! cudablobs min-area=50 ! cudarestore ! cudaoverlay ! fakesink
 //! ```
 
+use cudavision_core::image::{Format, Rect, Shape};
+use cudavision_core::ops::motion::{self, MAX_SCALE, MAX_THRESHOLD, Params};
+use cudavision_core::ops::{Plan, PlanError};
 use glib::property::PropertySetNested;
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
 use super::numbers::Numbers;
-use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
-use crate::image::{Format, Rect, Shape};
-use crate::ops::motion::{self, MAX_SCALE, MAX_THRESHOLD, Params};
-use crate::ops::{Plan, PlanError};
+use crate::base::{Operator, Watched, video_filter_element};
+use crate::caps;
+use crate::caps::VideoInput;
 
 const DEFAULT_THRESHOLD: f64 = 4.0;
 const DEFAULT_MIN_DIFFERENCE: u32 = 16;
@@ -59,7 +61,7 @@ impl Settings {
     }
 }
 
-transform_element! {
+video_filter_element! {
     Motion(Imp),
     title: "CUDA motion",
     class: "Filter/Analyzer/Video/Hardware",
@@ -96,7 +98,7 @@ pub struct Imp {
 }
 
 impl Operator for Settings {
-    fn counterparts(
+    fn transform_caps(
         &self,
         direction: gst::PadDirection,
         structure: &gst::StructureRef,

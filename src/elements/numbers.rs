@@ -1,9 +1,8 @@
 //! Properties that are lists of numbers.
 
+use cudavision_core::image::Rect;
+use cudavision_core::ops::PlanError;
 use gst::prelude::*;
-
-use crate::image::Rect;
-use crate::ops::PlanError;
 
 /// The value of a list property, kept as it was given so that a bad one can be reported.
 #[derive(Clone, Default)]

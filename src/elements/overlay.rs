@@ -4,14 +4,17 @@
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! cudaoverlay line-width=4 ! fakesink
 //! ```
 
+use cudavision_core::image::{Format, Shape, Size};
+use cudavision_core::ops::copy::PlainCopy;
+use cudavision_core::ops::overlay::{Drawing, Figure, Style};
+use cudavision_core::ops::{Plan, PlanError};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
-use crate::base::{Artist, Operator, VideoInput, Watched, caps, regions, transform_element};
-use crate::image::{Format, Shape, Size};
-use crate::ops::copy::PlainCopy;
-use crate::ops::overlay::{Drawing, Figure, Style};
-use crate::ops::{Plan, PlanError};
+use crate::base::{Artist, Operator, Watched, video_filter_element};
+use crate::caps;
+use crate::caps::VideoInput;
+use crate::meta::regions;
 
 const MAX_PIXELS: u32 = 256;
 
@@ -29,7 +32,7 @@ impl Default for Settings {
     }
 }
 
-transform_element! {
+video_filter_element! {
     Overlay(Imp),
     title: "CUDA overlay",
     class: "Filter/Editor/Video/Hardware",

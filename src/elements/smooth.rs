@@ -4,13 +4,15 @@
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! cudasmooth method=bilateral kernel-size=9 sigma=3 ! fakesink
 //! ```
 
+use cudavision_core::image::{Format, Shape};
+use cudavision_core::ops::smooth::{self, MAX_BILATERAL_RADIUS, MAX_GAUSSIAN_RADIUS};
+use cudavision_core::ops::{Plan, PlanError};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
-use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
-use crate::image::{Format, Shape};
-use crate::ops::smooth::{self, MAX_BILATERAL_RADIUS, MAX_GAUSSIAN_RADIUS};
-use crate::ops::{Plan, PlanError};
+use crate::base::{Operator, Watched, video_filter_element};
+use crate::caps;
+use crate::caps::VideoInput;
 
 const DEFAULT_KERNEL_SIZE: u32 = 5;
 const DEFAULT_SIGMA_COLOR: f64 = 25.0;
@@ -50,7 +52,7 @@ fn formats() -> impl Iterator<Item = Format> {
     Format::PLANAR_YUV.into_iter().chain(packed).chain([Format::Gray8, Format::Gray16])
 }
 
-transform_element! {
+video_filter_element! {
     Smooth(Imp),
     title: "CUDA smoothing",
     class: "Filter/Effect/Video/Hardware",

@@ -4,13 +4,15 @@
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! cudayuv2rgb ! video/x-raw,format=BGRx ! fakesink
 //! ```
 
+use cudavision_core::image::{Format, Shape};
+use cudavision_core::ops::{Plan, PlanError, yuv2rgb};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
 use super::color::{MatrixChoice, RangeChoice, overridden};
-use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
-use crate::image::{Format, Shape};
-use crate::ops::{Plan, PlanError, yuv2rgb};
+use crate::base::{Operator, Watched, video_filter_element};
+use crate::caps;
+use crate::caps::VideoInput;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstCudaVisionChroma")]
@@ -29,7 +31,7 @@ struct Settings {
     chroma: Chroma,
 }
 
-transform_element! {
+video_filter_element! {
     Yuv2Rgb(Imp),
     title: "CUDA YUV to RGB",
     class: "Filter/Converter/Video/Hardware",
@@ -51,7 +53,7 @@ pub struct Imp {
 }
 
 impl Operator for Settings {
-    fn counterparts(
+    fn transform_caps(
         &self,
         direction: gst::PadDirection,
         structure: &gst::StructureRef,

@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
+use cudavision_core::gpu::{self, Event, Queue, StreamHandle};
 use parking_lot::Mutex;
 
-use crate::base::error::Error;
-use crate::base::gstcuda::{CudaContext, CudaMemory, CudaStream};
-use crate::gpu::{self, Event, Queue, StreamHandle};
+use crate::cuda::gstcuda::{CudaContext, CudaMemory, CudaStream};
+use crate::error::Error;
 
 #[derive(Default)]
 struct Readers {
@@ -60,7 +60,7 @@ impl Lease {
     pub fn wait(&self) -> Result<(), Error> {
         Ok(self.owners().try_for_each(|owner| {
             let queue = Queue::enter(&self.gpu, owner)?;
-            Event::for_threads(&queue)?.drain(&queue)
+            Event::for_threads(&queue)?.synchronize(&queue)
         })?)
     }
 
@@ -79,7 +79,7 @@ impl Lease {
         if self.owners.iter().any(Option::is_none) {
             return read.wait();
         }
-        self.owners().try_for_each(|owner| read.hold(owner))
+        self.owners().try_for_each(|owner| read.wait_event(owner))
     }
 }
 
@@ -90,7 +90,7 @@ impl Drop for Lease {
         for reader in readers {
             let Ok(queue) = Queue::enter(&self.gpu, StreamHandle::DEFAULT) else { return };
             // Drivers before CUDA 12.5 cannot record a whole context.
-            let _ = self.hold_owners(&queue, reader).or_else(|_| queue.drain_context());
+            let _ = self.hold_owners(&queue, reader).or_else(|_| queue.synchronize_context());
         }
     }
 }

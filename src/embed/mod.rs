@@ -9,15 +9,15 @@ pub use sample::Sample;
 pub use setup::{prefer_cuda, primary_context, register, wrap_context};
 pub use tensor::{DataType, Element, Tensor};
 
-pub use crate::base::slots::{Region, Slot};
+pub use crate::meta::slots::{Region, Slot};
 
 /// Why a call failed. Its text names the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
 
-impl From<crate::base::error::Error> for Error {
-    fn from(error: crate::base::error::Error) -> Self {
+impl From<crate::error::Error> for Error {
+    fn from(error: crate::error::Error) -> Self {
         Self(error.to_string())
     }
 }

@@ -3,14 +3,16 @@
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
+use cudavision_core::gpu::StreamHandle;
 use gst::memory::{MappedMemory, Readable};
 
 use super::lease::Lease;
 use super::tensor::{self, Placed};
 use super::{Element, Error, Slot, Tensor};
-use crate::base::frame::{as_cuda, unmappable};
-use crate::base::{caps, intake, slots};
-use crate::gpu::StreamHandle;
+use crate::caps;
+use crate::cuda::planes::{as_cuda, unmappable};
+use crate::cuda::staging;
+use crate::meta::slots;
 
 /// What an `appsink` gave: tensors, or the planes of a video frame. The memory stays valid and
 /// unchanged for as long as this lives, also after the pipeline has stopped.
@@ -151,6 +153,6 @@ impl Sample {
     fn address(&self, index: usize) -> Result<u64, Error> {
         let (placed, _) = (self.placed(index)?, self.lease()?);
         let memory = as_cuda(&placed.memory).ok_or_else(unmappable)?;
-        Ok(intake::map(memory, gst::ffi::GST_MAP_READ)?.span().address() + placed.offset as u64)
+        Ok(staging::map(memory, gst::ffi::GST_MAP_READ)?.span().address() + placed.offset as u64)
     }
 }

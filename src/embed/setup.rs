@@ -2,12 +2,13 @@
 
 use std::ffi::c_void;
 
+use cudavision_core::image::Format;
 use gst::prelude::*;
 use parking_lot::Mutex;
 
 use super::Error;
-use crate::base::{backend, caps};
-use crate::image::Format;
+use crate::caps;
+use crate::cuda::backend;
 
 /// What a sink takes beside video and tensors.
 const BYTES: [&str; 5] =
@@ -26,7 +27,7 @@ pub fn register() -> Result<(), Error> {
     let _guard = ONE_AT_A_TIME.lock();
     gst::init().map_err(|error| Error(format!("Cannot start GStreamer: {error}")))?;
     // A process has room for only one type of each name.
-    if glib::Type::from_name("GstCudaVisionFilter").is_some() {
+    if glib::Type::from_name("GstCudaVisionBaseTransform").is_some() {
         return Ok(());
     }
     let registry = gst::Registry::get();

@@ -1,10 +1,11 @@
 //! A buffer's contents as strided arrays.
 
-use crate::base::arrays::{self, Stored};
-use crate::base::caps::{TENSORS, VIDEO};
-use crate::base::error::Error;
-use crate::base::frame::{FrameSpec, unmappable};
-use crate::image::{Format, Picture, PlaneLayout, Shape};
+use cudavision_core::image::{Format, Picture, PlaneLayout, Shape};
+
+use crate::caps::{TENSORS, VIDEO, arrays};
+use crate::cuda::planes::{FrameSpec, unmappable};
+use crate::cuda::tensors::Stored;
+use crate::error::Error;
 
 /// A Rust type that a tensor can be read as.
 pub trait Element: bytemuck::Pod {
@@ -147,7 +148,7 @@ pub fn find(buffer: &gst::BufferRef, caps: &gst::CapsRef) -> Result<Vec<Placed>,
         return Ok(vec![Placed { tensor, memory, offset: 0 }]);
     }
     let arrays = arrays::read(fields).ok_or_else(unreadable)?;
-    let place = |(index, array): (usize, &crate::image::Array)| {
+    let place = |(index, array): (usize, &cudavision_core::image::Array)| {
         let memory = Stored::find(buffer, &arrays, index)?.memory.to_owned();
         let data_type = DataType::named(array.scalar.name).ok_or_else(unreadable)?;
         let tensor = Tensor::dense(array.name.clone(), data_type, array.sides.clone());

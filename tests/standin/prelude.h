@@ -46,28 +46,28 @@ inline int thread_y() { return machine.thread[1]; }
 inline int block_x() { return machine.block[0]; }
 inline int block_y() { return machine.block[1]; }
 
-inline void sync_block() { machine.pause(machine.fiber, Pause::BLOCK_BARRIER, 0, 0); }
-inline void sync_warp() { machine.pause(machine.fiber, Pause::WARP_BARRIER, 0, 0); }
+inline void syncthreads() { machine.pause(machine.fiber, Pause::BLOCK_BARRIER, 0, 0); }
+inline void syncwarp() { machine.pause(machine.fiber, Pause::WARP_BARRIER, 0, 0); }
 
-inline u32 from_lane(u32 value, int lane) {
+inline u32 shfl(u32 value, int lane) {
   return machine.pause(machine.fiber, Pause::SHUFFLE, value, lane & (WARP - 1));
 }
-inline u32 from_later_lane(u32 value, int distance) {
-  return from_lane(value, thread_x() + distance < WARP ? thread_x() + distance : thread_x());
+inline u32 shfl_down(u32 value, int distance) {
+  return shfl(value, thread_x() + distance < WARP ? thread_x() + distance : thread_x());
 }
-inline u32 from_earlier_lane(u32 value, int distance) {
-  return from_lane(value, thread_x() >= distance ? thread_x() - distance : thread_x());
+inline u32 shfl_up(u32 value, int distance) {
+  return shfl(value, thread_x() >= distance ? thread_x() - distance : thread_x());
 }
 
-inline u32 lanes_where(bool holds) {
+inline u32 ballot(bool holds) {
   u32 lanes = (u32)holds << thread_x();
-  for (int distance = 1; distance < WARP; distance *= 2) lanes |= from_lane(lanes, thread_x() ^ distance);
+  for (int distance = 1; distance < WARP; distance *= 2) lanes |= shfl(lanes, thread_x() ^ distance);
   return lanes;
 }
 
-inline int count_bits(u32 word) { return __builtin_popcount(word); }
-inline int lowest_bit(u32 word) { return __builtin_ctz(word); }
-inline int highest_bit(u32 word) { return 31 - __builtin_clz(word); }
+inline int popc(u32 word) { return __builtin_popcount(word); }
+inline int ctz(u32 word) { return __builtin_ctz(word); }
+inline int bfind(u32 word) { return 31 - __builtin_clz(word); }
 
 template <class T> T &in_global_memory(u64 address) {
   return *(T *)machine.resolve(machine.memory, address, sizeof(T));
@@ -77,9 +77,9 @@ template <class T> void store(u64 address, T value) { in_global_memory<T>(addres
 
 inline u64 stepped(u64 address, int count, int step) { return address + (long long)count * step; }
 
-inline int multiply_add(int a, int b, int c) { return a * b + c; }
+inline int mad_lo(int a, int b, int c) { return a * b + c; }
 
-inline void count_in_shared(u32 &counter) { counter++; }
+inline void atomic_inc_shared(u32 &counter) { counter++; }
 
 // Other threads run first. Gives the word as it was before.
 template <class T, class Change> T atomically(T &word, Change change) {
@@ -88,42 +88,42 @@ template <class T, class Change> T atomically(T &word, Change change) {
   word = change(before);
   return before;
 }
-inline u32 min_in_shared(u32 &word, u32 value) {
+inline u32 atomic_min_shared(u32 &word, u32 value) {
   return atomically(word, [=](u32 old) { return old < value ? old : value; });
 }
-inline u32 atomic_min(u64 address, u32 value) { return min_in_shared(in_global_memory<u32>(address), value); }
+inline u32 atomic_min(u64 address, u32 value) { return atomic_min_shared(in_global_memory<u32>(address), value); }
 inline u32 atomic_max(u64 address, u32 value) {
   return atomically(in_global_memory<u32>(address), [=](u32 old) { return old > value ? old : value; });
 }
 inline u32 atomic_add(u64 address, u32 value) {
   return atomically(in_global_memory<u32>(address), [=](u32 old) { return old + value; });
 }
-inline u64 atomic_add_wide(u64 address, u64 value) {
+inline u64 atomic_add64(u64 address, u64 value) {
   return atomically(in_global_memory<u64>(address), [=](u64 old) { return old + value; });
 }
-template <class T> T load_fresh(u64 address) {
+template <class T> T load_volatile(u64 address) {
   return atomically(in_global_memory<T>(address), [](T old) { return old; });
 }
-inline void fence() {}
+inline void threadfence() {}
 
-inline u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
-inline float float_of(u32 bits) { return __builtin_bit_cast(float, bits); }
-inline float float_of_half(u16 bits) {
+inline u32 float_as_uint(float value) { return __builtin_bit_cast(u32, value); }
+inline float uint_as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
+inline float half2float(u16 bits) {
   const u32 magnitude = (bits & 0x7fff) << 13;
   const bool is_finite = (bits & 0x7c00) != 0x7c00;
-  const float value = is_finite ? float_of(magnitude) * 0x1p112f : float_of(magnitude | 0x7f800000);
+  const float value = is_finite ? uint_as_float(magnitude) * 0x1p112f : uint_as_float(magnitude | 0x7f800000);
   return bits & 0x8000 ? -value : value;
 }
-inline float lesser(float a, float b) { return a < b ? a : b; }
-inline float greater(float a, float b) { return a > b ? a : b; }
-inline int round_to_even(float value) { return __builtin_rintf(value); }
-inline float multiply_rounded(float a, float b) { return a * b; }
-inline float add_rounded(float a, float b) { return a + b; }
-inline float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-inline double fused_wide(double a, double b, double c) { return __builtin_fma(a, b, c); }
-inline float square_root(float value) { return __builtin_sqrtf(value); }
+inline float fminf(float a, float b) { return a < b ? a : b; }
+inline float fmaxf(float a, float b) { return a > b ? a : b; }
+inline int float2int_rn(float value) { return __builtin_rintf(value); }
+inline float fmul_rn(float a, float b) { return a * b; }
+inline float fadd_rn(float a, float b) { return a + b; }
+inline float fmaf_rn(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double fma_rn(double a, double b, double c) { return __builtin_fma(a, b, c); }
+inline float fsqrt_rn(float value) { return __builtin_sqrtf(value); }
 
-inline u32 pick_bytes(u32 low, u32 high, u32 selector) {
+inline u32 byte_perm(u32 low, u32 high, u32 selector) {
   // The hardware gives the digits 8 to 15 a meaning that no kernel wants.
   if (selector & 0x8888) __builtin_trap();
   const auto picked = [=](int i) {
@@ -139,27 +139,27 @@ inline u32 pack_clamped(int a, int b, int c, int d) {
   return clamped(a) | clamped(b) << 8 | clamped(c) << 16 | clamped(d) << 24;
 }
 
-template <int HALF> u32 weighted_pair(u32 weights, u32 bytes) {
+template <int HALF> u32 dp2a(u32 weights, u32 bytes) {
   return (weights & 0xffff) * (bytes >> 16 * HALF & 255) +
          (weights >> 16) * (bytes >> (16 * HALF + 8) & 255);
 }
 
-inline u32 weighted_bytes(u32 bytes, u32 weights, u32 sum) {
+inline u32 dp4a(u32 bytes, u32 weights, u32 sum) {
   for (int bit = 0; bit < 32; bit += 8) sum += (bytes >> bit & 255) * (weights >> bit & 255);
   return sum;
 }
-inline u32 add_bytes(u32 bytes, u32 sum) { return weighted_bytes(bytes, 0x01010101, sum); }
+inline u32 add_bytes(u32 bytes, u32 sum) { return dp4a(bytes, 0x01010101, sum); }
 
-inline u64 add_product(u64 sum, u32 a, u32 b) { return sum + (u64)a * b; }
+inline u64 mad_wide(u64 sum, u32 a, u32 b) { return sum + (u64)a * b; }
 
-inline u32 add_distance(u32 a, u32 b, u32 sum) { return sum + (a > b ? a - b : b - a); }
-inline u32 distance_of_bytes(u32 a, u32 b) {
+inline u32 usad(u32 a, u32 b, u32 sum) { return sum + (a > b ? a - b : b - a); }
+inline u32 vsadu4(u32 a, u32 b) {
   u32 sum = 0;
-  for (int bit = 0; bit < 32; bit += 8) sum = add_distance(a >> bit & 255, b >> bit & 255, sum);
+  for (int bit = 0; bit < 32; bit += 8) sum = usad(a >> bit & 255, b >> bit & 255, sum);
   return sum;
 }
 
-inline u32 min_f32(u32 a, u32 b) { return float_of(a) < float_of(b) ? a : b; }
+inline u32 min_f32(u32 a, u32 b) { return uint_as_float(a) < uint_as_float(b) ? a : b; }
 
 inline u32 min_f16x2(u32 a, u32 b) {
   const auto rank = [](u16 half) { return half & 0x8000 ? -(half & 0x7fff) : half; };

@@ -8,26 +8,24 @@ trials! {
     Nothing if source_tree().join("src").exists() => [imports_point_one_way, the_library_neither_needs_nor_exports_the_driver],
 }
 
-fn imports_point_one_way(_: Backend) {
-    let layers = ["image", "gpu", "ops", "base", "elements", "embed"];
-    for (height, layer) in layers.into_iter().enumerate() {
+/// Each module of `root` may import only those before it.
+fn assert_layered(root: &str, layers: &[&str]) {
+    for (height, layer) in layers.iter().enumerate() {
         let mut banned: Vec<_> =
             layers[height + 1..].iter().map(|above| format!("crate::{above}")).collect();
         // A grouped import would hide the others from this test.
         banned.push("crate::{".into());
-        if height < 3 {
-            banned.extend(["gst::", "gst_base", "gst_video"].map(String::from));
-        }
-        for file in files_under(&source_tree().join("src").join(layer)) {
+        for file in files_under(&source_tree().join(root).join(layer)) {
             let text = std::fs::read_to_string(&file).unwrap();
-            assert_eq!(
-                banned.iter().find(|name| text.contains(*name)),
-                None,
-                "in {}",
-                file.display()
-            );
+            let found = banned.iter().find(|name| text.contains(*name));
+            assert_eq!(found, None, "in {}", file.display());
         }
     }
+}
+
+fn imports_point_one_way(_: Backend) {
+    assert_layered("crates/core/src", &["image", "gpu", "ops"]);
+    assert_layered("src", &["caps", "cuda", "meta", "base", "elements", "embed"]);
 }
 
 fn the_library_neither_needs_nor_exports_the_driver(_: Backend) {

@@ -1,7 +1,7 @@
 //! `cudajpegdec` on what bad cameras send.
 
-use gstcudavision::image::{PlaneLayout, PlaneMut};
-use gstcudavision::ops::jpeg::{Cut, Jpeg, Splitter};
+use cudavision_core::image::{PlaneLayout, PlaneMut};
+use cudavision_core::ops::jpeg::{Cut, Jpeg, Splitter};
 
 use crate::jpeg::{assert_is_decoded, encoded, sample, stat};
 use crate::leaks::assert_no_leak;

@@ -56,11 +56,11 @@ fn assert_caught(file: &str, (right, wrong): (&str, &str), test: &str, symptom: 
 }
 
 fn a_dropped_block_barrier(_: Backend) {
-    assert_caught("letterbox.cuh", ("sync_block();", "sync_warp();"), LETTERBOX, WRONG_PIXELS);
+    assert_caught("letterbox.cuh", ("syncthreads();", "syncwarp();"), LETTERBOX, WRONG_PIXELS);
 }
 
 fn a_dropped_warp_barrier(_: Backend) {
-    assert_caught("yuv2rgb.cuh", ("sync_warp();", ""), YUV2RGB, WRONG_PIXELS);
+    assert_caught("yuv2rgb.cuh", ("syncwarp();", ""), YUV2RGB, WRONG_PIXELS);
 }
 
 fn one_past_the_right_edge(_: Backend) {
@@ -76,7 +76,7 @@ fn a_misaligned_vector(_: Backend) {
 fn a_deadlock(_: Backend) {
     assert_caught(
         "letterbox.cuh",
-        ("sync_block();", "thread_x() ? sync_block() : sync_warp();"),
+        ("syncthreads();", "thread_x() ? syncthreads() : syncwarp();"),
         LETTERBOX,
         "deadlock",
     );

@@ -13,6 +13,7 @@ mod stats;
 
 use std::sync::LazyLock;
 
+use cudavision_core::image::{MAX_BATCH, TensorLayout};
 use gst::prelude::*;
 use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
@@ -20,9 +21,10 @@ use parking_lot::Mutex;
 use self::output::Output;
 use self::pad::BatchPad;
 use super::letterbox::properties::prelude::*;
-use crate::base::gather::{self, Gatherer};
-use crate::base::{caps, metadata, model};
-use crate::image::{MAX_BATCH, TensorLayout};
+use crate::base::live_mux::{self, LiveMux};
+use crate::base::metadata;
+use crate::caps;
+use crate::caps::model;
 
 const DEFAULT_TIMEOUT: u32 = 40;
 
@@ -40,7 +42,7 @@ impl Default for Batching {
 
 glib::wrapper! {
     pub struct Batch(ObjectSubclass<Imp>)
-        @extends Gatherer, gst_base::Aggregator, gst::Element, gst::Object, @implements gst::ChildProxy;
+        @extends LiveMux, gst_base::Aggregator, gst::Element, gst::Object, @implements gst::ChildProxy;
 }
 
 with_letterbox_properties! {
@@ -59,7 +61,7 @@ with_letterbox_properties! {
 impl ObjectSubclass for Imp {
     const NAME: &'static str = "GstCudaVisionBatch";
     type Type = Batch;
-    type ParentType = Gatherer;
+    type ParentType = LiveMux;
 }
 
 #[glib::derived_properties]
@@ -93,7 +95,7 @@ impl ObjectImpl for Imp {
 impl GstObjectImpl for Imp {}
 
 impl Imp {
-    fn base(&self) -> Gatherer {
+    fn base(&self) -> LiveMux {
         self.obj().clone().upcast()
     }
 }
@@ -109,7 +111,7 @@ impl ElementImpl for Imp {
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
         static TEMPLATES: LazyLock<[gst::PadTemplate; 2]> = LazyLock::new(|| {
-            gather::templates(BatchPad::static_type(), caps::batches(&TensorLayout::ALL))
+            live_mux::templates(BatchPad::static_type(), caps::batches(&TensorLayout::ALL))
         });
         &*TEMPLATES
     }

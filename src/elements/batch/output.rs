@@ -2,6 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use cudavision_core::image::{Shape, Size, Tensor};
+use cudavision_core::lazy::get_or_try;
+use cudavision_core::ops::PlanError;
 use gst::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::prelude::*;
@@ -9,17 +12,15 @@ use gst_base::subclass::prelude::*;
 use super::Imp;
 use super::packer::Packer;
 use super::schedule::{self, Taken};
-use crate::base::backend::ActiveBackend;
-use crate::base::caps::{self, Memory};
-use crate::base::error::Error;
-use crate::base::gather::{Arrived, Due, Phase};
-use crate::base::pool::Offer;
-use crate::base::silence::clock_time;
-use crate::base::{CAT, arrays, frames};
+use crate::CAT;
+use crate::base::gaps::clock_time;
+use crate::base::live_mux::{Arrived, Due, Phase};
+use crate::caps::{self, Memory, arrays};
+use crate::cuda::backend::ActiveBackend;
+use crate::cuda::pool::Offer;
 use crate::elements::letterbox::properties::prelude::{Settings, consult_models};
-use crate::image::{Shape, Size, Tensor};
-use crate::lazy::get_or_try;
-use crate::ops::PlanError;
+use crate::error::Error;
+use crate::meta::frames;
 
 /// For a model that would take each picture in its own proportions, which a batch cannot do.
 const USUAL_CAMERA: Size = Size::new(1920, 1080);

@@ -7,23 +7,24 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use cudavision_core::image::{Picture, PlaneMut, Shape, Tensor};
+use cudavision_core::lazy::get_or_try;
+use cudavision_core::ops::Plan;
+use cudavision_core::ops::letterbox::{Letterbox, Loaded, LoadedBatch, Slot};
+
 use super::pad::Overrides;
 use super::schedule::Taken;
-use crate::base::VideoInput;
-use crate::base::backend::{Device, Stream};
-use crate::base::error::Error;
-use crate::base::frame::{FrameSpec, unmappable, with_host_planes};
-use crate::base::frames::{self, FramesMeta, Original};
-use crate::base::gather::Arrived;
-use crate::base::intake::{Frame, Intake, map};
-use crate::base::origin;
-use crate::base::pool::{ActivePool, Offer};
-use crate::base::worker::Worker;
+use crate::base::live_mux::Arrived;
+use crate::caps::VideoInput;
+use crate::cuda::backend::{Device, Stream};
+use crate::cuda::planes::{FrameSpec, unmappable, with_host_planes};
+use crate::cuda::pool::{ActivePool, Offer};
+use crate::cuda::staging::{Frame, InputStaging, map};
+use crate::cuda::worker::Worker;
 use crate::elements::letterbox::properties::prelude::Settings;
-use crate::image::{Picture, PlaneMut, Shape, Tensor};
-use crate::lazy::get_or_try;
-use crate::ops::Plan;
-use crate::ops::letterbox::{Letterbox, Loaded, LoadedBatch, Slot};
+use crate::error::Error;
+use crate::meta::frames::{self, FramesMeta, Original};
+use crate::meta::origin;
 
 /// Cameras that are alike share one, which spares a stall for each as it comes up.
 struct Planned {
@@ -35,7 +36,7 @@ struct Planned {
 /// What is kept for one camera from frame to frame.
 struct Lane {
     plan: u64,
-    intake: Intake,
+    intake: InputStaging,
 }
 
 struct OnDevice {
@@ -90,8 +91,8 @@ impl Packer {
     }
 
     /// Pending work may use a lane's memory.
-    fn drain(&self) -> Result<(), Error> {
-        self.on_device.as_ref().map_or(Ok(()), |it| it.worker.drain())
+    fn synchronize(&self) -> Result<(), Error> {
+        self.on_device.as_ref().map_or(Ok(()), |it| it.worker.synchronize())
     }
 
     pub fn set_settings(&mut self, settings: &Settings) -> Result<(), Error> {
@@ -105,7 +106,7 @@ impl Packer {
 
     pub fn keep_lanes(&mut self, is_kept: impl Fn(u32) -> bool) -> Result<(), Error> {
         if !self.lanes.keys().all(|&source| is_kept(source)) {
-            self.drain()?;
+            self.synchronize()?;
             self.lanes.retain(|&source, _| is_kept(source));
             self.plans.retain(|&id, _| self.lanes.values().any(|lane| lane.plan == id));
         }
@@ -126,7 +127,7 @@ impl Packer {
             let plan = Letterbox::plan(&params, frame.video.picture, Shape::Tensor(self.tensor))?;
             self.plans.insert(id, Planned { key, plan, loaded: None });
         }
-        self.lanes.insert(source, Lane { plan: id, intake: Intake::default() });
+        self.lanes.insert(source, Lane { plan: id, intake: InputStaging::default() });
         Ok(())
     }
 
@@ -144,7 +145,7 @@ impl Packer {
             self.run(frames, output)
         };
         // Work on the buffers may be pending.
-        result.inspect_err(|_| drop(self.drain()))?;
+        result.inspect_err(|_| drop(self.synchronize()))?;
         self.describe(frames, output);
         Ok(buffer)
     }
@@ -220,6 +221,6 @@ impl Packer {
 
 impl Drop for Packer {
     fn drop(&mut self) {
-        let _ = self.drain();
+        let _ = self.synchronize();
     }
 }

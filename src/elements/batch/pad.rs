@@ -3,7 +3,7 @@
 use gst::prelude::*;
 use gst_base::subclass::prelude::*;
 
-use crate::base::gather::{CameraPad, camera_pad};
+use crate::base::live_mux::{CameraPad, camera_pad};
 use crate::elements::letterbox::properties::prelude::*;
 
 /// What a pad's properties say. `auto` and an empty list leave the element's.

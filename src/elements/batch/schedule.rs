@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::base::gather::{Camera, Due, Phase, Schedule};
+use crate::base::live_mux::{Camera, Due, Phase, Schedule};
 
 pub struct Taken<T> {
     pub source: u32,

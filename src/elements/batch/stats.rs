@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use gst::prelude::*;
 
-use crate::base::gather::Shared;
+use crate::base::live_mux::Shared;
 
 pub fn of(shared: &Shared) -> gst::Structure {
     let now = Instant::now();

@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
+use cudavision_core::image::{Affine, Array, Outline, Size};
+use cudavision_core::ops::PlanError;
+use cudavision_core::ops::boxes::{Boxes, Detections, Scoring};
+use cudavision_core::ops::models::labels::{Classes, Labels};
+use cudavision_core::ops::models::{
+    self, Activation, Candidate, Card, Choice, Decoder, Preset, Signature,
+};
+
 use super::finder::{Finder, Tensors};
 use super::settings::Settings;
-use crate::base::backend::Device;
-use crate::base::error::Error;
-use crate::base::regions;
-use crate::image::{Affine, Array, Outline, Size};
-use crate::ops::PlanError;
-use crate::ops::boxes::{Boxes, Detections, Scoring};
-use crate::ops::models::labels::{Classes, Labels};
-use crate::ops::models::{self, Activation, Candidate, Card, Choice, Decoder, Preset, Signature};
+use crate::cuda::backend::Device;
+use crate::error::Error;
+use crate::meta::regions;
 
 /// A change of any of these starts the decoding afresh.
 #[derive(Clone, Copy, PartialEq)]
@@ -147,11 +150,11 @@ impl Decoding {
         &mut self,
         device: Option<Arc<Device>>,
         buffer: &gst::BufferRef,
-        ways_back: &[(Affine, Size)],
+        to_sources: &[(Affine, Size)],
         settings: &Settings,
     ) -> Result<Vec<Vec<gst::Structure>>, Error> {
         let is_read = |output| self.candidates.iter().any(|it| it.head.reads(output));
-        let (tensors, slots) = (Tensors::of(buffer, &self.outputs, is_read)?, ways_back.len());
+        let (tensors, slots) = (Tensors::of(buffer, &self.outputs, is_read)?, to_sources.len());
         let head = &self.candidates[0].head;
         if !(1..=head.slots).contains(&slots) {
             return Err(Error::Buffer(format!(
@@ -170,12 +173,12 @@ impl Decoding {
         };
         let planned = self.planned.insert(planned);
         let found = self.finder.find(&planned.plan, &tensors, slots)?;
-        let of_slot = |(found, &way_back): (&Detections, _)| {
+        let of_slot = |(found, &to_source): (&Detections, _)| {
             (0..found.boxes.len())
-                .filter_map(|index| planned.region(found, index, way_back))
+                .filter_map(|index| planned.region(found, index, to_source))
                 .collect()
         };
-        Ok(found.iter().zip(ways_back).map(of_slot).collect())
+        Ok(found.iter().zip(to_sources).map(of_slot).collect())
     }
 }
 

@@ -3,14 +3,15 @@
 
 use std::sync::Arc;
 
-use crate::base::arrays::Stored;
-use crate::base::backend::Device;
-use crate::base::error::Error;
-use crate::base::worker::Worker;
-use crate::gpu::{ByteUploader, HostMemory, Queue};
-use crate::image::Array;
-use crate::lazy::get_or_try;
-use crate::ops::boxes::{Boxes, Detections, Loaded, Outputs};
+use cudavision_core::gpu::{ByteUploader, HostMemory, Queue};
+use cudavision_core::image::Array;
+use cudavision_core::lazy::get_or_try;
+use cudavision_core::ops::boxes::{Boxes, Detections, Loaded, Outputs};
+
+use crate::cuda::backend::Device;
+use crate::cuda::tensors::Stored;
+use crate::cuda::worker::Worker;
+use crate::error::Error;
 
 /// A buffer's tensors, by output. Those that no one reads are left out.
 pub struct Tensors<'a>(Vec<Option<Stored<'a>>>);
@@ -45,7 +46,7 @@ struct OnDevice {
 impl Drop for OnDevice {
     fn drop(&mut self) {
         // After an error, work may be pending.
-        let _ = self.worker.drain();
+        let _ = self.worker.synchronize();
     }
 }
 
@@ -69,7 +70,7 @@ impl OnDevice {
             tensor.map_or(Ok(0), |it| it.device_address(&queue, context, &mut loan, uploader))
         });
         queue_work(&queue, &addresses.collect::<Result<Vec<_>, _>>()?)?;
-        worker.drain()
+        worker.synchronize()
     }
 }
 

@@ -12,6 +12,10 @@ mod settings;
 use std::marker::PhantomData;
 use std::path::PathBuf;
 
+use cudavision_core::image::Size;
+use cudavision_core::ops::boxes::MAX_CANDIDATES;
+use cudavision_core::ops::models::labels::Labels;
+use cudavision_core::ops::models::{Activation, Decoder};
 use glib::property::PropertySetNested;
 use gst::prelude::*;
 use gst_base::subclass::base_transform::GenerateOutputSuccess;
@@ -20,17 +24,18 @@ use parking_lot::Mutex;
 
 use self::decoding::{Decoding, Question};
 use self::settings::*;
-use crate::base::error::Error;
-use crate::base::filter::{self, Filter, FilterExt, NOT_NEGOTIATED, filter_element};
-use crate::base::model::BuiltModel;
-use crate::base::{CAT, Watched, arrays, caps, origin};
-use crate::image::Size;
-use crate::ops::boxes::MAX_CANDIDATES;
-use crate::ops::models::labels::Labels;
-use crate::ops::models::{Activation, Decoder};
+use crate::base::Watched;
+use crate::base::transform::{
+    self, CudaBaseTransform, CudaBaseTransformExt, NOT_NEGOTIATED, base_transform_element,
+};
+use crate::caps::arrays;
+use crate::caps::model::BuiltModel;
+use crate::error::Error;
+use crate::meta::origin;
+use crate::{CAT, caps};
 
-filter_element! {
-    Boxes(Imp) extends Filter, gst_base::BaseTransform;
+base_transform_element! {
+    Boxes(Imp) extends CudaBaseTransform, gst_base::BaseTransform;
     title: "CUDA boxes",
     class: "Filter/Analyzer/Video/Hardware",
     description: "Decodes a detector's output to regions in the source frames",
@@ -86,7 +91,7 @@ pub struct Imp {
 impl ObjectImpl for Imp {}
 
 impl BaseTransformImpl for Imp {
-    filter::generates_output!();
+    transform::generates_output!();
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         let read = |path: PathBuf| {
@@ -120,7 +125,7 @@ impl BaseTransformImpl for Imp {
     }
 
     fn generate_output(&self) -> Result<GenerateOutputSuccess, gst::FlowError> {
-        filter::generate(self, |buffer| self.process(buffer))
+        transform::generate(self, |buffer| self.process(buffer))
     }
 }
 
@@ -162,9 +167,9 @@ impl State {
 impl Imp {
     fn process(&self, mut buffer: gst::Buffer) -> Result<gst::Buffer, Error> {
         let geometry = origin::with_slots(&buffer, |size, slots| {
-            size.zip(slots.iter().map(|slot| origin::way_back(slot)).collect::<Option<Vec<_>>>())
+            size.zip(slots.iter().map(|slot| origin::to_source(slot)).collect::<Option<Vec<_>>>())
         });
-        let (size, ways_back) = geometry.flatten().ok_or_else(|| {
+        let (size, to_sources) = geometry.flatten().ok_or_else(|| {
             Error::Buffer(format!(
                 "it has no {}, so the model's input must come from cudaletterbox or cudabatch",
                 origin::NAME
@@ -179,7 +184,7 @@ impl Imp {
         // It stays out if anything fails, so that no count on the device is left half done.
         let mut decoding = state.decoding_for(size, &settings)?;
         let was_confirmed = decoding.is_confirmed();
-        let regions = decoding.regions(device, &buffer, &ways_back, &settings)?;
+        let regions = decoding.regions(device, &buffer, &to_sources, &settings)?;
         let news = (!was_confirmed).then(|| decoding.description()).flatten();
         state.decoding = Some(decoding);
         drop(state);

@@ -1,10 +1,9 @@
 //! The values of `cudaboxes`'s properties, and what they mean with a given list of labels.
 
+use cudavision_core::ops::PlanError;
+use cudavision_core::ops::boxes::Params;
+use cudavision_core::ops::models::{Activation, Decoder};
 use gst::prelude::*;
-
-use crate::ops::PlanError;
-use crate::ops::boxes::Params;
-use crate::ops::models::{Activation, Decoder};
 
 pub const DEFAULT_CONFIDENCE: f64 = 0.25;
 pub const DEFAULT_IOU: f64 = 0.7;

@@ -11,16 +11,18 @@ mod schedule;
 
 use std::sync::LazyLock;
 
+use cudavision_core::image::Format;
+use cudavision_core::ops::fuse::{MAX_LEVELS, MAX_SENSORS, Method, Rule};
 use gst::prelude::*;
 use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use self::output::Output;
 use self::pad::FusePad;
-use crate::base::gather::{self, Gatherer};
-use crate::base::{Watched, caps, frames, metadata};
-use crate::image::Format;
-use crate::ops::fuse::{MAX_LEVELS, MAX_SENSORS, Method, Rule};
+use crate::base::live_mux::{self, LiveMux};
+use crate::base::{Watched, metadata};
+use crate::caps;
+use crate::meta::frames;
 
 const DEFAULT_LEVELS: u32 = 6;
 const DEFAULT_TIMEOUT: u32 = 1000;
@@ -42,7 +44,7 @@ impl Default for Settings {
 
 glib::wrapper! {
     pub struct Fuse(ObjectSubclass<Imp>)
-        @extends Gatherer, gst_base::Aggregator, gst::Element, gst::Object, @implements gst::ChildProxy;
+        @extends LiveMux, gst_base::Aggregator, gst::Element, gst::Object, @implements gst::ChildProxy;
 }
 
 #[derive(Default, glib::Properties)]
@@ -66,7 +68,7 @@ pub struct Imp {
 impl ObjectSubclass for Imp {
     const NAME: &'static str = "GstCudaVisionFuse";
     type Type = Fuse;
-    type ParentType = Gatherer;
+    type ParentType = LiveMux;
 }
 
 #[glib::derived_properties]
@@ -80,7 +82,7 @@ impl ObjectImpl for Imp {
 impl GstObjectImpl for Imp {}
 
 impl Imp {
-    fn base(&self) -> Gatherer {
+    fn base(&self) -> LiveMux {
         self.obj().clone().upcast()
     }
 }
@@ -97,7 +99,7 @@ impl ElementImpl for Imp {
     fn pad_templates() -> &'static [gst::PadTemplate] {
         static TEMPLATES: LazyLock<[gst::PadTemplate; 2]> = LazyLock::new(|| {
             let formats = Format::all().filter(|&it| Method::Laplacian.output_format(it) == it);
-            gather::templates(FusePad::static_type(), caps::video(formats))
+            live_mux::templates(FusePad::static_type(), caps::video(formats))
         });
         &*TEMPLATES
     }

@@ -2,24 +2,24 @@
 
 use std::time::{Duration, Instant};
 
+use cudavision_core::image::{Family, Picture, PlaneLayout, Range, Shape, Size};
+use cudavision_core::ops::fuse::{Fuse, Method, Params, Sensor};
 use gst::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::prelude::*;
 
 use super::pad::sensor_of;
 use super::{Imp, Settings, schedule};
-use crate::base::backend::ActiveBackend;
-use crate::base::caps;
-use crate::base::error::Error;
-use crate::base::frame::FrameSpec;
-use crate::base::gather::{Arrived, Due};
-use crate::base::intake::Frame;
-use crate::base::metas::{self, Change};
-use crate::base::pool::Offer;
-use crate::base::producer::Producer;
-use crate::base::{CAT, silence};
-use crate::image::{Family, Picture, PlaneLayout, Range, Shape, Size};
-use crate::ops::fuse::{Fuse, Method, Params, Sensor};
+use crate::base::gaps;
+use crate::base::live_mux::{Arrived, Due};
+use crate::cuda::backend::ActiveBackend;
+use crate::cuda::planes::FrameSpec;
+use crate::cuda::pool::Offer;
+use crate::cuda::producer::Producer;
+use crate::cuda::staging::Frame;
+use crate::error::Error;
+use crate::meta::transfer::{self, Change};
+use crate::{CAT, caps};
 
 struct Negotiated {
     /// What was asked of downstream.
@@ -93,11 +93,11 @@ impl Imp {
             Some(_) => {
                 let pad = base.src_pad().upcast_ref::<gst::Pad>();
                 if let Some(caps) =
-                    pad.current_caps().is_none().then(|| silence::provisional_caps(pad)).flatten()
+                    pad.current_caps().is_none().then(|| gaps::provisional_caps(pad)).flatten()
                 {
                     base.set_src_caps(&caps);
                 }
-                silence::push_gap(pad, || base.ensure_segment(), base.gap());
+                gaps::push_gap(pad, || base.ensure_segment(), base.gap());
                 Ok(())
             }
             None => Ok(()),
@@ -176,7 +176,7 @@ impl Imp {
                     output: &producer.spec,
                     mapping: None,
                 };
-                metas::carry_over(&frame, buffer.make_mut(), &change);
+                transfer::carry_over(&frame, buffer.make_mut(), &change);
             }
             None => buffer.make_mut().set_duration(frame.duration()),
         }

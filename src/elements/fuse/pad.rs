@@ -1,14 +1,14 @@
 //! A sensor's own properties.
 
+use cudavision_core::ops::PlanError;
+use cudavision_core::ops::fuse::Sensor;
 use glib::property::PropertySetNested;
 use gst::prelude::*;
 use gst_base::subclass::prelude::*;
 
 use crate::base::Watched;
-use crate::base::gather::{Arrived, camera_pad};
+use crate::base::live_mux::{Arrived, camera_pad};
 use crate::elements::numbers::Numbers;
-use crate::ops::PlanError;
-use crate::ops::fuse::Sensor;
 
 #[derive(Clone, PartialEq)]
 struct Settings {

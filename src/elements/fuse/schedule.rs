@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use crate::base::gather::{Arrived, Camera, Due, Phase, Schedule};
+use crate::base::live_mux::{Arrived, Camera, Due, Phase, Schedule};
 
 type Sensors = Schedule<Arrived>;
 type Sensor = Camera<Arrived>;

@@ -12,6 +12,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
+use cudavision_core::image::{Shape, Tensor, TensorLayout};
+use cudavision_core::ops::PlanError;
+use cudavision_core::ops::infer::{Engine, Model, Precision, Runtime, TensorRtOptions};
+use cudavision_core::ops::models::{Preparation, Recognised};
 use gst::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::base_transform::GenerateOutputSuccess;
@@ -20,19 +24,21 @@ use parking_lot::Mutex;
 
 use self::provider::{ActiveProvider, ProviderChoice};
 use self::runner::Runner;
-use crate::base::backend::Device;
-use crate::base::error::Error;
-use crate::base::filter::{self, Filter, FilterExt, NOT_NEGOTIATED, filter_element};
-use crate::base::frame::FrameSpec;
-use crate::base::model::{self, BuiltModel, Request};
-use crate::base::{CAT, Watched, arrays, caps, metas, pool};
-use crate::image::{Shape, Tensor, TensorLayout};
-use crate::ops::PlanError;
-use crate::ops::infer::{Engine, Model, Precision, Runtime, TensorRtOptions};
-use crate::ops::models::{Preparation, Recognised};
+use crate::base::Watched;
+use crate::base::transform::{
+    self, CudaBaseTransform, CudaBaseTransformExt, NOT_NEGOTIATED, base_transform_element,
+};
+use crate::caps::arrays;
+use crate::caps::model::{self, BuiltModel, Request};
+use crate::cuda::backend::Device;
+use crate::cuda::planes::FrameSpec;
+use crate::cuda::pool;
+use crate::error::Error;
+use crate::meta::transfer;
+use crate::{CAT, caps};
 
-filter_element! {
-    Infer(Imp) extends Filter, gst_base::BaseTransform;
+base_transform_element! {
+    Infer(Imp) extends CudaBaseTransform, gst_base::BaseTransform;
     title: "CUDA inference",
     class: "Filter/Analyzer/Video/Hardware",
     description: "Runs an ONNX model through ONNX Runtime, with no copy through the host",
@@ -83,7 +89,7 @@ struct State {
 impl ObjectImpl for Imp {}
 
 impl BaseTransformImpl for Imp {
-    filter::generates_output!();
+    transform::generates_output!();
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         *self.model.lock() = Some(Arc::new(self.open_model().map_err(|error| error.to_message())?));
@@ -201,7 +207,7 @@ impl BaseTransformImpl for Imp {
     }
 
     fn generate_output(&self) -> Result<GenerateOutputSuccess, gst::FlowError> {
-        filter::generate(self, |input| self.process(&input))
+        transform::generate(self, |input| self.process(&input))
     }
 }
 
@@ -315,7 +321,7 @@ impl Imp {
                 ("The model gave more rows than {array} holds, and the last were left out. Export it with a limit on its boxes")
             );
         }
-        metas::copy_all(input, output.make_mut());
+        transfer::copy_all(input, output.make_mut());
         Ok(output)
     }
 }

@@ -1,13 +1,12 @@
 //! The caps that a model takes and gives.
 
+use cudavision_core::image::{Array, Shape, Tensor, TensorLayout};
+use cudavision_core::ops::infer::Model;
+use cudavision_core::ops::models::Sizing;
 use gst::prelude::*;
 
-use crate::base::arrays;
-use crate::base::caps::{self, Memory};
-use crate::base::error::Error;
-use crate::image::{Array, Shape, Tensor, TensorLayout};
-use crate::ops::infer::Model;
-use crate::ops::models::Sizing;
+use crate::caps::{self, Memory, arrays};
+use crate::error::Error;
 
 /// What the model takes. If `filter` allows none of that, any picture tensor: upstream would fail
 /// with no word of the cause, where [`check`] can give it.

@@ -1,8 +1,9 @@
 //! The choice of provider, and what is said of a fall-back.
 
-use crate::base::error::Error;
-use crate::ops::PlanError;
-use crate::ops::infer::Provider;
+use cudavision_core::ops::PlanError;
+use cudavision_core::ops::infer::Provider;
+
+use crate::error::Error;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstCudaVisionProvider")]

@@ -6,18 +6,20 @@
 
 use std::sync::Arc;
 
-use crate::base::arrays::{self, Stored};
-use crate::base::backend::Device;
-use crate::base::error::Error;
-use crate::base::frame::unmappable;
-use crate::base::gstcuda::CudaMemory;
-use crate::base::intake::map;
-use crate::base::pool::ActivePool;
-use crate::base::worker::Worker;
-use crate::gpu::{ByteUploader, DeviceMemory, Event, OwnedStream, Queue};
-use crate::image::{Array, Tensor};
-use crate::lazy::get_or_try;
-use crate::ops::infer::{Engine, Model, Place, Provider, TensorRtOptions};
+use cudavision_core::gpu::{ByteUploader, DeviceMemory, Event, OwnedStream, Queue};
+use cudavision_core::image::{Array, Tensor};
+use cudavision_core::lazy::get_or_try;
+use cudavision_core::ops::infer::{Engine, Model, Place, Provider, TensorRtOptions};
+
+use crate::caps::arrays;
+use crate::cuda::backend::Device;
+use crate::cuda::gstcuda::CudaMemory;
+use crate::cuda::planes::unmappable;
+use crate::cuda::pool::ActivePool;
+use crate::cuda::staging::map;
+use crate::cuda::tensors::Stored;
+use crate::cuda::worker::Worker;
+use crate::error::Error;
 
 /// Brings input from another context.
 struct Bridge {
@@ -68,7 +70,7 @@ impl OnDevice {
     ) -> Result<u64, Error> {
         let ours = &self.worker;
         if self.bridge.as_ref().is_some_and(|old| !Arc::ptr_eq(&old.theirs.device, &device)) {
-            ours.drain()?;
+            ours.synchronize()?;
             self.bridge = None;
         }
         let Bridge { theirs, copy } = get_or_try(&mut self.bridge, || {
@@ -200,9 +202,9 @@ impl Runner {
         let mut output = self.pool.acquire()?;
         match self.on_device.as_mut().zip(device) {
             // Work on the buffers may be pending.
-            Some((gpu, device)) => {
-                gpu.run(engine, device, input, &output).inspect_err(|_| drop(gpu.worker.drain()))?
-            }
+            Some((gpu, device)) => gpu
+                .run(engine, device, input, &output)
+                .inspect_err(|_| drop(gpu.worker.synchronize()))?,
             None => input.with_host_bytes(|bytes| run_on_host(engine, bytes, output.make_mut()))?,
         }
         Ok(output)

@@ -1,9 +1,8 @@
 //! Where the input stands: within a file's pictures, and in time.
 
+use cudavision_core::ops::jpeg::Splitter;
 use gst::prelude::*;
 use gst_video::VideoCodecFrame;
-
-use crate::ops::jpeg::Splitter;
 
 #[derive(Default)]
 pub struct Input {

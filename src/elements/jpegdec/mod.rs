@@ -12,6 +12,9 @@ use std::marker::PhantomData;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cudavision_core::image::Format;
+use cudavision_core::lazy::get_or_try;
+use cudavision_core::ops::jpeg::{Cut, Damage, Jpeg, KeptOpen};
 use gst_video::prelude::*;
 use gst_video::subclass::prelude::*;
 use gst_video::video_codec_state::Readable;
@@ -21,15 +24,13 @@ use parking_lot::Mutex;
 use self::input::Input;
 use self::output::{Gpu, Output};
 use self::tally::Tally;
-use crate::base::backend::{ActiveBackend, Backend, Opened, Request};
-use crate::base::error::Error;
-use crate::base::frame::unmappable;
-use crate::base::pool::Offer;
-use crate::base::producer::Producer;
-use crate::base::{Watched, caps, metadata};
-use crate::image::Format;
-use crate::lazy::get_or_try;
-use crate::ops::jpeg::{Cut, Damage, Jpeg, KeptOpen};
+use crate::base::{Watched, metadata};
+use crate::caps;
+use crate::cuda::backend::{ActiveBackend, Backend, Opened, Request};
+use crate::cuda::planes::unmappable;
+use crate::cuda::pool::Offer;
+use crate::cuda::producer::Producer;
+use crate::error::Error;
 
 type Flow = Result<gst::FlowSuccess, gst::FlowError>;
 

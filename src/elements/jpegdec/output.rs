@@ -4,21 +4,22 @@
 
 use std::sync::Arc;
 
-use crate::base::backend::Device;
-use crate::base::caps::Memory;
-use crate::base::error::Error;
-use crate::base::frame::{FrameSpec, cuda_memory, device_planes, unmappable};
-use crate::base::intake::{Frame, map};
-use crate::base::pool::{ActivePool, Offer};
-use crate::base::producer::Producer;
-use crate::base::worker::Worker;
-use crate::base::{CAT, VideoInput, caps};
-use crate::image::{Family, Format, Picture, PlaneMut, Shape};
-use crate::lazy::get_or_try;
-use crate::ops::copy::PlainCopy;
-use crate::ops::jpeg::{Decoded, Decoder, Jpeg, KeptOpen, luma_into_red};
-use crate::ops::orient::{Orient, Orientation};
-use crate::ops::yuv2rgb;
+use cudavision_core::image::{Family, Format, Picture, PlaneMut, Shape};
+use cudavision_core::lazy::get_or_try;
+use cudavision_core::ops::copy::PlainCopy;
+use cudavision_core::ops::jpeg::{Decoded, Decoder, Jpeg, KeptOpen, luma_into_red};
+use cudavision_core::ops::orient::{Orient, Orientation};
+use cudavision_core::ops::yuv2rgb;
+
+use crate::caps::{Memory, VideoInput};
+use crate::cuda::backend::Device;
+use crate::cuda::planes::{FrameSpec, cuda_memory, device_planes, unmappable};
+use crate::cuda::pool::{ActivePool, Offer};
+use crate::cuda::producer::Producer;
+use crate::cuda::staging::{Frame, map};
+use crate::cuda::worker::Worker;
+use crate::error::Error;
+use crate::{CAT, caps};
 
 /// Full range, with BT.601's matrix, as `jpegdec` says it.
 const COLORIMETRY: &str = "1:4:0:0";

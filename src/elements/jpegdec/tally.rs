@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::ops::jpeg::Decoded;
+use cudavision_core::ops::jpeg::Decoded;
 
 /// A camera can be bad for weeks.
 const WARNING_PERIOD: Duration = Duration::from_secs(1);

@@ -8,18 +8,20 @@ mod preset;
 pub(super) mod properties;
 mod settings;
 
+use cudavision_core::image::{Format, Shape, TensorLayout};
+use cudavision_core::ops::{Plan, PlanError, letterbox};
 use gst::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::prelude::*;
 
 use self::properties::prelude::*;
-use crate::base::filter::{self, Filter, filter_element};
-use crate::base::{Operator, Revised, Transform, TransformImpl, VideoInput, caps, model};
-use crate::image::{Format, Shape, TensorLayout};
-use crate::ops::{Plan, PlanError, letterbox};
+use crate::base::transform::{self, CudaBaseTransform, base_transform_element};
+use crate::base::{CudaVideoFilter, CudaVideoFilterImpl, Operator, Revised};
+use crate::caps;
+use crate::caps::{VideoInput, model};
 
-filter_element! {
-    Letterbox(Imp) extends Transform, Filter, gst_base::BaseTransform;
+base_transform_element! {
+    Letterbox(Imp) extends CudaVideoFilter, CudaBaseTransform, gst_base::BaseTransform;
     title: "CUDA letterbox",
     class: "Filter/Converter/Video/Scaler/Hardware",
     description: "Converts, resizes, pads and normalises video for a model, as OpenCV does",
@@ -37,14 +39,14 @@ with_letterbox_properties! {
 #[glib::derived_properties]
 impl ObjectImpl for Imp {}
 
-impl TransformImpl for Imp {
+impl CudaVideoFilterImpl for Imp {
     fn settings(&self) -> &dyn Revised {
         &self.settings
     }
 }
 
 impl BaseTransformImpl for Imp {
-    filter::generates_output!();
+    transform::generates_output!();
 
     fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
         !model::is_preparation_query(query)
@@ -90,7 +92,7 @@ fn fixed_sides(settings: &Settings, input: &gst::StructureRef) -> [Option<u32>; 
 }
 
 impl Operator for Settings {
-    fn counterparts(
+    fn transform_caps(
         &self,
         direction: gst::PadDirection,
         structure: &gst::StructureRef,

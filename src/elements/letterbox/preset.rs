@@ -1,14 +1,15 @@
 //! Joins the properties that were set with what the model downstream asks for.
 
+use cudavision_core::image::Tensor;
+use cudavision_core::ops::PlanError;
+use cudavision_core::ops::models::{Preparation, Preset};
 use glib::property::PropertySetNested;
 use gst::prelude::*;
 
 use super::settings::Settings;
-use crate::base::model::Request;
-use crate::base::{CAT, Watched};
-use crate::image::Tensor;
-use crate::ops::PlanError;
-use crate::ops::models::{Preparation, Preset};
+use crate::CAT;
+use crate::base::Watched;
+use crate::caps::model::Request;
 
 fn nick(value: impl ToValue) -> String {
     value.to_value().serialize().map(Into::into).unwrap_or_default()

@@ -2,6 +2,9 @@
 
 /// What the macro's expansion names.
 pub mod prelude {
+    pub use cudavision_core::image::{Interpolation, MAX_SIDE};
+    pub use cudavision_core::ops::letterbox::{Align, Fit, Rounding};
+    pub use cudavision_core::ops::models::{ChannelOrder, Preset};
     pub use glib::property::PropertySetNested;
 
     pub(crate) use super::with_letterbox_properties;
@@ -10,9 +13,6 @@ pub mod prelude {
     pub use crate::elements::letterbox::preset::consult_models;
     pub use crate::elements::letterbox::settings::*;
     pub use crate::elements::numbers::Numbers;
-    pub use crate::image::{Interpolation, MAX_SIDE};
-    pub use crate::ops::letterbox::{Align, Fit, Rounding};
-    pub use crate::ops::models::{ChannelOrder, Preset};
 }
 
 /// Declares `Imp`, with the given fields. The first, `settings`, also gets these properties.

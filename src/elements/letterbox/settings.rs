@@ -1,13 +1,15 @@
 //! The values of `cudaletterbox`'s properties, and what they mean for a given input.
 
-use crate::base::model::Request;
-use crate::base::{Tracked, VideoInput};
+use cudavision_core::image::{Interpolation, Size, Tensor, TensorLayout};
+use cudavision_core::ops::PlanError;
+use cudavision_core::ops::letterbox::{Align, Fit, Geometry, Normalization, Params, Rounding};
+use cudavision_core::ops::models::{ChannelOrder, Preparation, Preset};
+
+use crate::base::Tracked;
+use crate::caps::VideoInput;
+use crate::caps::model::Request;
 use crate::elements::color::{MatrixChoice, RangeChoice, overridden};
 use crate::elements::numbers::Numbers;
-use crate::image::{Interpolation, Size, Tensor, TensorLayout};
-use crate::ops::PlanError;
-use crate::ops::letterbox::{Align, Fit, Geometry, Normalization, Params, Rounding};
-use crate::ops::models::{ChannelOrder, Preparation, Preset};
 
 const DEFAULT_SIDE: u32 = 640;
 pub const DEFAULT_PAD: u32 = Preparation::DEFAULT.pad_value;

@@ -10,8 +10,8 @@ use gst::prelude::*;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::outlet::Outlet;
-use crate::base::CAT;
-use crate::base::silence::{GAP_PERIOD, clock_time};
+use crate::CAT;
+use crate::base::gaps::{GAP_PERIOD, clock_time};
 
 /// When not live, a queue has room for the first. That doubles, up to the second, each time that it
 /// has been stuck for `STUCK` while another branch starves: a muxer or an encoder wants more.

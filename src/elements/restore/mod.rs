@@ -11,15 +11,17 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use cudavision_core::image::Format;
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use self::branch::{Branch, Item};
 use self::outlet::Outlet;
-use crate::base::frames::{self, FramesMeta};
-use crate::base::{caps, metadata, origin};
-use crate::image::Format;
+use crate::base::metadata;
+use crate::caps;
+use crate::meta::frames::{self, FramesMeta};
+use crate::meta::origin;
 
 /// Upstream is asked this often whether it is live, since cameras come and go.
 const LIVENESS_PERIOD: Duration = Duration::from_secs(1);

@@ -1,17 +1,18 @@
 //! One camera's source pad: its events, its negotiation, and a download if that calls for one.
 
+use cudavision_core::image::{PlaneMut, Shape};
+use cudavision_core::lazy::get_or_try;
 use gst::prelude::*;
 use gst_video::{VideoCropMeta, VideoMeta};
 
 use super::branch::Item;
-use crate::base::caps::{self, Memory};
-use crate::base::error::Error;
-use crate::base::frame::{FrameSpec, cuda_memory, unmappable, visible_part, with_host_planes};
-use crate::base::metas::{self, Change};
-use crate::base::pool::ActivePool;
-use crate::base::{identity, regions, silence};
-use crate::image::{PlaneMut, Shape};
-use crate::lazy::get_or_try;
+use crate::base::gaps;
+use crate::caps::{self, Memory};
+use crate::cuda::planes::{FrameSpec, cuda_memory, unmappable, visible_part, with_host_planes};
+use crate::cuda::pool::ActivePool;
+use crate::error::Error;
+use crate::meta::transfer::{self, Change};
+use crate::meta::{identity, regions};
 
 struct Negotiated {
     /// The frames' own.
@@ -84,7 +85,7 @@ impl Negotiated {
         drop(target);
         drop(map);
         if let Shape::Picture(picture) = self.spec.shape {
-            metas::carry_over(
+            transfer::carry_over(
                 frame,
                 output,
                 &Change { picture, input: &self.spec, output: &self.spec, mapping: None },
@@ -157,7 +158,7 @@ impl Outlet {
 
     fn start(&mut self) {
         if std::mem::replace(&mut self.phase, Phase::Streaming) != Phase::Streaming {
-            self.pad.push_event(silence::stream_start(&self.pad, self.group));
+            self.pad.push_event(gaps::stream_start(&self.pad, self.group));
             self.segment = None;
         }
     }
@@ -181,7 +182,7 @@ impl Outlet {
         let segment = known.cloned().unwrap_or_default();
         let gap = |position| gst::event::Gap::builder(position).duration(end - start).build();
         let event = segment.position_from_running_time(start).map(gap);
-        silence::push_gap(&self.pad.clone(), || self.set_segment(segment.upcast_ref()), event);
+        gaps::push_gap(&self.pad.clone(), || self.set_segment(segment.upcast_ref()), event);
     }
 
     fn send_frame(

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cudavision_core::ops::jpeg::KeptOpen;
 use gst::prelude::*;
 
 use super::address::Kind;
@@ -12,7 +13,6 @@ use super::decode::{Decode, upright};
 use super::feed::Feed;
 use super::stage::{link, make, pad};
 use super::{parse, retime, thin};
-use crate::ops::jpeg::KeptOpen;
 
 /// What differs from one try to the next.
 #[derive(Clone, Copy)]

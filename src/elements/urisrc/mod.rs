@@ -25,6 +25,7 @@ use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use cudavision_core::image::Format;
 use glib::property::PropertySetNested;
 use gst::prelude::*;
 use gst::subclass::prelude::*;
@@ -37,11 +38,11 @@ use self::feed::Feed;
 use self::settings::*;
 use self::supervisor::Supervisor;
 use super::JpegDec;
-use crate::base::backend::{Backend, Request};
-use crate::base::error::Error;
-use crate::base::gstcuda::{CONTEXT_TYPE, CudaContext};
-use crate::base::{Watched, caps, metadata};
-use crate::image::Format;
+use crate::base::{Watched, metadata};
+use crate::caps;
+use crate::cuda::backend::{Backend, Request};
+use crate::cuda::gstcuda::{CONTEXT_TYPE, CudaContext};
+use crate::error::Error;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstCudaVisionConnection")]

@@ -12,7 +12,9 @@ use super::feed::{Feed, Outcome, Progress, State};
 use super::playout::time_of_day;
 use super::retime::HEADROOM;
 use super::timeline::{Clock, shifted, signed};
-use crate::base::{caps, identity, silence};
+use crate::base::gaps;
+use crate::caps;
+use crate::meta::identity;
 
 type Flow = Result<gst::FlowSuccess, FlowError>;
 
@@ -120,7 +122,7 @@ impl Output {
     fn start_stream(&self) {
         let pad = &self.feed.pad;
         if pad.sticky_event::<gst::event::StreamStart>(0).is_none() {
-            pad.push_event(silence::stream_start(pad, self.group));
+            pad.push_event(gaps::stream_start(pad, self.group));
         }
     }
 
@@ -250,11 +252,11 @@ impl Output {
         };
         self.start_stream();
         // It ends where a frame that came now would begin.
-        let period = silence::clock_time(silence::GAP_PERIOD);
+        let period = gaps::clock_time(gaps::GAP_PERIOD);
         let end = now.saturating_sub(self.feed.state.lock().latency);
         let start = end.saturating_sub(period);
         let gap = gst::event::Gap::builder(start).duration(end - start).build();
-        silence::push_gap(&self.feed.pad, || self.start_segment(), Some(gap));
+        gaps::push_gap(&self.feed.pad, || self.start_segment(), Some(gap));
     }
 
     /// Call it with no attempt running.

@@ -12,7 +12,7 @@ use super::address::Kind;
 use super::feed::{Feed, Outcome};
 use super::stage::{Step, pad, push, stage};
 use super::timeline::{shifted, signed};
-use crate::base::error::Error;
+use crate::error::Error;
 
 type Segment = FormattedSegment<ClockTime>;
 

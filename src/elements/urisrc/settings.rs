@@ -1,13 +1,14 @@
 //! The values of `cudaurisrc`'s properties, and what they come to for one run.
 
+use cudavision_core::ops::PlanError;
+
 use super::address::{Address, Kind};
 use super::attempt;
 use super::connect::trust::Verifier;
 use super::decode::decoders::Decoders;
-use crate::base::backend::Backend;
-use crate::base::error::Error;
-use crate::base::gstcuda::CudaContext;
-use crate::ops::PlanError;
+use crate::cuda::backend::Backend;
+use crate::cuda::gstcuda::CudaContext;
+use crate::error::Error;
 
 pub const DEFAULT_LATENCY: u32 = 200;
 pub const DEFAULT_RETRY_INTERVAL: u32 = 500;

@@ -7,8 +7,8 @@ use gst::prelude::*;
 use gst::subclass::prelude::*;
 use parking_lot::Mutex;
 
-use crate::base::caps;
-use crate::base::error::Error;
+use crate::caps;
+use crate::error::Error;
 
 /// It sees all that is in order with the stream, and pushes on `output` what follows from that.
 pub trait Step: Send + 'static {

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cudavision_core::ops::jpeg::KeptOpen;
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
@@ -12,9 +13,8 @@ use super::attempt::{Attempt, Way};
 use super::feed::{Blame, Feed, Outcome, Progress};
 use super::output::Output;
 use super::{Connection, UriSrc};
-use crate::base::CAT;
-use crate::base::silence::GAP_PERIOD;
-use crate::ops::jpeg::KeptOpen;
+use crate::CAT;
+use crate::base::gaps::GAP_PERIOD;
 
 /// The wait between tries doubles up to this many times `retry-interval`.
 const MAX_BACKOFF: u32 = 16;

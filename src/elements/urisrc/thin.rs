@@ -9,7 +9,7 @@ use super::feed::{Feed, Outcome};
 use super::retime::{HEADROOM, is_intra_only};
 use super::stage::{Step, make, push, stage};
 use super::timeline::Lateness;
-use crate::base::error::Error;
+use crate::error::Error;
 
 /// Ten seconds of a usual camera. Past either limit its oldest frames are dropped.
 const CAMERA_FRAMES: u32 = 256;

@@ -1,7 +1,8 @@
 //! Sets `rtspsrc` up: its transport, its one stream, and a login that is tried once.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use glib::Uri;
 use gst::prelude::*;

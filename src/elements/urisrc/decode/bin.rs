@@ -15,7 +15,7 @@ use gst::prelude::*;
 use gst::subclass::prelude::*;
 use libloading::Library;
 
-use crate::base::gstcuda::CONTEXT_TYPE;
+use crate::cuda::gstcuda::CONTEXT_TYPE;
 
 const DISPLAY: &str = "gst.gl.GLDisplay";
 

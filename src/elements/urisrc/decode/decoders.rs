@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use cudavision_core::ops::jpeg::KeptOpen;
 use gst::prelude::*;
 use parking_lot::Mutex;
 
-use crate::base::backend::Backend;
+use crate::cuda::backend::Backend;
 use crate::elements::JpegDec;
-use crate::ops::jpeg::KeptOpen;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decoders {

@@ -1,19 +1,21 @@
 //! The element that deinterlaces video, by the flags of each frame.
 
+use cudavision_core::image::{Format, Shape};
+use cudavision_core::ops::copy::PlainCopy;
+use cudavision_core::ops::deinterlace::{Deinterlace, Field};
+use cudavision_core::ops::{Plan, PlanError};
 use glib::property::PropertySetNested;
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use gst_video::VideoBufferFlags;
 use gst_video::prelude::*;
 
-use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
+use crate::base::{Operator, Watched, video_filter_element};
+use crate::caps;
+use crate::caps::VideoInput;
 use crate::elements::urisrc::stage::pad;
-use crate::image::{Format, Shape};
-use crate::ops::copy::PlainCopy;
-use crate::ops::deinterlace::{Deinterlace, Field};
-use crate::ops::{Plan, PlanError};
 
-transform_element! {
+video_filter_element! {
     Deinterlacer(Imp),
     title: "CUDA deinterlacer",
     class: "Filter/Effect/Video/Deinterlace/Hardware",
@@ -33,7 +35,7 @@ pub struct Imp {
 }
 
 impl Operator for FirstField {
-    fn counterparts(
+    fn transform_caps(
         &self,
         direction: gst::PadDirection,
         structure: &gst::StructureRef,

@@ -9,13 +9,13 @@ pub mod upright;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cudavision_core::ops::jpeg::KeptOpen;
+use cudavision_core::ops::orient::Orientation;
 use gst::prelude::*;
 use parking_lot::Mutex;
 
 use self::decoders::{Decoders, is_video_decoder};
 use super::stage::{link, make, pad};
-use crate::ops::jpeg::KeptOpen;
-use crate::ops::orient::Orientation;
 
 /// Has `parsebin` or `decodebin` try only the factories that `is_allowed` agrees to.
 pub fn choose_factories(

@@ -1,15 +1,17 @@
 //! The element that turns and mirrors video.
 
+use cudavision_core::image::{Format, Shape};
+use cudavision_core::ops::orient::{Orient, Orientation};
+use cudavision_core::ops::{Plan, PlanError};
 use glib::property::PropertySetNested;
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
-use crate::base::{Operator, VideoInput, Watched, caps, transform_element};
-use crate::image::{Format, Shape};
-use crate::ops::orient::{Orient, Orientation};
-use crate::ops::{Plan, PlanError};
+use crate::base::{Operator, Watched, video_filter_element};
+use crate::caps;
+use crate::caps::VideoInput;
 
-transform_element! {
+video_filter_element! {
     Turner(Imp),
     title: "CUDA orientation",
     class: "Filter/Effect/Video/Hardware",
@@ -25,7 +27,7 @@ pub struct Imp {
 }
 
 impl Operator for Orientation {
-    fn counterparts(
+    fn transform_caps(
         &self,
         direction: gst::PadDirection,
         structure: &gst::StructureRef,

@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
+use cudavision_core::ops::orient::Orientation;
 use gst::prelude::*;
 use parking_lot::Mutex;
 
 use super::decoders::Decoders;
 use super::{deinterlacer, turner};
 use crate::elements::urisrc::stage::{link, pad};
-use crate::ops::orient::Orientation;
 
 /// The values of the tag `image-orientation`, in the order of EXIF's 1 to 8.
 const TAG_VALUES: [&str; 8] = [

@@ -7,7 +7,7 @@ use gst::ClockTime;
 use memchr::memmem;
 
 use super::unpack::{Emit, Reader};
-use crate::base::error::Error;
+use crate::error::Error;
 
 const HEADER_BYTES: usize = 24;
 const TRAILER_BYTES: usize = 8;

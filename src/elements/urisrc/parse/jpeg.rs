@@ -1,8 +1,9 @@
 //! Finds JPEG frames by their own markers, and skips what lies between them.
 
+use cudavision_core::ops::jpeg::{Cut, Jpeg, Splitter};
+
 use super::unpack::{Emit, Reader};
-use crate::base::error::Error;
-use crate::ops::jpeg::{Cut, Jpeg, Splitter};
+use crate::error::Error;
 
 #[derive(Default)]
 pub struct Jpegs {

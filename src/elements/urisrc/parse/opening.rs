@@ -1,8 +1,7 @@
 //! Tells by a stream's first bytes whether GStreamer's demuxers can be left to read it.
 
+use cudavision_core::ops::jpeg::SIGNATURE;
 use memchr::memmem;
-
-use crate::ops::jpeg::SIGNATURE;
 
 /// Any stream is known by so many bytes.
 pub const OPENING_BYTES: usize = 2048;

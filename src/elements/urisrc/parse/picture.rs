@@ -4,12 +4,12 @@ use std::io::Cursor;
 
 use codecs::codecs::gif::GifDecoder;
 use codecs::{AnimationDecoder, DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
+use cudavision_core::image::MAX_SIDE;
 use gst::ClockTime;
 use gst_video::{VideoFormat, VideoInfo};
 
 use super::unpack::{Emit, Reader};
-use crate::base::error::Error;
-use crate::image::MAX_SIDE;
+use crate::error::Error;
 
 /// The decoders' own limit on a picture's memory is the same.
 const MAX_FILE_BYTES: usize = 512 << 20;

@@ -1,0 +1,63 @@
+//! Compiles each `cuda/*.cu` to PTX with clang, which needs no CUDA toolkit.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::{env, fs};
+
+const KERNELS: &str = "../../cuda";
+/// `src/gpu/module.rs` picks between these when it loads a module.
+const TARGETS: [&str; 2] = ["sm_61", "sm_80"];
+
+fn main() {
+    println!("cargo::rerun-if-changed={KERNELS}");
+    println!("cargo::rerun-if-env-changed=CLANG");
+    let clang = env::var("CLANG").unwrap_or_else(|_| "clang".into());
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+
+    for entry in fs::read_dir(KERNELS).expect("the cuda folder is readable") {
+        let source = entry.expect("the cuda folder is readable").path();
+        if source.extension().is_none_or(|extension| extension != "cu") {
+            continue;
+        }
+        for mut compiler in TARGETS.map(|target| compile(&clang, &source, target, &out_dir)) {
+            let status = compiler.wait().expect("clang was started");
+            assert!(status.success(), "{clang} failed on {}", source.display());
+        }
+        for target in TARGETS {
+            let ptx =
+                fs::read_to_string(output(&source, target, &out_dir)).expect("clang wrote it");
+            // Kernels are loaded one by one, with only the file's header.
+            assert!(
+                !ptx.contains(".func"),
+                "{} has a function that was not inlined",
+                source.display()
+            );
+        }
+    }
+}
+
+fn output(source: &Path, target: &str, out_dir: &Path) -> PathBuf {
+    let name = source.file_name().expect("a source file has a name");
+    out_dir.join(name).with_extension(format!("{target}.ptx"))
+}
+
+fn compile(clang: &str, source: &Path, target: &str, out_dir: &Path) -> Child {
+    Command::new(clang)
+        .args(["-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib"])
+        // An installed toolkit would raise the PTX version, and old drivers refuse newer PTX.
+        .args(["--cuda-path=/nonexistent", "-Wno-unknown-cuda-version"])
+        .args(["-Xclang", "-target-feature", "-Xclang", "+ptx70"])
+        // Arrays stay in registers only if their loops unroll fully.
+        .args(["-mllvm", "-pragma-unroll-threshold=1000000"])
+        // Merging the tails of two branches would index such an array at run time.
+        .args(["-mllvm", "-sink-common-insts=false"])
+        .args(["-std=c++17", "-fno-strict-aliasing", "-O3", "-Wall", "-Wextra", "-S"])
+        .arg(format!("--cuda-gpu-arch={target}"))
+        .arg(source)
+        .arg("-o")
+        .arg(output(source, target, out_dir))
+        .spawn()
+        .unwrap_or_else(|error| {
+            panic!("cannot run {clang} ({error}): install clang 14 or later, or set CLANG")
+        })
+}

@@ -1,0 +1,123 @@
+//! Moves frames between pageable host memory and the device, through pinned memory.
+#![allow(unsafe_code, reason = "queues copies that outlive the call")]
+
+use cust::sys;
+
+use super::driver::check;
+use super::{DeviceFrame, DevicePlane, Event, HostMemory, Queue, Result};
+use crate::image::{Extent, Plane, PlaneMut};
+
+/// Pinned memory laid out like a [`DeviceFrame`], so that one copy moves all planes.
+struct Pinned {
+    bytes: HostMemory,
+    copied: Event,
+}
+
+impl Pinned {
+    fn like(queue: &Queue<'_>, frame: &DeviceFrame) -> Result<Self> {
+        let bytes = HostMemory::allocate(queue, frame.bytes)?;
+        Ok(Self { bytes, copied: Event::for_threads(queue)? })
+    }
+
+    fn planes(&mut self, frame: &DeviceFrame) -> impl Iterator<Item = PlaneMut<'_>> {
+        let planes = PlaneMut::split(&mut self.bytes, &frame.layouts);
+        planes.expect("it is as large as the frame").into_iter()
+    }
+}
+
+/// Drop it only once its copies have run.
+pub struct Uploader {
+    frame: DeviceFrame,
+    /// Two, so that the host fills one while the other is still being copied.
+    pinned: [Pinned; 2],
+}
+
+impl Uploader {
+    pub fn new(queue: &Queue<'_>, extents: &[Extent]) -> Result<Self> {
+        let frame = DeviceFrame::allocate(queue, extents)?;
+        let pinned = [Pinned::like(queue, &frame)?, Pinned::like(queue, &frame)?];
+        Ok(Self { frame, pinned })
+    }
+
+    /// Gives planes that hold `source` for the work queued next.
+    pub fn upload(&mut self, queue: &Queue<'_>, source: &[Plane<'_>]) -> Result<&[DevicePlane]> {
+        self.send(queue, self.frame.bytes, |pinned, frame| {
+            pinned.planes(frame).zip(source).for_each(|(mut to, from)| to.copy_from(*from));
+        })?;
+        Ok(self.frame.planes())
+    }
+
+    /// Copies the first `bytes` of what `fill` stages.
+    fn send(
+        &mut self,
+        queue: &Queue<'_>,
+        bytes: usize,
+        fill: impl FnOnce(&mut Pinned, &DeviceFrame),
+    ) -> Result<()> {
+        assert!(bytes <= self.frame.bytes);
+        self.pinned.swap(0, 1);
+        let (frame, pinned) = (&self.frame, &mut self.pinned[0]);
+        pinned.copied.wait()?;
+        fill(pinned, frame);
+        let (host, stream) = (pinned.bytes.as_ptr().cast(), queue.stream().raw());
+        // SAFETY: both hold as much, and the host waits for `copied` before it writes there again.
+        check(unsafe { sys::cuMemcpyHtoDAsync_v2(frame.memory.address(), host, bytes, stream) })?;
+        pinned.copied.record(queue.stream())
+    }
+}
+
+/// An uploader of plain bytes, which grows to hold them. Drop it only once its copies have run.
+#[derive(Default)]
+pub struct ByteUploader(Option<Uploader>);
+
+impl ByteUploader {
+    /// Gives an address that holds `parts`, one after the other, for the work queued next.
+    pub fn upload(&mut self, queue: &Queue<'_>, parts: &[&[u8]]) -> Result<u64> {
+        let bytes: usize = parts.iter().map(|part| part.len()).sum();
+        let uploader = match &mut self.0 {
+            Some(uploader) if uploader.frame.bytes >= bytes => uploader,
+            slot => {
+                // What has outgrown its room once will do so again.
+                let row_bytes = if slot.is_some() { 2 * bytes } else { bytes };
+                slot.as_ref().map(|old| old.pinned[0].copied.synchronize(queue)).transpose()?;
+                slot.insert(Uploader::new(queue, &[Extent { row_bytes, rows: 1 }])?)
+            }
+        };
+        uploader.send(queue, bytes, |pinned, _| {
+            let mut rest = &mut pinned.bytes[..];
+            for part in parts {
+                rest.split_off_mut(..part.len()).expect("there is room").copy_from_slice(part);
+            }
+        })?;
+        Ok(uploader.frame.memory.address())
+    }
+}
+
+pub struct Downloader {
+    frame: DeviceFrame,
+    pinned: Pinned,
+}
+
+impl Downloader {
+    pub fn new(queue: &Queue<'_>, extents: &[Extent]) -> Result<Self> {
+        let frame = DeviceFrame::allocate(queue, extents)?;
+        Ok(Self { pinned: Pinned::like(queue, &frame)?, frame })
+    }
+
+    /// Where kernels write what [`Self::download`] fetches.
+    pub fn planes(&self) -> &[DevicePlane] {
+        self.frame.planes()
+    }
+
+    /// Waits for all that is queued.
+    pub fn download(&mut self, queue: &Queue<'_>, target: &mut [PlaneMut<'_>]) -> Result<()> {
+        let (frame, pinned) = (&self.frame, &mut self.pinned);
+        // SAFETY: the sizes agree, and the host reads the copy only after it has run.
+        unsafe { pinned.bytes.fetch(queue, frame.memory.address())? };
+        pinned.copied.synchronize(queue)?;
+        for (staged, plane) in pinned.planes(frame).zip(target) {
+            plane.copy_from(staged.as_plane());
+        }
+        Ok(())
+    }
+}

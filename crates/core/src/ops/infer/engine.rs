@@ -1,0 +1,277 @@
+//! A model, built for one provider and one shape of input.
+#![allow(unsafe_code, reason = "hands ONNX Runtime our memory and our stream")]
+
+use std::borrow::Cow;
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
+use ort::session::{OutputSelector, RunOptions, Session, SessionInputValue};
+use ort::value::{DynTensorValueType, DynValue};
+use ort::{AsPointer, ortsys};
+
+use super::ports::{Output, Port};
+use super::session::{self, Place, Provider};
+use super::{Model, reason_of};
+use crate::gpu::{Context, DeviceMemory, DeviceSpan, Event, Queue, StreamHandle};
+use crate::image::{Array, Tensor};
+use crate::ops::models::Recognised;
+
+/// ONNX Runtime frees its kernels' pinned arguments, some kilobytes a run, only in a run that waits.
+const RUNS_BETWEEN_WAITS: u32 = 256;
+
+/// What an input beside the picture holds, in the provider's kind of memory.
+enum Constant {
+    /// In words, for their alignment.
+    Host(Vec<u64>),
+    Device(DeviceMemory),
+}
+
+pub struct Engine {
+    session: ManuallyDrop<Session>,
+    /// `None` on the CPU.
+    ordinal: Option<u32>,
+    stream: Option<(Arc<Context>, StreamHandle)>,
+    /// The session's pinned arena, which must outlive it.
+    pinned: Option<Allocator>,
+    runs_since_wait: u32,
+    picture: (Port, Array),
+    constants: Vec<(Port, Array, Constant)>,
+    outputs: Vec<Output>,
+    /// The family of detectors that its outputs show, if any.
+    pub family: Recognised,
+    /// An output that has had more rows than it has room for.
+    pub overflowed: Option<Array>,
+}
+
+fn failure(error: impl ToString) -> ort::Error {
+    ort::Error::new(error.to_string())
+}
+
+/// A tensor over memory that it does not own. `ort`'s own bindings would copy such an input.
+///
+/// # Safety
+/// `array.bytes()` at `address` stay allocated for as long as work uses the value.
+unsafe fn view(
+    session: &Session,
+    (port, array): (&Port, &Array),
+    ordinal: Option<u32>,
+    address: u64,
+) -> ort::Result<DynValue> {
+    let device = if ordinal.is_some() { AllocationDevice::CUDA } else { AllocationDevice::CPU };
+    let ordinal = ordinal.unwrap_or(0) as i32;
+    let memory = MemoryInfo::new(device, ordinal, AllocatorType::Device, MemoryType::Default)?;
+    let sides: Vec<_> = array.sides.iter().map(|&side| side as i64).collect();
+    let mut value = ptr::null_mut();
+    ortsys![unsafe CreateTensorWithDataAsOrtValue(
+        memory.ptr(), address as *mut _, array.bytes(), sides.as_ptr(), sides.len(), port.kind.into(), &mut value
+    )?];
+    let value = NonNull::new(value).expect("the call succeeded");
+    // SAFETY: the value is new, and frees no memory through the allocator.
+    Ok(unsafe { DynValue::from_ptr(value, Some(session.allocator())) })
+}
+
+/// The sides and the bytes of an output that ONNX Runtime has allocated, which it does on the host.
+fn contents<'a>(value: Option<&'a DynValue>, port: &Port) -> ort::Result<(Vec<usize>, &'a [u8])> {
+    let value = value.ok_or_else(|| failure("the file has changed"))?;
+    let tensor = value.view().downcast::<DynTensorValueType>()?;
+    if *tensor.data_type() != port.kind || !tensor.memory_info().is_cpu_accessible() {
+        return Err(failure(format!("its output {:?} cannot be read", port.name)));
+    }
+    let array = port.array(tensor.shape().iter().map(|&side| side as usize).collect());
+    let bytes = match array.bytes() {
+        0 => &[][..],
+        // SAFETY: the value has so many bytes on the host, and outlives the slice.
+        length => unsafe { std::slice::from_raw_parts(tensor.data_ptr().cast(), length) },
+    };
+    Ok((array.sides, bytes))
+}
+
+fn pinned_arena(session: &Session, ordinal: u32) -> ort::Result<Allocator> {
+    let (device, kind) = (AllocationDevice::CUDA_PINNED, AllocatorType::Device);
+    Allocator::new(session, MemoryInfo::new(device, ordinal as i32, kind, MemoryType::CPUOutput)?)
+}
+
+impl Engine {
+    /// Builds the model and runs it once, which shows the shapes of its outputs. `place` is for
+    /// the GPU providers.
+    ///
+    /// # Safety
+    /// The place's stream outlives the engine.
+    pub unsafe fn new(
+        model: &Model,
+        tensor: Tensor,
+        provider: Provider,
+        place: Option<&Place>,
+    ) -> Result<Self, String> {
+        let start = |session| Self::start(session, model, tensor, place);
+        // SAFETY: as the caller promises.
+        let built = unsafe { session::build(model, tensor, provider, place, start) };
+        built.map_err(|error| model.runtime.explain(reason_of(error)))
+    }
+
+    pub fn on_cpu(model: &Model, tensor: Tensor) -> Result<Self, String> {
+        // SAFETY: there is no stream.
+        unsafe { Self::new(model, tensor, Provider::Cpu, None) }
+    }
+
+    fn start(
+        session: Session,
+        model: &Model,
+        tensor: Tensor,
+        place: Option<&Place>,
+    ) -> ort::Result<Self> {
+        let mut engine = Self {
+            session: ManuallyDrop::new(session),
+            ordinal: place.map(|place| place.ordinal),
+            stream: place.map(|place| (place.queue.context().clone(), place.queue.stream())),
+            pinned: None,
+            runs_since_wait: 0,
+            picture: (model.picture.clone(), tensor.as_array()),
+            constants: Vec::new(),
+            outputs: Vec::new(),
+            family: None,
+            overflowed: None,
+        };
+        // Older versions know it only under GPU 0.
+        let arena = |it: u32| pinned_arena(&engine.session, it);
+        engine.pinned = engine.ordinal.map(|it| arena(it).or_else(|_| arena(0))).transpose()?;
+        for input in &model.extra_inputs {
+            let (array, bytes) = input.contents(tensor).map_err(failure)?;
+            let constant = match place {
+                Some(it) => {
+                    Constant::Device(DeviceMemory::with_table(it.queue, &bytes).map_err(failure)?)
+                }
+                None => Constant::Host(bytemuck::pod_collect_to_vec(&bytes)),
+            };
+            engine.constants.push((input.port.clone(), array, constant));
+        }
+        engine.run_on_black(model, tensor)?;
+        Ok(engine)
+    }
+
+    /// # Safety
+    /// `picture` is the address of a whole tensor, on that GPU or else on the host, which stays
+    /// allocated for as long as work uses the values.
+    unsafe fn inputs(
+        &self,
+        picture: u64,
+        ordinal: Option<u32>,
+    ) -> ort::Result<Vec<(String, SessionInputValue<'static>)>> {
+        let constants = self.constants.iter().map(|(port, array, constant)| match constant {
+            Constant::Host(words) => (port, array, None, words.as_ptr() as u64),
+            Constant::Device(memory) => (port, array, self.ordinal, memory.address()),
+        });
+        let all =
+            [(&self.picture.0, &self.picture.1, ordinal, picture)].into_iter().chain(constants);
+        all.map(|(port, array, ordinal, address)| {
+            // SAFETY: as the caller promises, and the constants outlive the session's work.
+            let value = unsafe { view(&self.session, (port, array), ordinal, address)? };
+            Ok((port.name.clone(), value.into()))
+        })
+        .collect()
+    }
+
+    /// Waits, and learns the shapes of the outputs and the model's family.
+    fn run_on_black(&mut self, model: &Model, tensor: Tensor) -> ort::Result<()> {
+        let mut zeros = vec![0_u32; self.picture.1.bytes().div_ceil(4)];
+        // SAFETY: the run is over before the zeros are freed.
+        let inputs = unsafe { self.inputs(zeros.as_mut_ptr() as u64, None)? };
+        let (made, mut values) = (self.session.run(inputs)?, Vec::new());
+        for (port, may_vary) in &model.outputs {
+            let (sides, bytes) = contents(made.get(&port.name), port)?;
+            let output = Output::new(port.clone(), sides.clone(), *may_vary, tensor.batch as usize);
+            values.push(match output.varying_axis {
+                Some(_) => Cow::Owned(output.padded(&sides, bytes).map_err(failure)?.0),
+                None => Cow::Borrowed(bytes),
+            });
+            self.outputs.push(output);
+        }
+        let arrays: Vec<_> = self.outputs.iter().map(|output| output.array.clone()).collect();
+        let values: Vec<_> = values.iter().map(|bytes| &**bytes).collect();
+        self.family = model.family(tensor, &arrays, &values);
+        Ok(())
+    }
+
+    pub fn outputs(&self) -> Vec<Array> {
+        self.outputs.iter().map(|output| output.array.clone()).collect()
+    }
+
+    /// A GPU provider queues the work on its stream, and seldom waits unless an output's length
+    /// varies. It makes the primary context current, so call this only while that already is.
+    ///
+    /// # Safety
+    /// The addresses are of whole, aligned tensors in the provider's kind of memory, which stay
+    /// allocated until the work has run.
+    pub unsafe fn run(&mut self, input: u64, addresses: &[u64]) -> Result<(), String> {
+        let mut run = || -> ort::Result<()> {
+            let (mut targets, mut varying) = (OutputSelector::no_default(), Vec::new());
+            for (output, &address) in self.outputs.iter().zip(addresses) {
+                let Output { port, array, .. } = output;
+                targets = targets.with(&port.name);
+                if output.varying_axis.is_some() {
+                    varying.push((output, address));
+                } else {
+                    // SAFETY: as the caller promises.
+                    let value =
+                        unsafe { view(&self.session, (port, array), self.ordinal, address)? };
+                    targets = targets.preallocate(&port.name, value);
+                }
+            }
+            let mut options = RunOptions::new()?.with_outputs(targets);
+            self.runs_since_wait = (self.runs_since_wait + 1) % RUNS_BETWEEN_WAITS;
+            if self.runs_since_wait > 0 && varying.is_empty() {
+                options.disable_device_sync()?;
+            }
+            // SAFETY: as the caller promises.
+            let inputs = unsafe { self.inputs(input, self.ordinal)? };
+            let made = self.session.run_with_options(inputs, &options)?;
+            for (output, address) in varying {
+                let (sides, bytes) = contents(made.get(&output.port.name), &output.port)?;
+                let (padded, was_cut) = output.padded(&sides, bytes).map_err(failure)?;
+                if was_cut {
+                    self.overflowed = Some(output.array.clone());
+                }
+                // SAFETY: as the caller promises.
+                unsafe { store(&padded, address, self.stream.as_ref()).map_err(failure)? };
+            }
+            Ok(())
+        };
+        run().map_err(reason_of)
+    }
+}
+
+/// # Safety
+/// There is room at `address`: on the stream's GPU until its work has run, or with none on the host.
+unsafe fn store(
+    bytes: &[u8],
+    address: u64,
+    stream: Option<&(Arc<Context>, StreamHandle)>,
+) -> crate::gpu::Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        match stream {
+            Some((gpu, stream)) => {
+                DeviceSpan::new(address, bytes.len()).write(&Queue::enter(gpu, *stream)?, bytes)?
+            }
+            None => ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()),
+        }
+    }
+    Ok(())
+}
+
+impl Drop for Engine {
+    /// The session frees leftover pinned arguments in a callback on the stream. If that held the
+    /// last reference to their arena it would free it, which CUDA forbids there, and abort.
+    fn drop(&mut self) {
+        let stream = self.stream.take();
+        let queue = stream.as_ref().and_then(|(gpu, stream)| Queue::enter(gpu, *stream).ok());
+        let drain = || _ = queue.as_ref().map(|it| Event::for_threads(it)?.synchronize(it));
+        drain();
+        // SAFETY: it is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.session) };
+        drain();
+        self.pinned = None;
+    }
+}
