@@ -39,8 +39,14 @@ pub enum Error {
     Flow(gst::FlowError),
 }
 
+pub const NOT_NEGOTIATED: Error = Error::Flow(gst::FlowError::NotNegotiated);
+
+pub fn unmappable() -> Error {
+    Error::Buffer("its memory cannot be mapped".into())
+}
+
 impl Error {
-    /// For when the peer of `pad` takes none of `options`.
+    /// The error for a peer of `pad` that takes none of `options`.
     pub fn refusal(pad: &gst::Pad, options: &gst::Caps) -> Self {
         if pad.pad_flags().contains(gst::PadFlags::FLUSHING) {
             return Self::Flow(gst::FlowError::Flushing);

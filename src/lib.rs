@@ -37,24 +37,15 @@ mod cuda;
 mod elements;
 mod embed;
 mod error;
+mod log;
 mod meta;
-
-use std::sync::LazyLock;
 
 pub use embed::*;
 use gst::prelude::*;
 
-static CAT: LazyLock<gst::DebugCategory> = LazyLock::new(|| {
-    gst::DebugCategory::new(
-        "cudavision",
-        gst::DebugColorFlags::empty(),
-        Some("What the elements share"),
-    )
-});
-
 fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     meta::register();
-    for (name, element) in [
+    let elements = [
         ("cudayuv2rgb", elements::Yuv2Rgb::static_type()),
         ("cudaletterbox", elements::Letterbox::static_type()),
         ("cudamorph", elements::Morph::static_type()),
@@ -70,12 +61,15 @@ fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         ("cudafuse", elements::Fuse::static_type()),
         ("cudasmooth", elements::Smooth::static_type()),
         ("cudaequalize", elements::Equalize::static_type()),
-    ] {
-        gst::Element::register(Some(plugin), name, gst::Rank::NONE, element)?;
+        ("cudajpegdec", elements::JpegDec::static_type()),
+    ];
+    log::register(&elements);
+    for (name, element) in elements {
+        // `decodebin`, in `cudaurisrc`, knows no element of a lower rank. It still prefers `jpegdec`.
+        let rank = if name == "cudajpegdec" { gst::Rank::MARGINAL } else { gst::Rank::NONE };
+        gst::Element::register(Some(plugin), name, rank, element)?;
     }
-    // `decodebin`, in `cudaurisrc`, knows no element of a lower rank. It still prefers `jpegdec`.
-    let decoder = elements::JpegDec::static_type();
-    gst::Element::register(Some(plugin), "cudajpegdec", gst::Rank::MARGINAL, decoder)
+    Ok(())
 }
 
 gst::plugin_define!(

@@ -5,7 +5,9 @@ use std::time::Duration;
 use cudavision_core::image::Format;
 use gst::prelude::*;
 
+use super::pads;
 use crate::caps::{self, Memory};
+use crate::log::log;
 
 /// Between two gap events.
 pub const GAP_PERIOD: Duration = Duration::from_millis(250);
@@ -30,41 +32,41 @@ pub fn push_gap(pad: &gst::Pad, start_segment: impl FnOnce(), event: Option<gst:
     let caps = pad.current_caps().or_else(|| {
         provisional_caps(pad).inspect(|caps| _ = pad.push_event(gst::event::Caps::new(caps)))
     });
-    // First, since the gap may be held up by another sink, which waits for these.
-    preroll_sinks(pad);
+    // Encoders hold a gap back until their first frame, so a sink with no caps will not get it. This
+    // comes first, since the gap may be held up by another sink, which waits for these.
+    preroll_sinks(pad, |input| !input.has_current_caps());
     if let Some((_, event)) = caps.zip(event) {
         start_segment();
         pad.push_event(event);
     }
 }
 
-/// Encoders hold a gap back until their first frame, and one sink that never prerolls keeps the
-/// whole pipeline from playing. So a sink that still waits is given a gap directly.
-fn preroll_sinks(pad: &gst::Pad) {
-    let mut outputs = vec![pad.clone()];
-    let mut visited = 0;
-    while let Some(output) = outputs.get(visited).cloned() {
-        visited += 1;
-        let Some(input) = output.peer() else { continue };
-        for next in input.iterate_internal_links().into_iter().flatten() {
-            if !outputs.contains(&next) {
-                outputs.push(next);
-            }
-        }
-        let sink = input.parent_element().filter(|element| element.is::<gst_base::BaseSink>());
-        // One that has caps will get the gap too.
+/// One sink that never prerolls keeps the whole pipeline from playing. So each sink behind `pad`
+/// that still waits, and whose pad `is_stuck`, is given a gap directly.
+pub fn preroll_sinks(pad: &gst::Pad, is_stuck: impl Fn(&gst::Pad) -> bool) {
+    for input in pads::downstream_of(pad, |_| true).into_iter().filter(pads::is_of_sink) {
         let waits = |sink: &gst::Element| {
-            sink.current_state() == gst::State::Ready
-                && sink.pending_state() > gst::State::Ready
-                && input.sticky_event::<gst::event::Caps>(0).is_none()
+            sink.current_state() == gst::State::Ready && sink.pending_state() > gst::State::Ready
         };
-        if let Some(sink) = sink.filter(waits) {
+        if let Some(sink) = input.parent_element().filter(|sink| waits(sink) && is_stuck(&input)) {
+            log!(debug, pad, "Prerolling {} with a gap", sink.name());
             // It returns only once all sinks have prerolled.
             sink.call_async(move |_| {
                 _ = input.send_event(gst::event::Gap::builder(gst::ClockTime::ZERO).build())
             });
         }
     }
+}
+
+/// Whether a live `pad` is to leave a latency query unanswered for now. A mixer that gets an answer
+/// starts by the clock, and with no caps from us it would start at a size of its own.
+pub fn withholds_latency(pad: &gst::Pad) -> bool {
+    // A request pad ends the walk: beyond it the stream is no longer ours alone.
+    let passes = |input: &gst::Pad| {
+        input.pad_template().is_none_or(|it| it.presence() != gst::PadPresence::Request)
+    };
+    let is_mixer = |input: &gst::Pad| input.is::<gst_base::AggregatorPad>();
+    !pad.has_current_caps() && pads::downstream_of(pad, passes).iter().any(is_mixer)
 }
 
 pub fn stream_start(pad: &gst::Pad, group: gst::GroupId) -> gst::Event {

@@ -2,6 +2,7 @@
 
 pub mod gaps;
 pub mod live_mux;
+pub mod pads;
 mod settings;
 pub mod transform;
 mod video_filter;

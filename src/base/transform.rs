@@ -13,8 +13,6 @@ use crate::caps::Memory;
 use crate::cuda::backend::{ActiveBackend, Backend, Opened, Request};
 use crate::error::Error;
 
-pub const NOT_NEGOTIATED: Error = Error::Flow(gst::FlowError::NotNegotiated);
-
 glib::wrapper! {
     pub struct CudaBaseTransform(ObjectSubclass<Imp>) @extends gst_base::BaseTransform, gst::Element, gst::Object;
 }

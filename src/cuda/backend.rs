@@ -7,9 +7,9 @@ use cudavision_core::gpu::{self, OwnedStream, PrimaryContext, StreamHandle};
 use gst::prelude::*;
 use parking_lot::Mutex;
 
-use crate::CAT;
 use crate::cuda::gstcuda::{CONTEXT_TYPE, CudaContext, CudaMemory, CudaStream, GstCuda};
 use crate::error::Error;
+use crate::log::log;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstCudaVisionBackend")]
@@ -150,7 +150,7 @@ impl Opened {
                 gst::StateChangeError
             })?;
             set(Some((request, device)));
-            gst::info!(CAT, obj = element, "Backend: {:?}", self.active_backend());
+            log!(info, &*element, "Backend: {:?}", self.active_backend());
         }
         let result = parent();
         if transition == gst::StateChange::ReadyToNull {
@@ -169,7 +169,7 @@ impl Opened {
         else {
             return Ok(Some(device));
         };
-        gst::info!(CAT, "Adopting the input's context {:?}", context.object);
+        gst::info!(crate::log::CAT, "Adopting the input's context {:?}", context.object);
         let device = Some(Device::new(context)?);
         let _old = self.0.lock().replace((request, device.clone()));
         Ok(device)

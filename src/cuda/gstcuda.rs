@@ -5,18 +5,21 @@
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::ptr::{NonNull, null_mut};
+use std::ptr::NonNull;
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::SeqCst;
 
 use cudavision_core::gpu::{self, DeviceSpan, PrimaryContext, StreamHandle};
 use glib::ffi::{GType, gboolean};
-use glib::translate::{IntoGlibPtr, from_glib, from_glib_full, from_glib_none};
+use glib::translate::{from_glib, from_glib_full, from_glib_none};
 use gst::ffi::{GstBufferPool, GstContext, GstMemory, GstMiniObject, GstObject, GstStructure};
 use gst::prelude::*;
 use libloading::Library;
 
+use super::slices;
+use crate::error::{Error, unmappable};
+
+/// The name of upstream's allocator, and the type of its memory.
+pub const MEMORY_TYPE: &str = "gst.cuda.memory";
 pub const CONTEXT_TYPE: &str = "gst.cuda.context";
 const MAP_CUDA: gst::ffi::GstMapFlags = gst::ffi::GST_MAP_FLAG_LAST << 1;
 
@@ -114,6 +117,7 @@ impl GstCuda {
             }
             (core.gst_cuda_memory_init_once)();
         }
+        gst::Allocator::find(Some(MEMORY_TYPE)).iter().for_each(slices::install);
         Ok(Self { core, streams: Streams::find(library).ok() })
     }
 
@@ -325,32 +329,9 @@ impl<'a> CudaMemory<'a> {
         }
     }
 
-    /// Upstream's allocator has no function for slices, and GStreamer calls it all the same.
-    /// Elements that take system caps do slice, so we give it one that copies to the host.
-    pub fn allow_slices(self) {
-        unsafe extern "C" fn slice(
-            memory: *mut GstMemory,
-            offset: isize,
-            size: isize,
-        ) -> *mut GstMemory {
-            // SAFETY: GStreamer passes a live memory.
-            let map = unsafe { gst::MemoryRef::from_ptr(memory) }.map_readable();
-            let bytes = map.ok().and_then(|map| {
-                let rest = map.get(usize::try_from(offset).ok()?..)?;
-                Some(rest.get(..usize::try_from(size).unwrap_or(rest.len()))?.to_vec())
-            });
-            bytes.map(gst::Memory::from_mut_slice).into_glib_ptr()
-        }
-        // SAFETY: the memory keeps its allocator alive, and the field is a nullable pointer.
-        let field = unsafe {
-            AtomicPtr::from_ptr((&raw mut (*self.fields().parent.allocator).mem_share).cast())
-        };
-        let _ = field.compare_exchange(null_mut(), slice as *mut c_void, SeqCst, SeqCst);
-    }
-
     /// Maps for the GPU, which never waits but may queue an upload on the memory's stream. The
     /// safe map functions would download it instead.
-    pub fn map(self, access: gst::ffi::GstMapFlags) -> Option<DeviceMap<'a>> {
+    pub fn map(self, access: gst::ffi::GstMapFlags) -> Result<DeviceMap<'a>, Error> {
         let mut info = std::mem::MaybeUninit::uninit();
         // SAFETY: `info` is filled on success, and the library refuses to map for writing what
         // others share.
@@ -360,7 +341,9 @@ impl<'a> CudaMemory<'a> {
                 info.as_mut_ptr(),
                 access | MAP_CUDA,
             );
-            (mapped != 0).then(|| DeviceMap { memory: self.memory, info: info.assume_init() })
+            let map =
+                (mapped != 0).then(|| DeviceMap { memory: self.memory, info: info.assume_init() });
+            map.ok_or_else(unmappable)
         }
     }
 }

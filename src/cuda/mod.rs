@@ -1,13 +1,19 @@
-//! GStreamer's CUDA memory: the libgstcuda binding, contexts, pools and stream order.
+//! GStreamer's CUDA memory: the libgstcuda binding, contexts, pools, and the running of work.
+//!
+//! A [`Producer`] makes output buffers with a [`Dispatcher`], which runs plans on either backend.
+//! All work on the GPU goes through an [`Executor`].
 
 pub mod backend;
+mod dispatcher;
+mod executor;
 pub mod gstcuda;
-pub mod guard;
 pub mod planes;
 pub mod pool;
-pub mod producer;
-mod release;
-mod session;
-pub mod staging;
+mod producer;
+mod slices;
 pub mod tensors;
-pub mod worker;
+
+pub use dispatcher::{Dispatcher, Job, PlanId, Target};
+pub use executor::{Executor, Submission};
+pub use planes::Input;
+pub use producer::Producer;

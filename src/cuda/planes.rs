@@ -6,8 +6,15 @@ use cudavision_core::image::{
 };
 use gst_video::{VideoCropMeta, VideoInfo, VideoMeta};
 
-use crate::cuda::gstcuda::{CudaMemory, GstCuda};
-use crate::error::Error;
+use crate::cuda::gstcuda::{CudaMemory, GstCuda, MEMORY_TYPE};
+use crate::error::{Error, unmappable};
+
+/// A frame to be read, and where its planes lie.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub buffer: &'a gst::Buffer,
+    pub layouts: &'a [PlaneLayout],
+}
 
 /// The shape of one pad's buffers, and their layout when they carry no video meta.
 #[derive(Clone)]
@@ -92,7 +99,7 @@ pub fn cuda_memory(buffer: &gst::BufferRef) -> Option<CudaMemory<'_>> {
 
 pub fn as_cuda(memory: &gst::MemoryRef) -> Option<CudaMemory<'_>> {
     // Asks the allocator's name first, so that the CPU backend need not load the library.
-    memory.is_type("gst.cuda.memory").then(GstCuda::get)?.ok()?.as_cuda(memory)
+    memory.is_type(MEMORY_TYPE).then(GstCuda::get)?.ok()?.as_cuda(memory)
 }
 
 fn crop_of(buffer: &gst::BufferRef) -> Option<Rect> {
@@ -136,10 +143,6 @@ impl From<LayoutError> for Error {
     }
 }
 
-pub fn unmappable() -> Error {
-    Error::Buffer("its memory cannot be mapped".into())
-}
-
 /// A frame's planes on the host. Each is mapped by itself, since mapping a buffer with a memory
 /// for each plane as a whole would copy it.
 pub struct HostFrame<'a>(PerPlane<(gst::BufferMap<'a, gst::buffer::Readable>, PlaneLayout)>);
@@ -166,6 +169,10 @@ pub fn with_host_planes<T>(
     read: impl FnOnce(&[Plane<'_>]) -> Result<T, Error>,
 ) -> Result<T, Error> {
     read(&HostFrame::map(buffer, layouts)?.planes().collect::<Result<PerPlane<_>, _>>()?)
+}
+
+pub fn suits_kernels(span: DeviceSpan, layouts: &[PlaneLayout]) -> bool {
+    layouts.iter().all(|&layout| span.suits_kernels(layout))
 }
 
 pub fn device_planes(

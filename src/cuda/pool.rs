@@ -7,7 +7,7 @@ use cudavision_core::image::{Array, Format, PerPlane, Shape};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
-use crate::cuda::gstcuda::{CudaContext, CudaStream, GstCuda};
+use crate::cuda::gstcuda::{CudaContext, CudaStream};
 use crate::cuda::planes::FrameSpec;
 use crate::error::Error;
 
@@ -167,7 +167,6 @@ fn configure(
 struct Carrier {
     /// Upstream's pool of RGBA pictures.
     pool: gst::BufferPool,
-    library: &'static GstCuda,
     /// `None` for a tensor.
     picture: Option<Box<FrameSpec>>,
     pitch: usize,
@@ -208,7 +207,7 @@ impl Carrier {
             .framerate(0.into());
         let pool = configure(context.new_pool(), &caps.build(), stream, &Offer::default())?;
         let pitch = buffer_size(&pool) as usize / rows;
-        Some(Self { pool, library: context.library, picture: None, pitch, bytes: pitch * rows })
+        Some(Self { pool, picture: None, pitch, bytes: pitch * rows })
     }
 
     fn allocate(&self) -> Result<gst::Buffer, gst::FlowError> {
@@ -219,7 +218,6 @@ impl Carrier {
         let mut buffer = gst::Buffer::new();
         let frame = buffer.make_mut();
         frame.append_memory(memory);
-        self.library.memory_of(frame).ok_or(gst::FlowError::Error)?.allow_slices();
         if frame.maxsize() != self.bytes {
             // Upstream sizes its host copy by the memory at the first download, yet always
             // downloads all of the allocation. So that first one must precede the trimming.
@@ -249,7 +247,7 @@ impl Carrier {
     }
 }
 
-/// Of one memory of each buffer.
+/// Where one memory of each buffer comes from.
 enum Source {
     System { bytes: usize },
     Carrier(Carrier),
@@ -265,9 +263,9 @@ impl Source {
         if let Self::Carrier(carrier) = self {
             return carrier.allocate();
         }
-        let mut buffer = gst::Buffer::with_size(self.bytes()).map_err(|_| gst::FlowError::Error)?;
-        buffer.make_mut().map_writable().map_err(|_| gst::FlowError::Error)?.fill(0);
-        Ok(buffer)
+        // GStreamer's own allocator would abort if the host has no room.
+        let bytes = bytemuck::try_zeroed_vec::<u8>(self.bytes());
+        bytes.map(gst::Buffer::from_mut_slice).map_err(|()| gst::FlowError::Error)
     }
 }
 

@@ -1,41 +1,49 @@
-//! Makes output buffers of one kind by running a plan, on either backend.
+//! Makes output buffers of one kind, on either backend. It owns their pool, and chooses the stream.
 
 use std::sync::Arc;
 
 use cudavision_core::image::{PlaneMut, Shape};
-use cudavision_core::ops::overlay::Drawing;
-use cudavision_core::ops::{self, Finding, Plan};
+use cudavision_core::lazy::get_or_try;
+use cudavision_core::ops::overlay::{self, Drawing};
+use cudavision_core::ops::{Finding, Plan, PlanError};
 
-use crate::base::transform::NOT_NEGOTIATED;
-use crate::caps::{self, Memory};
-use crate::cuda::backend::{Device, Stream};
-use crate::cuda::planes::{FrameSpec, HostFrame, cuda_memory, unmappable};
-use crate::cuda::pool::{ActivePool, Offer};
-use crate::cuda::session::Session;
-use crate::cuda::staging::Frame;
-use crate::cuda::worker::Worker;
-use crate::error::Error;
+use super::backend::{Device, Stream};
+use super::planes::{FrameSpec, cuda_memory};
+use super::pool::{ActivePool, Offer};
+use super::{Dispatcher, Executor, Input, Job, PlanId, Target};
+use crate::caps::{self, Memory, arrays};
+use crate::error::{Error, NOT_NEGOTIATED, unmappable};
 
-pub type Input<'a> = Frame<'a, &'a gst::Buffer>;
+/// The number of the plan, in an element that has one.
+const ONLY_PLAN: PlanId = 0;
 
 pub struct Producer {
-    // First, so that it waits for its work before the pool frees the buffers.
-    session: Option<Session>,
+    // First, so that it waits for its work before the others free their memory.
+    pub dispatcher: Dispatcher,
+    overlay: Option<overlay::Loaded>,
     pool: Option<ActivePool>,
     offer: Offer,
-    plan: Option<Box<dyn Plan>>,
     pub spec: FrameSpec,
     caps: gst::Caps,
 }
 
 impl Producer {
     pub fn new(caps: &gst::Caps) -> Option<Self> {
-        let (spec, offer) = (FrameSpec::from_caps(caps)?, Offer::default());
-        Some(Self { session: None, pool: None, offer, plan: None, spec, caps: caps.clone() })
+        let (spec, caps) = (FrameSpec::from_caps(caps)?, caps.clone());
+        let (dispatcher, overlay, pool, offer) = Default::default();
+        Some(Self { dispatcher, overlay, pool, offer, spec, caps })
     }
 
-    /// For the first of `wishes` that the peer of `pad` takes, in the best memory. `announce` sets
-    /// the pad's caps, and gives the answer to an allocation query.
+    /// Refuses an output that no pool could hold.
+    pub fn check_size(&self) -> Result<(), PlanError> {
+        if self.spec.bytes() > arrays::MAX_BYTES {
+            return Err(PlanError(format!("a {} takes more than 2 GiB", self.spec.shape)));
+        }
+        Ok(())
+    }
+
+    /// Negotiates the first of `wishes` that the peer of `pad` takes, in the best memory.
+    /// `announce` sets the pad's caps, and gives the answer to an allocation query.
     pub fn negotiate(
         pad: &gst::Pad,
         wishes: &[gst::Structure],
@@ -77,29 +85,9 @@ impl Producer {
     }
 
     /// Whether `buffer` is in the CUDA context that it works in.
-    pub fn shares_context_with(&self, buffer: &gst::BufferRef) -> bool {
-        let context = self.session.as_ref().map(|session| &session.worker.device.context);
+    pub fn shares_context_with(&mut self, buffer: &gst::BufferRef) -> bool {
+        let context = self.dispatcher.executor().map(|executor| &executor.device().context);
         context.is_some_and(|context| context.own_memory_of(buffer).is_some())
-    }
-
-    pub fn plan(&self) -> Option<&dyn Plan> {
-        self.plan.as_deref()
-    }
-
-    pub fn set_plan(&mut self, mut plan: Box<dyn Plan>) -> Result<(), Error> {
-        ops::hand_over(self.plan.as_mut().and_then(|old| old.observer()), plan.observer());
-        self.session.as_mut().map(Session::unload).transpose()?;
-        self.plan = Some(plan);
-        Ok(())
-    }
-
-    /// Drops a plan that learns, and gives what it has still to report.
-    pub fn forget(&mut self) -> Vec<Finding> {
-        if self.plan.take_if(|plan| plan.observer().is_some()).is_none() {
-            return Vec::new();
-        }
-        let session = self.session.take();
-        session.and_then(|mut session| session.take_findings(true).ok()).unwrap_or_default()
     }
 
     /// Downstream's stream if it has one, so that one stream spreads from sink to source. Else
@@ -111,31 +99,30 @@ impl Producer {
         offered.map_or_else(otherwise, Stream::Shared)
     }
 
-    /// Call it before each frame, which is made on `device`, or with none on the CPU.
+    /// Call it before each frame, which is made on `device`, or with none on the CPU. The work may
+    /// join the stream of `input`.
     pub fn prepare(
         &mut self,
         device: Option<&Arc<Device>>,
-        input: &gst::BufferRef,
+        input: Option<&gst::BufferRef>,
     ) -> Result<(), Error> {
+        self.check_size()?;
         let Some(device) = device else {
-            if self.pool.is_none() {
-                self.pool = Some(ActivePool::system(&self.caps, &self.spec)?);
-            }
-            return Ok(());
+            return get_or_try(&mut self.pool, || ActivePool::system(&self.caps, &self.spec))
+                .map(drop);
         };
-        let on_device = |session: &Session| Arc::ptr_eq(&session.worker.device, device);
-        if self.pool.is_some() && self.session.as_ref().is_some_and(on_device) {
+        let executor = self.dispatcher.executor().filter(|it| Arc::ptr_eq(it.device(), device));
+        let old_stream = executor.map(|executor| executor.stream().handle());
+        if self.pool.is_some() && old_stream.is_some() {
             return Ok(());
         }
 
-        self.pool = None;
-        let stream = self.preferred_stream(device, Some(input));
-        self.session.take_if(|session| {
-            !on_device(session) || session.worker.stream.handle() != stream.handle()
-        });
-        if self.session.is_none() {
-            self.session = Some(Session::new(Worker::new(device.clone(), stream.clone())?));
+        let stream = self.preferred_stream(device, input);
+        if old_stream != Some(stream.handle()) {
+            self.dispatcher.set_executor(Some(Executor::new(device.clone(), stream.clone())?));
+            self.overlay = None;
         }
+        self.pool = None;
         // A tensor stays on the device under either caps, until someone maps it.
         let in_cuda_memory = !matches!(self.spec.shape, Shape::Picture(_)) || self.is_pitched();
         self.pool = Some(if in_cuda_memory {
@@ -146,66 +133,64 @@ impl Producer {
         Ok(())
     }
 
+    pub fn acquire(&self) -> Result<gst::Buffer, Error> {
+        self.pool.as_ref().ok_or(NOT_NEGOTIATED)?.acquire()
+    }
+}
+
+/// For the elements that have one plan.
+impl Producer {
+    pub fn plan(&self) -> Option<&dyn Plan> {
+        self.dispatcher.plan(ONLY_PLAN)
+    }
+
+    pub fn set_plan(&mut self, plan: Box<dyn Plan>) -> Result<(), Error> {
+        self.dispatcher.set_plan(ONLY_PLAN, plan)
+    }
+
+    /// Drops a plan that learns, and gives what it has still to report.
+    pub fn forget(&mut self) -> Vec<Finding> {
+        let learns = self.dispatcher.observes(ONLY_PLAN);
+        learns.then(|| self.dispatcher.remove_plan(ONLY_PLAN).ok()).flatten().unwrap_or_default()
+    }
+
+    pub fn take_findings(&mut self) -> Vec<Finding> {
+        self.dispatcher.take_findings(ONLY_PLAN)
+    }
+
     pub fn make(&mut self, inputs: &[Input<'_>]) -> Result<gst::Buffer, Error> {
-        let mut buffer = self.pool.as_ref().ok_or(NOT_NEGOTIATED)?.acquire()?;
+        let mut buffer = self.acquire()?;
         let layouts = self.spec.layouts(&buffer)?;
-        self.execute(inputs, Some(Frame { buffer: buffer.make_mut(), layouts: &layouts }))?;
+        self.run(inputs, Target::Whole(buffer.make_mut(), self.spec.shape, &layouts))?;
         Ok(buffer)
     }
 
-    /// For a plan that only looks. Take its findings next.
+    /// Runs a plan that only looks. Take its findings next.
     pub fn look(&mut self, input: Input<'_>) -> Result<(), Error> {
-        self.execute(&[input], None)
+        self.run(&[input], Target::Nothing)
     }
 
-    pub fn take_findings(&mut self) -> Result<Vec<Finding>, Error> {
-        if let Some(session) = &mut self.session {
-            return session.take_findings(false).inspect_err(|_| self.session = None);
-        }
-        let observer = self.plan.as_mut().and_then(|plan| plan.observer());
-        Ok(observer.map(|observer| observer.take_findings()).unwrap_or_default())
+    fn run<'a>(&mut self, inputs: &'a [Input<'a>], target: Target<'a>) -> Result<(), Error> {
+        let job = Job { plan: ONLY_PLAN, source: 0, inputs };
+        self.dispatcher.run(&[job], target)?.into_iter().collect()
     }
 
-    /// On a frame of the output's kind that no one else holds.
+    /// Draws in place, on a frame of the output's kind that no one else holds.
+    #[allow(unsafe_code, reason = "launches a kernel")]
     pub fn draw(&mut self, drawing: &Drawing, frame: &mut gst::Buffer) -> Result<(), Error> {
         let layouts = self.spec.layouts(frame)?;
-        if let Some((session, memory)) = self.session.as_mut().zip(cuda_memory(frame)) {
-            let drawn = session.draw(drawing, memory, &layouts);
-            return drawn.inspect_err(|_| (self.session, self.pool) = (None, None));
-        }
-        let mut map = frame.make_mut().map_writable().map_err(|_| unmappable())?;
-        drawing.run(&mut PlaneMut::split(&mut map, &layouts)?);
-        Ok(())
-    }
-
-    fn execute(
-        &mut self,
-        inputs: &[Input<'_>],
-        output: Option<Frame<'_, &mut gst::BufferRef>>,
-    ) -> Result<(), Error> {
-        let plan = self.plan.as_mut().ok_or(NOT_NEGOTIATED)?;
-        let time = inputs[0].buffer.pts().map(gst::ClockTime::nseconds);
-        if let Some(session) = &mut self.session {
-            let launched = session.load(plan.as_ref(), time).and_then(|()| match output {
-                Some(target) => session.run(inputs, target, self.spec.shape),
-                None => session.look(inputs),
-            });
-            return launched.inspect_err(|_| (self.session, self.pool) = (None, None));
-        }
-        if let Some(observer) = plan.observer() {
-            observer.set_time(time);
-        }
-        let frames: Vec<_> = inputs
-            .iter()
-            .map(|it| HostFrame::map(it.buffer, it.layouts))
-            .collect::<Result<_, _>>()?;
-        let source: Vec<_> = frames.iter().flat_map(HostFrame::planes).collect::<Result<_, _>>()?;
-        let Some(Frame { buffer, layouts }) = output else {
-            plan.run(&source, &mut []);
+        let Some(executor) = self.dispatcher.executor().filter(|_| cuda_memory(frame).is_some())
+        else {
+            let mut map = frame.make_mut().map_writable().map_err(|_| unmappable())?;
+            drawing.run(&mut PlaneMut::split(&mut map, &layouts)?);
             return Ok(());
         };
-        let mut map = buffer.map_writable().map_err(|_| unmappable())?;
-        plan.run(&source, &mut PlaneMut::split(&mut map, layouts)?);
-        Ok(())
+        executor.submit(|submission| {
+            let planes = submission.modify(Input { buffer: frame, layouts: &layouts })?;
+            let overlay =
+                get_or_try(&mut self.overlay, || overlay::Loaded::new(submission.queue()))?;
+            // SAFETY: the submission checked the planes, and keeps them.
+            Ok(unsafe { overlay.launch(submission.queue(), drawing, &planes) }?)
+        })
     }
 }

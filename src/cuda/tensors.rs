@@ -1,12 +1,8 @@
 //! Finds a buffer's tensors.
 
-use cudavision_core::gpu::{ByteUploader, Queue};
 use cudavision_core::image::Array;
 
-use super::gstcuda::CudaContext;
-use super::guard::StreamGuard;
-use super::planes::unmappable;
-use crate::error::Error;
+use crate::error::{Error, unmappable};
 
 /// One tensor of a buffer, checked against its memory.
 #[derive(Clone, Copy)]
@@ -38,28 +34,5 @@ impl<'a> Stored<'a> {
 
     pub fn map(self) -> Result<gst::MemoryMap<'a, gst::memory::Readable>, Error> {
         self.memory.map_readable().map_err(|_| unmappable())
-    }
-
-    pub fn with_host_bytes<T>(
-        self,
-        read: impl FnOnce(&[u8]) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        read(&self.map()?[..self.bytes])
-    }
-
-    /// Where the work that is queued next finds it: in place if it is in `context`, else in a copy
-    /// that comes through the host.
-    pub fn device_address(
-        self,
-        queue: &Queue<'_>,
-        context: &CudaContext,
-        loan: &mut StreamGuard<'a>,
-        uploader: &mut ByteUploader,
-    ) -> Result<u64, Error> {
-        let memory = context.library.as_cuda(self.memory).filter(|memory| memory.is_in(context));
-        match memory {
-            Some(memory) => Ok(loan.take(memory, gst::ffi::GST_MAP_READ)?.address()),
-            None => self.with_host_bytes(|bytes| Ok(uploader.upload(queue, &[bytes])?)),
-        }
     }
 }

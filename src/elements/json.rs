@@ -15,8 +15,7 @@ use serde::Serialize;
 use crate::base::transform::{self, base_transform_element};
 use crate::caps;
 use crate::error::Error;
-use crate::meta::origin;
-use crate::meta::slots::{self, Slot};
+use crate::meta::{self, Frame, origin};
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -29,6 +28,8 @@ struct Line<'a> {
     time: Option<String>,
     width: u32,
     height: u32,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    skipped: bool,
     regions: Vec<Region<'a>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     truncated: bool,
@@ -58,20 +59,21 @@ struct Region<'a> {
 }
 
 impl<'a> Region<'a> {
-    fn new(region: &'a slots::Region) -> Option<Self> {
+    fn new(region: &'a meta::Region<'_>) -> Option<Self> {
         let short = |number: f64| Some(number as f32).filter(|it| it.is_finite());
+        let ([x, y, width, height], centroid) = (region.place()?.map(short), region.centroid());
         Some(Self {
-            label: &region.label,
-            x: short(region.x)?,
-            y: short(region.y)?,
-            width: short(region.width)?,
-            height: short(region.height)?,
-            confidence: region.confidence.and_then(short),
-            area: region.area.map(|area| area.round() as u64),
-            cx: region.centroid.map(|(x, _)| x),
-            cy: region.centroid.map(|(_, y)| y),
-            angle: region.angle.and_then(short),
-            keypoints: region.keypoints.iter().map(|point| point.map(|it| it as f32)).collect(),
+            label: region.label(),
+            x: x?,
+            y: y?,
+            width: width?,
+            height: height?,
+            confidence: region.confidence().and_then(short),
+            area: region.area().map(|area| area.round() as u64),
+            cx: centroid.map(|(x, _)| x),
+            cy: centroid.map(|(_, y)| y),
+            angle: region.angle().and_then(short),
+            keypoints: region.keypoints().iter().map(|point| point.map(|it| it as f32)).collect(),
         })
     }
 }
@@ -83,22 +85,21 @@ fn time_text(time: SystemTime) -> Option<String> {
     Some(format!("{}.{:03}Z", second.format("%FT%T").ok()?, time.subsec_millis()))
 }
 
-fn line(slot: &Slot) -> Vec<u8> {
-    let (pts, (width, height)) = (slot.pts.map(gst::ClockTime::nseconds), slot.source_size);
-    let regions = slot.regions.iter().filter_map(Region::new).collect();
+fn write_line(frame: &Frame<'_>, text: &mut Vec<u8>) {
+    let (Size { width, height }, regions) = (frame.size(), Vec::from_iter(frame.regions()));
     let line = Line {
-        source: slot.source,
-        camera: slot.camera.as_deref(),
-        pts,
-        time: slot.time.and_then(time_text),
+        source: frame.source(),
+        camera: frame.camera(),
+        pts: frame.pts().map(gst::ClockTime::nseconds),
+        time: frame.time().and_then(time_text),
         width,
         height,
-        regions,
-        truncated: slot.is_truncated,
+        skipped: frame.slot.is_skipped(),
+        regions: regions.iter().filter_map(Region::new).collect(),
+        truncated: regions.iter().any(meta::Region::is_truncated),
     };
-    let mut text = serde_json::to_vec(&line).expect("it has only strings and numbers");
+    serde_json::to_writer(&mut *text, &line).expect("it has only strings and numbers");
     text.push(b'\n');
-    text
 }
 
 fn json_lines() -> gst::Caps {
@@ -181,12 +182,14 @@ impl BaseTransformImpl for Imp {
 
 impl Imp {
     fn lines(&self, input: &gst::BufferRef) -> Result<Vec<u8>, Error> {
-        let slots = slots::of(input, *self.video_size.lock());
-        slots.map(|slots| slots.iter().flat_map(line).collect()).ok_or_else(|| {
+        let frames = Frame::all_of(input, *self.video_size.lock()).ok_or_else(|| {
             Error::Buffer(format!(
                 "it is not video of a size that we take, and has no {}",
                 origin::NAME
             ))
-        })
+        })?;
+        let mut text = Vec::new();
+        frames.iter().for_each(|frame| write_line(frame, &mut text));
+        Ok(text)
     }
 }

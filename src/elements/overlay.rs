@@ -14,7 +14,7 @@ use gst::subclass::prelude::*;
 use crate::base::{Artist, Operator, Watched, video_filter_element};
 use crate::caps;
 use crate::caps::VideoInput;
-use crate::meta::regions;
+use crate::meta::{Region, roi};
 
 const MAX_PIXELS: u32 = 256;
 
@@ -74,18 +74,18 @@ struct Outliner {
 }
 
 impl Settings {
-    fn figure(&self, region: &gst::StructureRef, size: Size) -> Option<Figure> {
-        let label = regions::label_of(region);
-        let confidence = regions::number(region, "confidence").filter(|_| self.shows_confidence);
+    fn figure(&self, region: &Region<'_>, size: Size) -> Option<Figure> {
+        let label = region.label();
+        let confidence = region.confidence().filter(|_| self.shows_confidence);
         let percent = confidence.map(|it| format!(" {:.0}%", 100.0 * it)).unwrap_or_default();
         let caption = [if self.shows_label { label } else { "" }, &percent].concat();
         // The same in every run, unlike the standard library's hashes.
         let of_label =
             || label.bytes().fold(0_u32, |sum, byte| sum.wrapping_mul(31) ^ u32::from(byte));
         Some(Figure {
-            rect: regions::rect_of(region, size)?,
-            outline: regions::outline_of(region)?,
-            class: regions::number(region, "class").map_or_else(of_label, |class| class as u32),
+            rect: region.rect(size)?,
+            outline: region.outline()?,
+            class: region.class().unwrap_or_else(of_label),
             caption: caption.trim().into(),
         })
     }
@@ -93,7 +93,7 @@ impl Settings {
 
 impl Artist for Outliner {
     fn drawing(&mut self, frame: &gst::BufferRef) -> &Drawing {
-        let regions = regions::on_frame(frame, self.size);
+        let regions = roi::regions(frame, self.size);
         let figures = regions.iter().filter_map(|region| self.settings.figure(region, self.size));
         self.drawing.lay_out(&figures.collect::<Vec<_>>());
         &self.drawing

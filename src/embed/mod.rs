@@ -3,13 +3,13 @@
 mod lease;
 mod sample;
 mod setup;
+mod slots;
 mod tensor;
 
 pub use sample::Sample;
 pub use setup::{prefer_cuda, primary_context, register, wrap_context};
+pub use slots::{Region, Slot};
 pub use tensor::{DataType, Element, Tensor};
-
-pub use crate::meta::slots::{Region, Slot};
 
 /// Why a call failed. Its text names the cause.
 #[derive(Debug, thiserror::Error)]

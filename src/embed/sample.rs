@@ -10,9 +10,9 @@ use super::lease::Lease;
 use super::tensor::{self, Placed};
 use super::{Element, Error, Slot, Tensor};
 use crate::caps;
-use crate::cuda::planes::{as_cuda, unmappable};
-use crate::cuda::staging;
-use crate::meta::slots;
+use crate::cuda::planes::as_cuda;
+use crate::error::unmappable;
+use crate::meta::Frame;
 
 /// What an `appsink` gave: tensors, or the planes of a video frame. The memory stays valid and
 /// unchanged for as long as this lives, also after the pipeline has stopped.
@@ -55,7 +55,8 @@ impl Sample {
     pub fn slots(&self) -> Vec<Slot> {
         let fields = self.sample.caps().and_then(|caps| caps.structure(0));
         let size = fields.filter(|fields| fields.name() == caps::VIDEO).and_then(caps::size_of);
-        self.sample.buffer().and_then(|it| slots::of(it, size)).unwrap_or_default()
+        let frames = self.sample.buffer().and_then(|it| Frame::for_each_slot(it, size));
+        frames.iter().flatten().filter_map(Slot::read).collect()
     }
 
     /// The GPU that has the memory; `None` if the host has it.
@@ -153,6 +154,6 @@ impl Sample {
     fn address(&self, index: usize) -> Result<u64, Error> {
         let (placed, _) = (self.placed(index)?, self.lease()?);
         let memory = as_cuda(&placed.memory).ok_or_else(unmappable)?;
-        Ok(staging::map(memory, gst::ffi::GST_MAP_READ)?.span().address() + placed.offset as u64)
+        Ok(memory.map(gst::ffi::GST_MAP_READ)?.span().address() + placed.offset as u64)
     }
 }

@@ -3,9 +3,9 @@
 use cudavision_core::image::{Format, Picture, PlaneLayout, Shape};
 
 use crate::caps::{TENSORS, VIDEO, arrays};
-use crate::cuda::planes::{FrameSpec, unmappable};
+use crate::cuda::planes::FrameSpec;
 use crate::cuda::tensors::Stored;
-use crate::error::Error;
+use crate::error::{Error, unmappable};
 
 /// A Rust type that a tensor can be read as.
 pub trait Element: bytemuck::Pod {

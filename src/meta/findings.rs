@@ -5,34 +5,32 @@ use cudavision_core::ops::Finding;
 use cudavision_core::ops::blobs::{Blob, BlobList};
 use gst::prelude::*;
 
-use crate::meta::{origin, regions};
+use super::{Origin, Region, Slot, origin, roi};
 
-fn region(blob: &Blob, is_truncated: bool) -> gst::Structure {
+fn region(blob: &Blob, is_truncated: bool) -> Region<'static> {
     let ([left, top], [right, bottom]) = (blob.first.map(f64::from), blob.last.map(f64::from));
-    let mut region =
-        regions::new("blob", &Outline::upright([left, top, right + 1.0, bottom + 1.0]));
+    let mut region = Region::new("blob", &Outline::upright([left, top, right + 1.0, bottom + 1.0]));
     let area = f64::from(blob.area);
-    region.set("area", area);
-    region.set("cx", blob.sums[0] as f64 / area);
-    region.set("cy", blob.sums[1] as f64 / area);
-    region.set_if("truncated", true, is_truncated);
+    region.set_area(area);
+    region.set_centroid((blob.sums[0] as f64 / area, blob.sums[1] as f64 / area));
+    if is_truncated {
+        region.set_truncated();
+    }
     region
 }
 
-/// Those of a derived mask go to its source frame.
+/// If the mask was derived from another frame, its blobs become regions of that frame.
 fn attach_blobs(list: &BlobList, buffer: &mut gst::BufferRef, shape: Shape) {
     let found = list.blobs.iter().map(|blob| region(blob, list.total > list.blobs.len()));
-    let to_source = origin::with_slots(buffer, |size, slots| {
-        origin::to_source(slots.first().filter(|_| size == Some(shape.size()))?)
-    });
-    match (to_source.flatten(), shape) {
+    let slot = Origin::of_picture(buffer, shape.size()).and_then(|origin| origin.slots().next());
+    match (slot.and_then(|slot| slot.to_source().zip(slot.source_size())), shape) {
         (Some((to_source, size)), _) => {
-            let mapped = found.filter_map(|region| regions::mapped(region, to_source, size));
+            let mapped = found.filter_map(|region| region.mapped(to_source, size));
             origin::add_regions(buffer, vec![mapped.collect()]);
         }
-        (None, Shape::Picture(mask)) => regions::attach(found.collect(), buffer, mask.size),
+        (None, Shape::Picture(mask)) => roi::attach(buffer, mask.size, found.collect()),
         (None, _) => {
-            let itself = origin::unchanged_slot(buffer, shape.size());
+            let itself = Slot::whole(buffer, shape.size());
             origin::attach(buffer, shape.size(), vec![itself]);
             origin::add_regions(buffer, vec![found.collect()]);
         }

@@ -1,14 +1,19 @@
 //! `CudaVisionOriginMeta`: how a derived picture maps to the frames that it was made from.
 //! `docs/elements.md` lists its fields.
 
-use cudavision_core::image::{Affine, Rect, Size};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use cudavision_core::image::Size;
 use cudavision_core::ops::Mapping;
 use glib::ffi::{GQuark, gboolean, gpointer};
 use glib::translate::{IntoGlib, ToGlibPtr};
 use gst::meta::{CustomMeta, MetaTransform, MetaTransformCopy};
 use gst_video::video_meta::VideoMetaTransformScale;
 
-use crate::meta::identity;
+use super::fields::{FRAME, HEIGHT, REGIONS, SLOTS, WIDTH};
+use super::frame::source_in;
+use super::{Region, Slot};
 
 pub const NAME: &str = "CudaVisionOriginMeta";
 pub const TAGS: &[&str] = &["video", "size", "orientation"];
@@ -71,114 +76,100 @@ pub fn register() {
     }
 }
 
-/// The slots of a picture made from `input` by `mapping`. If `input` is itself derived, they lead
-/// back to the first source.
-pub fn slots_after(input: &gst::BufferRef, size: Size, mapping: &Mapping) -> Vec<gst::Structure> {
-    let earlier = slots_of(input, Some(size)).unwrap_or_else(|| vec![unchanged_slot(input, size)]);
-    earlier.into_iter().filter_map(|slot| composed(slot, mapping)).collect()
+/// A view of a buffer's origin meta.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    fields: &'a gst::StructureRef,
+    /// All are structures.
+    entries: &'a [glib::SendValue],
 }
 
-/// The same for a slot of a batch, which is there even if `input` has a meta that makes no sense.
-pub fn one_slot_after(input: &gst::BufferRef, size: Size, mapping: &Mapping) -> gst::Structure {
-    let first = slots_after(input, size, mapping).into_iter().next();
-    first.or_else(|| composed(unchanged_slot(input, size), mapping)).expect("a new slot is whole")
-}
-
-pub fn regions_of(slot: &gst::StructureRef) -> Vec<gst::Structure> {
-    let regions = slot.get::<gst::ArrayRef>("regions").ok();
-    regions.iter().flat_map(|it| it.iter()).filter_map(|region| region.get().ok()).collect()
-}
-
-/// A slot's `to-source`, and the size of that source.
-pub fn to_source(slot: &gst::StructureRef) -> Option<(Affine, Size)> {
-    let side = |name| slot.get::<i32>(name).ok()?.try_into().ok();
-    Some((
-        Affine(numbers(slot, "to-source")?),
-        Size::new(side("source-width")?, side("source-height")?),
-    ))
-}
-
-/// Adds to the regions of the first slots.
-pub fn add_regions(buffer: &mut gst::BufferRef, found: Vec<Vec<gst::Structure>>) {
-    let Some(mut slots) = slots_of(buffer, None) else { return };
-    for (slot, found) in slots.iter_mut().zip(found) {
-        let regions = array_of(regions_of(slot).into_iter().chain(found));
-        slot.set("regions", regions);
+impl<'a> Origin<'a> {
+    pub fn of(buffer: &'a gst::BufferRef) -> Option<Self> {
+        let fields = super::on_buffer(CustomMeta::from_buffer(buffer, NAME).ok()?).structure();
+        let entries = SLOTS.get::<gst::ArrayRef>(fields)?.as_slice();
+        let is_whole = entries.iter().all(|entry| entry.get::<&gst::StructureRef>().is_ok());
+        is_whole.then_some(Self { fields, entries })
     }
-    if let Ok(mut meta) = CustomMeta::from_mut_buffer(buffer, NAME) {
-        meta.mut_structure().set("slots", array_of(slots));
+
+    /// `None` also if the meta is about a picture of another size, which was then cropped in place.
+    pub fn of_picture(buffer: &'a gst::BufferRef, size: Size) -> Option<Self> {
+        Self::of(buffer).filter(|origin| origin.size() == Some(size))
+    }
+
+    /// The size of the derived picture, or of each picture of a tensor.
+    pub fn size(self) -> Option<Size> {
+        crate::caps::size_of(self.fields)
+    }
+
+    fn entry(self, index: usize) -> Option<&'a gst::StructureRef> {
+        self.entries.get(index)?.get().ok()
+    }
+
+    /// The slots, and then an entry for each frame that has none.
+    pub(super) fn entries(self) -> impl Iterator<Item = Slot<'a>> {
+        (0..self.entries.len())
+            .filter_map(move |index| Some(Slot(Cow::Borrowed(self.entry(index)?))))
+    }
+
+    /// The filled slots, in the tensor's order.
+    pub fn slots(self) -> impl Iterator<Item = Slot<'a>> {
+        self.entries().take_while(|entry| !entry.is_skipped())
+    }
+
+    /// The index of the entry that holds the regions of that entry's frame. A `frame` that does not
+    /// name an earlier first entry is ignored.
+    pub(super) fn frame_of(self, index: usize) -> usize {
+        let named = |index| FRAME.get::<i32>(self.entry(index)?)?.try_into().ok();
+        named(index)
+            .filter(|&first| first < index && named(first).is_none_or(|it| it == first))
+            .unwrap_or(index)
     }
 }
 
-/// Moves them in, with no copy.
-fn array_of(structures: impl IntoIterator<Item = gst::Structure>) -> gst::Array {
-    gst::Array::from_values(structures.into_iter().map(glib::SendValue::from_owned))
+/// The entries of a picture that `mapping` makes from `input`, which is of `size`. If `input` is
+/// itself derived, they lead back to the first source.
+pub fn slots_after(input: &gst::BufferRef, size: Size, mapping: &Mapping) -> Vec<Slot<'static>> {
+    let derived = Origin::of_picture(input, size).and_then(|origin| {
+        origin.entries().map(|slot| slot.then(mapping)).collect::<Option<Vec<_>>>()
+    });
+    derived
+        .filter(|slots| !slots.is_empty())
+        .unwrap_or_else(|| vec![Slot::placed(input, size, mapping)])
 }
 
-pub fn attach(output: &mut gst::BufferRef, output_size: Size, slots: Vec<gst::Structure>) {
+/// `size` is that of the picture in `output`.
+pub fn attach(output: &mut gst::BufferRef, size: Size, slots: Vec<Slot<'_>>) {
     if let Ok(mut meta) = CustomMeta::add(output, NAME) {
         let fields = meta.mut_structure();
-        fields.set("width", output_size.width as i32);
-        fields.set("height", output_size.height as i32);
-        fields.set("slots", array_of(slots));
+        WIDTH.set(fields, size.width as i32);
+        HEIGHT.set(fields, size.height as i32);
+        SLOTS.append(fields, slots.into_iter().map(|slot| slot.0.into_owned()));
     }
 }
 
-/// Calls `read` with the size of the derived picture and its slots, if `buffer` has the meta.
-pub fn with_slots<T>(
-    buffer: &gst::BufferRef,
-    read: impl FnOnce(Option<Size>, &[&gst::StructureRef]) -> T,
-) -> Option<T> {
-    let meta = CustomMeta::from_buffer(buffer, NAME).ok()?;
-    let slots = meta.structure().get::<gst::ArrayRef>("slots").ok()?;
-    let slots: Vec<_> =
-        slots.as_slice().iter().map(|slot| slot.get().ok()).collect::<Option<_>>()?;
-    Some(read(crate::caps::size_of(meta.structure()), &slots))
+/// Gives the regions that were found in each slot, in source pixels, to that slot's frame.
+pub fn add_regions(buffer: &mut gst::BufferRef, found: Vec<Vec<Region<'_>>>) {
+    let Some(origin) = Origin::of(buffer) else { return };
+    let frames: Vec<_> = (0..found.len()).map(|slot| origin.frame_of(slot)).collect();
+    let mut meta = CustomMeta::from_mut_buffer(buffer, NAME).expect("it was found above");
+    for (frame, regions) in frames.into_iter().zip(found) {
+        if let Some(entry) = SLOTS.item_mut(meta.mut_structure(), frame) {
+            REGIONS.append(entry, regions.into_iter().map(Region::into_structure));
+        }
+    }
 }
 
-/// With a `size`, only if the meta describes a picture of that size. Of another, it describes a
-/// picture that something cropped in place.
-pub fn slots_of(buffer: &gst::BufferRef, size: Option<Size>) -> Option<Vec<gst::Structure>> {
-    with_slots(buffer, |described, slots| {
-        (size.is_none() || described == size)
-            .then(|| slots.iter().map(|&it| it.to_owned()).collect())
-    })?
-}
-
-pub fn unchanged_slot(frame: &gst::BufferRef, size: Size) -> gst::Structure {
-    gst::Structure::builder("slot")
-        .field("source", identity::source_of(frame))
-        .field_if_some("camera", identity::camera_of(frame))
-        .field("pts", frame.pts())
-        .field_if_some("time", identity::time_of(frame))
-        .field("source-width", size.width as i32)
-        .field("source-height", size.height as i32)
-        .field("content", rect_array(Rect::whole(size)))
-        .field("to-output", gst::Array::new(Affine::IDENTITY.0))
-        .field("to-source", gst::Array::new(Affine::IDENTITY.0))
-        .field("regions", gst::Array::default())
-        .build()
-}
-
-fn composed(mut slot: gst::Structure, mapping: &Mapping) -> Option<gst::Structure> {
-    let [x, y, width, height] = numbers::<i32, 4>(&slot, "content")?.map(|side| side.max(0) as u32);
-    let content = mapping.to_output.map_rect(Rect::new(x, y, width, height), mapping.content);
-    let to_output = Affine(numbers(&slot, "to-output")?).then(mapping.to_output);
-    let to_source = mapping.to_source.then(Affine(numbers(&slot, "to-source")?));
-    slot.set("content", rect_array(content.unwrap_or(Rect::new(0, 0, 0, 0))));
-    slot.set("to-output", gst::Array::new(to_output.0));
-    slot.set("to-source", gst::Array::new(to_source.0));
-    Some(slot)
-}
-
-pub fn numbers<T, const N: usize>(slot: &gst::StructureRef, name: &str) -> Option<[T; N]>
-where
-    T: for<'a> glib::value::FromValue<'a>,
-{
-    let array = slot.get::<gst::ArrayRef>(name).ok()?;
-    array.iter().map(|value| value.get().ok()).collect::<Option<Vec<T>>>()?.try_into().ok()
-}
-
-fn rect_array(rect: Rect) -> gst::Array {
-    gst::Array::new([rect.x, rect.y, rect.width, rect.height].map(|side| side as i32))
+/// Consumes `buffer`, and gives the regions of each source's frame.
+pub fn into_regions(mut buffer: gst::Buffer) -> BTreeMap<u32, Vec<Region<'static>>> {
+    let mut regions = BTreeMap::<_, Vec<_>>::new();
+    let entries = Origin::of(&buffer).map_or(0, |origin| origin.entries.len());
+    if let Ok(mut meta) = CustomMeta::from_mut_buffer(buffer.make_mut(), NAME) {
+        for index in 0..entries {
+            let entry = SLOTS.item_mut(meta.mut_structure(), index).expect("the view checked it");
+            let taken = REGIONS.take_items(entry).into_iter().map(Region::from);
+            regions.entry(source_in(entry)).or_default().extend(taken);
+        }
+    }
+    regions
 }

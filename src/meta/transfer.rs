@@ -8,8 +8,8 @@ use gst_video::ffi::{GstVideoInfo, GstVideoRectangle};
 use gst_video::video_meta::tags as video_tags;
 use gst_video::{VideoCropMeta, VideoMeta, VideoRegionOfInterestMeta};
 
+use super::{origin, roi};
 use crate::cuda::planes::{FrameSpec, visible_part};
-use crate::meta::origin;
 
 /// What an element does to a frame, as far as metas care.
 pub struct Change<'a> {
@@ -87,14 +87,12 @@ fn move_meta(
 }
 
 fn move_region(region: &VideoRegionOfInterestMeta, output: &mut gst::BufferRef, mapping: &Mapping) {
-    let (x, y, width, height) = region.rect();
-    let Some(rect) = mapping.to_output.map_rect(Rect::new(x, y, width, height), mapping.content)
-    else {
+    let Some(rect) = mapping.to_output.map_rect(roi::rect_of(region), mapping.content) else {
         return;
     };
     let mut moved = VideoRegionOfInterestMeta::add(
         output,
-        &crate::meta::regions::label_in(region),
+        &roi::label_of(region),
         (rect.x, rect.y, rect.width, rect.height),
     );
     moved.set_id(region.id());

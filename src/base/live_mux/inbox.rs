@@ -4,16 +4,18 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::camera::{Camera, Due, Phase, Schedule};
-use super::pad::Arrived;
+use super::input::Arrived;
+use super::schedule::{Camera, Due, Phase, Schedule};
+use crate::log::log;
 
 pub struct Shared {
     pub schedule: Schedule<Arrived>,
     /// What cameras are told: why the output has stopped, if it has.
     pub flow: Result<gst::FlowSuccess, gst::FlowError>,
-    /// While positive, the output thread must not wait: the parent class is about to join it.
-    interruptions: u32,
-    pub is_stopped: bool,
+    /// The output thread is to pause, for a seek or a stop.
+    pub(super) is_interrupted: bool,
+    /// What was due when the output thread went to sleep. `None` while it is at work.
+    sleeps_on: Option<Due>,
     pub outputs: u64,
 }
 
@@ -25,13 +27,9 @@ pub struct Inbox {
 
 impl Default for Inbox {
     fn default() -> Self {
-        let shared = Shared {
-            schedule: Schedule::default(),
-            flow: Ok(gst::FlowSuccess::Ok),
-            interruptions: 0,
-            is_stopped: false,
-            outputs: 0,
-        };
+        let (schedule, is_interrupted, sleeps_on, outputs) = Default::default();
+        let shared =
+            Shared { schedule, flow: Ok(gst::FlowSuccess::Ok), is_interrupted, sleeps_on, outputs };
         Self { shared: Mutex::new(shared), work: Condvar::new(), room: Condvar::new() }
     }
 }
@@ -39,6 +37,11 @@ impl Default for Inbox {
 impl Inbox {
     pub fn read<T>(&self, read: impl FnOnce(&Shared) -> T) -> T {
         read(&self.shared.lock())
+    }
+
+    /// For counters and the like, which no thread waits on.
+    pub fn count<T>(&self, count: impl FnOnce(&mut Shared) -> T) -> T {
+        count(&mut self.shared.lock())
     }
 
     /// Wakes all who wait.
@@ -53,16 +56,9 @@ impl Inbox {
         self.change(|shared| shared.schedule.cameras.get_mut(&source).map(change));
     }
 
-    pub fn interrupted<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.change(|shared| shared.interruptions += 1);
-        let result = work();
-        self.change(|shared| shared.interruptions -= 1);
-        result
-    }
-
     /// Waits for room only if the camera is not live.
-    pub fn push(&self, source: u32, frame: Arrived) -> Result<gst::FlowSuccess, gst::FlowError> {
-        let mut shared = self.shared.lock();
+    pub(super) fn push(&self, frame: Arrived) -> Result<gst::FlowSuccess, gst::FlowError> {
+        let (source, pad, mut shared) = (frame.source, frame.pad.clone(), self.shared.lock());
         loop {
             shared.flow?;
             match shared.schedule.cameras.get(&source) {
@@ -74,24 +70,34 @@ impl Inbox {
             }
         }
         let now = Instant::now();
-        let before = shared.schedule.due(now);
-        shared.schedule.push(source, frame, now);
+        let stale = shared.schedule.push(source, frame, now);
         // Most frames change nothing for the output thread, and waking it costs more than this.
-        if shared.schedule.due(now) != before {
+        if shared.sleeps_on.is_some_and(|before| shared.schedule.due(now) != before) {
+            shared.sleeps_on = None;
             self.work.notify_one();
+        }
+        drop(shared);
+        if stale > 0 {
+            log!(
+                debug,
+                &pad,
+                "Dropped {stale} stale frame(s), since downstream is slower than the cameras"
+            );
         }
         Ok(gst::FlowSuccess::Ok)
     }
 
     /// Gives `Due::Nothing` after `patience`, and `None` when interrupted.
-    pub fn wait(&self, patience: Duration) -> Option<Due> {
+    pub(super) fn wait(&self, patience: Duration) -> Option<Due> {
         let mut shared = self.shared.lock();
         let end = Instant::now() + patience;
-        while shared.interruptions == 0 && !shared.is_stopped {
+        while !shared.is_interrupted {
             let now = Instant::now();
             match shared.schedule.due(now) {
-                Due::Nothing(deadline) if now < end => {
+                due @ Due::Nothing(deadline) if now < end => {
+                    shared.sleeps_on = Some(due);
                     self.work.wait_until(&mut shared, deadline.map_or(end, |at| at.min(end)));
+                    shared.sleeps_on = None;
                 }
                 due => return Some(due),
             }

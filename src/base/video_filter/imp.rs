@@ -7,13 +7,13 @@ use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use super::state::{PlanKey, State};
-use crate::CAT;
 use crate::base::Operator;
-use crate::base::transform::{self, CudaBaseTransform, CudaBaseTransformExt, NOT_NEGOTIATED};
+use crate::base::transform::{self, CudaBaseTransform, CudaBaseTransformExt};
 use crate::caps::{self, Memory, VideoInput};
 use crate::cuda::planes::FrameSpec;
 use crate::cuda::pool::{self, Offer};
-use crate::error::Error;
+use crate::error::{Error, NOT_NEGOTIATED};
+use crate::log::log;
 use crate::meta::findings;
 
 #[derive(Default)]
@@ -115,12 +115,12 @@ impl BaseTransformImpl for CudaVideoFilter {
     }
 
     fn set_caps(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), gst::LoggableError> {
-        gst::debug!(CAT, imp = self, "From {input} to {output}");
+        log!(debug, self.obj(), "From {input} to {output}");
         let mut state = self.state.lock();
         *state = State::new(input, output);
         gst::result_from_gboolean!(
             state.is_some().into(),
-            CAT,
+            crate::log::CAT,
             "Cannot read {} or {}",
             input,
             output

@@ -11,11 +11,10 @@ use super::{Artist, Operator};
 use crate::caps::VideoInput;
 use crate::cuda::backend::Device;
 use crate::cuda::planes::{FrameSpec, cuda_memory, visible_part};
-use crate::cuda::producer::{Input, Producer};
-use crate::cuda::staging::Frame;
+use crate::cuda::{Input, Producer};
 use crate::error::Error;
 use crate::meta::findings;
-use crate::meta::frames::{self, FramesMeta};
+use crate::meta::originals::{self, FramesMeta};
 use crate::meta::transfer::{self, Change};
 
 /// What a plan was made from.
@@ -53,13 +52,13 @@ impl State {
         self.planned = None;
     }
 
-    /// What is still to be reported at an end or a flush. Nothing that was learnt outlasts those.
+    /// Gives what the plan has still to report at an end or a flush, and forgets what it has learnt.
     pub fn end_stream(&mut self) -> Vec<Finding> {
         self.forget_plan();
         self.output.forget()
     }
 
-    /// What to plan from, unless the current plan will do for `buffer`.
+    /// Gives the key for a new plan, unless the current plan will do for `buffer`.
     pub fn missing_plan(&self, revision: u64, buffer: &gst::BufferRef) -> Option<PlanKey> {
         let visible = visible_part(buffer, self.video.picture);
         let key = PlanKey { revision, input: VideoInput { visible, ..self.video } };
@@ -67,6 +66,7 @@ impl State {
     }
 
     pub fn plan(&mut self, key: PlanKey, operator: &dyn Operator) -> Result<(), Error> {
+        self.output.check_size()?;
         self.output.set_plan(operator.plan(&key.input, self.output.spec.shape)?)?;
         (self.planned, self.keeps_frames) = (Some(key), operator.keeps_frames());
         self.artist = operator.artist(&key.input);
@@ -81,27 +81,27 @@ impl State {
         segment: &gst::Segment,
     ) -> Result<(gst::Buffer, Vec<Finding>), Error> {
         let layouts = self.input.layouts(&input)?;
-        self.output.prepare(device, &input)?;
+        self.output.prepare(device, Some(&input))?;
         if let Some(mut artist) = self.artist.take() {
             let drawn = self.draw(artist.drawing(&input), input, &layouts, segment);
             self.artist = Some(artist);
             return Ok((drawn?, Vec::new()));
         }
         let only_looks = self.output.plan().is_some_and(Plan::only_looks);
-        let frame = Frame { buffer: &input, layouts: &layouts };
+        let frame = Input { buffer: &input, layouts: &layouts };
         let mut output = if only_looks && self.can_pass(&input, &layouts) {
             self.output.look(frame)?;
             input
         } else {
             self.run_plan(frame, segment)?
         };
-        let found = self.output.take_findings()?;
+        let found = self.output.take_findings();
         findings::attach(&found, &mut output, self.output.spec.shape);
         Ok((output, found))
     }
 
     /// Whether downstream can have `input` itself, where the caps on both sides are alike.
-    fn can_pass(&self, input: &gst::BufferRef, layouts: &[PlaneLayout]) -> bool {
+    fn can_pass(&mut self, input: &gst::BufferRef, layouts: &[PlaneLayout]) -> bool {
         if input.meta::<VideoCropMeta>().is_some() {
             return false;
         }
@@ -123,7 +123,7 @@ impl State {
     ) -> Result<gst::Buffer, Error> {
         let is_ours_alone = frame.is_writable() && frame.is_all_memory_writable();
         if !(self.can_pass(&frame, layouts) && (is_ours_alone || drawing.is_empty())) {
-            frame = self.run_plan(Frame { buffer: &frame, layouts }, segment)?;
+            frame = self.run_plan(Input { buffer: &frame, layouts }, segment)?;
         }
         if !drawing.is_empty() {
             self.output.draw(drawing, &mut frame)?;
@@ -142,9 +142,8 @@ impl State {
         };
         transfer::carry_over(input, output, &change);
         if self.keeps_frames {
-            let sample =
-                gst::Sample::builder().buffer(input).caps(&self.input_caps).segment(segment);
-            FramesMeta::add(output, frames::behind(sample.build(), self.video.picture.size));
+            let size = self.video.picture.size;
+            FramesMeta::add(output, originals::behind(input, &self.input_caps, segment, size));
         }
         Ok(buffer)
     }

@@ -12,19 +12,20 @@ mod schedule;
 mod stats;
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use cudavision_core::image::{MAX_BATCH, TensorLayout};
 use gst::prelude::*;
-use gst_base::subclass::prelude::*;
+use gst::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use self::output::Output;
 use self::pad::BatchPad;
 use super::letterbox::properties::prelude::*;
-use crate::base::live_mux::{self, LiveMux};
+use crate::base::live_mux::{self, Arrived, Due, LiveMux, Muxer, Rule};
 use crate::base::metadata;
 use crate::caps;
-use crate::caps::model;
+use crate::error::Error;
 
 const DEFAULT_TIMEOUT: u32 = 40;
 
@@ -42,7 +43,7 @@ impl Default for Batching {
 
 glib::wrapper! {
     pub struct Batch(ObjectSubclass<Imp>)
-        @extends LiveMux, gst_base::Aggregator, gst::Element, gst::Object, @implements gst::ChildProxy;
+        @extends LiveMux, gst::Element, gst::Object, @implements gst::ChildProxy;
 }
 
 with_letterbox_properties! {
@@ -85,11 +86,6 @@ impl ObjectImpl for Imp {
             self.derived_property(id, property)
         }
     }
-
-    fn constructed(&self) {
-        self.parent_constructed();
-        self.base().set_rule(schedule::due);
-    }
 }
 
 impl GstObjectImpl for Imp {}
@@ -117,24 +113,24 @@ impl ElementImpl for Imp {
     }
 }
 
-impl AggregatorImpl for Imp {
-    fn start(&self) -> Result<(), gst::ErrorMessage> {
-        self.output.lock().cameras_at_start =
-            self.base().inbox().read(|shared| shared.schedule.linked());
-        self.parent_start()
+impl Muxer for Imp {
+    fn rule(&self) -> Rule<Arrived> {
+        schedule::due
     }
 
-    fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        *self.output.lock() = Output::default();
-        self.parent_stop()
+    fn timeout(&self) -> Duration {
+        Duration::from_millis(self.batching.snapshot().timeout.into())
     }
 
-    fn sink_query(&self, pad: &gst_base::AggregatorPad, query: &mut gst::QueryRef) -> bool {
-        !model::is_preparation_query(query) && self.parent_sink_query(pad, query)
+    fn latency(&self) -> Duration {
+        self.timeout()
     }
 
-    fn aggregate(&self, _timeout: bool) -> Result<gst::FlowSuccess, gst::FlowError> {
-        let result = self.turn(&mut self.output.lock());
-        self.base().conclude(result)
+    fn reset(&self) {
+        *self.output.lock() = Output::new(self.base().inbox().read(|it| it.schedule.linked()));
+    }
+
+    fn process(&self, due: Due) -> Result<(), Error> {
+        self.output.lock().process(self, due)
     }
 }

@@ -1,9 +1,9 @@
 //! A camera's own properties.
 
 use gst::prelude::*;
-use gst_base::subclass::prelude::*;
+use gst::subclass::prelude::*;
 
-use crate::base::live_mux::{CameraPad, camera_pad};
+use crate::base::live_mux::mux_pad;
 use crate::elements::letterbox::properties::prelude::*;
 
 /// What a pad's properties say. `auto` and an empty list leave the element's.
@@ -15,7 +15,7 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    pub fn of(pad: &CameraPad) -> Self {
+    pub fn of(pad: &gst::Pad) -> Self {
         pad.downcast_ref::<BatchPad>().expect("the template names it").imp().overrides.snapshot()
     }
 
@@ -32,7 +32,7 @@ impl Overrides {
     }
 }
 
-camera_pad!(BatchPad(PadImp));
+mux_pad!(BatchPad(PadImp));
 
 #[derive(Default, glib::Properties)]
 #[properties(wrapper_type = BatchPad)]

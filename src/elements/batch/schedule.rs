@@ -1,62 +1,116 @@
 //! When a batch leaves and who is in it. It is told the time, and never waits.
+//!
+//! Live cameras go as their frames come. Files go by their timestamps, so that those of different
+//! rates stay in step: a batch has the earliest frame, and the others that start before any ends.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crate::base::live_mux::{Camera, Due, Phase, Schedule};
+use gst::ClockTime;
 
-pub struct Taken<T> {
-    pub source: u32,
-    pub frame: T,
-    pub arrival: Instant,
+use crate::base::live_mux::{Camera, Due, Phase, Schedule, Timed};
+
+/// Containers round timestamps to milliseconds.
+const SLACK: ClockTime = ClockTime::from_mseconds(2);
+/// A full batch waits for a file that is behind it, but not for one that has been quiet so long.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// The span of a file's next frame.
+fn next_span<T: Timed>(camera: &Camera<T>) -> Option<[ClockTime; 2]> {
+    camera.waiting.front().filter(|_| camera.is_live != Some(true))?.0.span()
 }
 
-pub fn due<T>(schedule: &Schedule<T>, now: Instant) -> Due {
+/// A file's frame that starts after this belongs to a later batch.
+fn horizon<T: Timed>(schedule: &Schedule<T>) -> Option<ClockTime> {
+    let spans = schedule.cameras.values().filter_map(next_span);
+    spans.map(|[start, end]| start.max(end.saturating_sub(SLACK))).min()
+}
+
+fn is_ready<T: Timed>(camera: &Camera<T>, horizon: Option<ClockTime>) -> bool {
+    !camera.waiting.is_empty() && next_span(camera).is_none_or(|[start, _]| Some(start) <= horizon)
+}
+
+/// Until when a full batch waits for files whose next frame comes before all of its own.
+fn wait_for_laggards<T: Timed>(schedule: &Schedule<T>) -> Option<Instant> {
+    let cameras = || schedule.cameras.values();
+    let earliest = cameras().filter_map(next_span).map(|[start, _]| start).min()?;
+    let lags = |camera: &&Camera<T>| {
+        camera.is_awaited() && camera.position.is_some_and(|it| it.saturating_add(SLACK) < earliest)
+    };
+    cameras().filter(lags).filter_map(|camera| Some(camera.last_arrival? + PATIENCE)).max()
+}
+
+pub fn due<T: Timed>(schedule: &Schedule<T>, now: Instant) -> Due {
     let cameras = || schedule.cameras.values();
     let has_ended = |camera: &Camera<T>| camera.phase == Phase::Ended && camera.waiting.is_empty();
     if let Some((&source, _)) = schedule.cameras.iter().find(|(_, camera)| has_ended(camera)) {
         return Due::End(source);
     }
-    let arrivals = || cameras().filter_map(|camera| Some(camera.waiting.front()?.1));
-    let Some(oldest) = arrivals().min() else {
+    let Some(oldest) = cameras().filter_map(|camera| Some(camera.waiting.front()?.1)).min() else {
         let is_over = cameras().any(|camera| camera.phase == Phase::Gone)
             && cameras().all(|camera| camera.phase == Phase::Gone || !camera.is_linked);
         return if is_over { Due::EndOfStream } else { Due::Nothing(None) };
     };
-    let deadline = schedule.is_live().then(|| oldest + schedule.timeout);
-    let leaves = arrivals().count() >= schedule.slots
-        || !cameras().any(Camera::is_awaited)
-        || cameras().any(|camera| camera.is_live == Some(true) && camera.waiting.len() > 1)
-        || deadline.is_some_and(|deadline| deadline <= now);
-    if leaves { Due::Output } else { Due::Nothing(deadline) }
+    if !cameras().any(Camera::is_awaited) {
+        return Due::Output;
+    }
+    let horizon = horizon(schedule);
+    let is_full = cameras().filter(|camera| is_ready(camera, horizon)).count() >= schedule.slots;
+    let deadline = if schedule.is_live() {
+        let has_second =
+            |camera: &Camera<T>| camera.is_live == Some(true) && camera.waiting.len() > 1;
+        Some(if is_full || cameras().any(has_second) { now } else { oldest + schedule.timeout })
+    } else {
+        is_full.then(|| wait_for_laggards(schedule).unwrap_or(now))
+    };
+    if deadline.is_some_and(|deadline| deadline <= now) {
+        Due::Output
+    } else {
+        Due::Nothing(deadline)
+    }
 }
 
-/// One frame from each of the cameras that have waited longest, in order of source.
-pub fn take<T>(schedule: &mut Schedule<T>, now: Instant) -> Vec<Taken<T>> {
+/// One frame from each of the ready cameras that have waited longest, in order of source. Each
+/// comes with its time of arrival.
+pub fn take<T: Timed>(schedule: &mut Schedule<T>, now: Instant) -> Vec<(T, Instant)> {
+    let horizon = horizon(schedule);
     let mut line: Vec<_> =
-        schedule.cameras.iter_mut().filter(|(_, camera)| !camera.waiting.is_empty()).collect();
+        schedule.cameras.iter_mut().filter(|(_, camera)| is_ready(camera, horizon)).collect();
     line.sort_unstable_by_key(|(_, camera)| camera.ticket);
-    let taken = line.into_iter().take(schedule.slots).filter_map(|(&source, camera)| {
+    line.truncate(schedule.slots);
+    for (_, camera) in &mut line {
+        schedule.tickets += 1;
+        camera.ticket = schedule.tickets;
+    }
+    line.sort_unstable_by_key(|(source, _)| **source);
+    let take = |(_, camera): (_, &mut Camera<T>)| {
         camera.drop_stale_frames(now);
         let (frame, arrival) = camera.waiting.pop_front()?;
-        schedule.tickets += 1;
-        (camera.ticket, camera.last_wait) = (schedule.tickets, now - arrival);
-        camera.frames += 1;
-        Some(Taken { source, frame, arrival })
-    });
-    let mut taken: Vec<_> = taken.collect();
-    taken.sort_unstable_by_key(|taken| taken.source);
-    taken
+        (camera.position, camera.last_wait) = (frame.span().map(|[_, end]| end), now - arrival);
+        Some((frame, arrival))
+    };
+    line.into_iter().filter_map(take).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     const TIMEOUT: Duration = Duration::from_millis(40);
 
-    fn schedule(cameras: u32, slots: usize, is_live: bool) -> Schedule<u32> {
+    impl Timed for u32 {
+        fn span(&self) -> Option<[ClockTime; 2]> {
+            None
+        }
+    }
+
+    /// A source, and the start and end of its frame in milliseconds.
+    impl Timed for (u32, [u64; 2]) {
+        fn span(&self) -> Option<[ClockTime; 2]> {
+            Some(self.1.map(ClockTime::from_mseconds))
+        }
+    }
+
+    fn schedule<T: Timed>(cameras: u32, slots: usize, is_live: bool) -> Schedule<T> {
         let camera = |source| {
             (source, Camera { is_linked: true, is_live: Some(is_live), ..Camera::default() })
         };
@@ -73,7 +127,7 @@ mod tests {
     fn only_a_live_batch_leaves_for_a_second_frame_or_a_timeout() {
         let now = Instant::now();
         for is_live in [false, true] {
-            let mut schedule = schedule(3, 3, is_live);
+            let mut schedule = schedule::<u32>(3, 3, is_live);
             assert_eq!(schedule.due(now), Due::Nothing(None));
             schedule.push(2, 0, now);
             assert_eq!(schedule.due(now), Due::Nothing(is_live.then_some(now + TIMEOUT)));
@@ -87,20 +141,69 @@ mod tests {
     fn any_batch_leaves_when_full_or_when_no_camera_is_missing() {
         let now = Instant::now();
         let mut full = schedule(3, 2, false);
-        [2, 0].into_iter().for_each(|source| full.push(source, source, now));
+        [2, 0].into_iter().for_each(|source| _ = full.push(source, source, now));
         assert_eq!(full.due(now), Due::Output);
-        assert_eq!(
-            take(&mut full, now).iter().map(|taken| taken.frame).collect::<Vec<_>>(),
-            [0, 2]
-        );
+        assert_eq!(take(&mut full, now).iter().map(|taken| taken.0).collect::<Vec<_>>(), [0, 2]);
 
-        let mut short = schedule(4, 4, false);
+        let mut short = schedule::<u32>(4, 4, false);
         short.push(0, 0, now);
         short.cameras.get_mut(&1).unwrap().phase = Phase::Gone;
         short.cameras.get_mut(&2).unwrap().phase = Phase::InGap;
         assert_eq!(short.due(now), Due::Nothing(None));
         short.cameras.get_mut(&3).unwrap().is_linked = false;
         assert_eq!(short.due(now), Due::Output);
+    }
+
+    /// The files deliver in a random order, as decoders of different speeds do.
+    #[test]
+    fn files_of_any_rates_stay_in_step() {
+        let (mut random, now) = (fastrand::Rng::with_seed(23), Instant::now());
+        for _ in 0..200 {
+            let rates: Vec<u64> = (0..random.u32(2..6))
+                .map(|_| random.choice([1, 10, 25, 30, 60]).unwrap())
+                .collect();
+            let slots = random.usize(1..=rates.len());
+            let mut schedule = schedule(rates.len() as u32, slots, false);
+            let (mut sent, mut received) = (vec![0; rates.len()], vec![0; rates.len()]);
+            let time = |source: usize, index: u64| 1000 * index / rates[source];
+            while (0..rates.len()).any(|source| received[source] < 3 * rates[source]) {
+                let source = random.usize(..rates.len());
+                if schedule.cameras[&(source as u32)].has_room() {
+                    let span = [0, 1].map(|next| time(source, sent[source] + next));
+                    schedule.push(source as u32, (source as u32, span), now);
+                    sent[source] += 1;
+                }
+                let has_begun = received.iter().all(|&count| count > 0);
+                if (has_begun || sent.iter().all(|&count| count > 0))
+                    && schedule.due(now) == Due::Output
+                {
+                    let slowest =
+                        (0..rates.len()).map(|it| time(it, received[it] + 1)).min().unwrap();
+                    let batch = take(&mut schedule, now);
+                    assert!(!batch.is_empty());
+                    for ((source, [start, _]), _) in batch {
+                        // It starts before any file's next frame ends, give or take a full batch's own.
+                        let lead = if slots == rates.len() {
+                            0
+                        } else {
+                            1000 / rates.iter().min().unwrap()
+                        };
+                        assert!(start <= slowest + lead, "{rates:?} in {slots} slots: {start} ms");
+                        received[source as usize] += 1;
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_full_batch_waits_for_a_file_that_lags_but_not_for_ever() {
+        let (mut schedule, now) = (schedule(2, 1, false), Instant::now());
+        schedule.push(0, (0, [0, 40]), now);
+        take(&mut schedule, now);
+        schedule.push(1, (1, [80, 120]), now);
+        assert_eq!(schedule.due(now), Due::Nothing(Some(now + PATIENCE)));
+        assert_eq!(schedule.due(now + PATIENCE), Due::Output);
     }
 
     /// Camera n sends n + 1 frames every 200 ms, and a batch of two leaves as often.
@@ -110,10 +213,13 @@ mod tests {
         for tick in 0..6000 {
             let now = start + Duration::from_micros(3334) * tick;
             for source in (0..5).filter(|source| tick % (60 / (source + 1)) == 0) {
-                schedule.push(source, tick, now);
+                schedule.push(source, 5 * tick + source, now);
             }
             if tick % 60 == 59 {
-                assert!(take(&mut schedule, now).iter().all(|taken| tick - taken.frame <= 60));
+                for (frame, _) in take(&mut schedule, now) {
+                    assert!(tick - frame / 5 <= 60);
+                    schedule.cameras.get_mut(&(frame % 5)).unwrap().frames += 1;
+                }
             }
         }
         for (source, camera) in &schedule.cameras {

@@ -14,7 +14,7 @@ use super::finder::{Finder, Tensors};
 use super::settings::Settings;
 use crate::cuda::backend::Device;
 use crate::error::Error;
-use crate::meta::regions;
+use crate::meta::Region;
 
 /// A change of any of these starts the decoding afresh.
 #[derive(Clone, Copy, PartialEq)]
@@ -144,15 +144,14 @@ impl Decoding {
         }
     }
 
-    /// The regions of each slot, given its way back to its source. After an error, drop this before
-    /// the buffer.
+    /// The regions of each slot, given its matrix to its source frame and that frame's size.
     pub fn regions(
         &mut self,
         device: Option<Arc<Device>>,
         buffer: &gst::BufferRef,
         to_sources: &[(Affine, Size)],
         settings: &Settings,
-    ) -> Result<Vec<Vec<gst::Structure>>, Error> {
+    ) -> Result<Vec<Vec<Region<'static>>>, Error> {
         let is_read = |output| self.candidates.iter().any(|it| it.head.reads(output));
         let (tensors, slots) = (Tensors::of(buffer, &self.outputs, is_read)?, to_sources.len());
         let head = &self.candidates[0].head;
@@ -188,7 +187,7 @@ impl Planned {
         all: &Detections,
         index: usize,
         (to_source, size): (Affine, Size),
-    ) -> Option<gst::Structure> {
+    ) -> Option<Region<'static>> {
         let found = &all.boxes[index];
         let outline = Outline {
             edges: found.edges.map(f64::from),
@@ -197,11 +196,11 @@ impl Planned {
         };
         let outline = outline.mapped(to_source, size)?;
         let mut region = match self.labels.get(found.class as usize).filter(|it| !it.is_empty()) {
-            Some(label) => regions::new(label, &outline),
-            None => regions::new(&found.class.to_string(), &outline),
+            Some(label) => Region::new(label, &outline),
+            None => Region::new(&found.class.to_string(), &outline),
         };
-        region.set("class", found.class as i32);
-        region.set("confidence", f64::from(found.score));
+        region.set_class(found.class);
+        region.set_confidence(found.score.into());
         Some(region)
     }
 }

@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use cudavision_core::gpu::{ByteUploader, HostMemory, Queue};
+use cudavision_core::gpu::{HostMemory, Queue};
 use cudavision_core::image::Array;
 use cudavision_core::lazy::get_or_try;
 use cudavision_core::ops::boxes::{Boxes, Detections, Loaded, Outputs};
 
+use crate::cuda::Executor;
 use crate::cuda::backend::Device;
 use crate::cuda::tensors::Stored;
-use crate::cuda::worker::Worker;
 use crate::error::Error;
 
 /// A buffer's tensors, by output. Those that no one reads are left out.
@@ -35,43 +35,31 @@ impl<'a> Tensors<'a> {
 }
 
 struct OnDevice {
+    executor: Executor,
     loaded: Option<Loaded>,
-    /// One for each output.
-    uploaders: Vec<ByteUploader>,
-    /// Of the outputs, while their values are being checked.
+    /// The outputs on the host, while their values are being checked.
     copies: Vec<Option<HostMemory>>,
-    worker: Worker,
 }
 
-impl Drop for OnDevice {
-    fn drop(&mut self) {
-        // After an error, work may be pending.
-        let _ = self.worker.synchronize();
-    }
-}
-
-/// After an error, drop it before the buffer.
 #[derive(Default)]
 pub struct Finder {
     on_device: Option<OnDevice>,
 }
 
-impl OnDevice {
-    /// Calls `queue_work` with the tensors' addresses, and waits.
-    fn run(
-        worker: &Worker,
-        uploaders: &mut Vec<ByteUploader>,
-        tensors: &Tensors,
-        queue_work: impl FnOnce(&Queue, &[u64]) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let (context, queue, mut loan) = (&worker.device.context, worker.queue()?, worker.loan());
-        uploaders.resize_with(tensors.0.len(), ByteUploader::default);
-        let addresses = tensors.0.iter().zip(uploaders).map(|(tensor, uploader)| {
-            tensor.map_or(Ok(0), |it| it.device_address(&queue, context, &mut loan, uploader))
-        });
-        queue_work(&queue, &addresses.collect::<Result<Vec<_>, _>>()?)?;
-        worker.synchronize()
-    }
+/// Calls `queue_work` with the tensors' addresses, and waits.
+fn run(
+    executor: &mut Executor,
+    tensors: &Tensors,
+    queue_work: impl FnOnce(&Queue, &[u64]) -> Result<(), Error>,
+) -> Result<(), Error> {
+    executor.submit(|submission| {
+        let tensors = tensors.0.iter().enumerate();
+        let addresses = tensors
+            .map(|(index, tensor)| tensor.map_or(Ok(0), |it| submission.read_tensor(index, it)));
+        let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
+        submission.await_results();
+        queue_work(submission.queue(), &addresses)
+    })
 }
 
 impl Finder {
@@ -81,17 +69,13 @@ impl Finder {
         device: Option<Arc<Device>>,
         buffer: &gst::BufferRef,
     ) -> Result<(), Error> {
-        self.on_device
-            .take_if(|old| device.as_ref().is_none_or(|new| !Arc::ptr_eq(&old.worker.device, new)));
+        self.on_device.take_if(|old| {
+            device.as_ref().is_none_or(|new| !Arc::ptr_eq(old.executor.device(), new))
+        });
         if let Some(device) = device {
             get_or_try(&mut self.on_device, || {
-                let worker = Worker::new(device.clone(), device.stream_for(buffer))?;
-                Ok::<_, Error>(OnDevice {
-                    loaded: None,
-                    uploaders: Vec::new(),
-                    copies: Vec::new(),
-                    worker,
-                })
+                let executor = Executor::new(device.clone(), device.stream_for(buffer))?;
+                Ok::<_, Error>(OnDevice { executor, loaded: None, copies: Vec::new() })
             })?;
         }
         Ok(())
@@ -109,11 +93,11 @@ impl Finder {
         tensors: &Tensors,
         read: impl FnOnce(&Outputs) -> T,
     ) -> Result<T, Error> {
-        let Some(OnDevice { uploaders, copies, worker, .. }) = &mut self.on_device else {
+        let Some(OnDevice { copies, executor, .. }) = &mut self.on_device else {
             return tensors.with_maps(read);
         };
         copies.resize_with(tensors.0.len(), || None);
-        OnDevice::run(worker, uploaders, tensors, |queue, addresses| {
+        run(executor, tensors, |queue, addresses| {
             for ((tensor, copy), &address) in tensors.0.iter().zip(&mut *copies).zip(addresses) {
                 let Some(tensor) = tensor else { continue };
                 let copy = get_or_try(copy, || HostMemory::allocate(queue, tensor.bytes))?;
@@ -137,12 +121,12 @@ impl Finder {
         tensors: &Tensors,
         slots: usize,
     ) -> Result<Vec<Detections>, Error> {
-        let Some(OnDevice { loaded, uploaders, worker, .. }) = &mut self.on_device else {
+        let Some(OnDevice { loaded, executor, .. }) = &mut self.on_device else {
             return tensors
                 .with_maps(|outputs| (0..slots).map(|it| plan.run(outputs, it)).collect());
         };
-        let loaded = get_or_try(loaded, || Ok::<_, Error>(Loaded::new(&worker.queue()?, plan)?))?;
-        OnDevice::run(worker, uploaders, tensors, |queue, addresses| {
+        let loaded = get_or_try(loaded, || Ok::<_, Error>(Loaded::new(&executor.queue()?, plan)?))?;
+        run(executor, tensors, |queue, addresses| {
             // SAFETY: the tensors were checked against their memory, and we wait for the work.
             Ok(unsafe { loaded.launch(queue, addresses, slots) }?)
         })?;

@@ -26,13 +26,14 @@ use self::decoding::{Decoding, Question};
 use self::settings::*;
 use crate::base::Watched;
 use crate::base::transform::{
-    self, CudaBaseTransform, CudaBaseTransformExt, NOT_NEGOTIATED, base_transform_element,
+    self, CudaBaseTransform, CudaBaseTransformExt, base_transform_element,
 };
+use crate::caps;
 use crate::caps::arrays;
 use crate::caps::model::BuiltModel;
-use crate::error::Error;
-use crate::meta::origin;
-use crate::{CAT, caps};
+use crate::error::{Error, NOT_NEGOTIATED};
+use crate::log::log;
+use crate::meta::{Origin, origin};
 
 base_transform_element! {
     Boxes(Imp) extends CudaBaseTransform, gst_base::BaseTransform;
@@ -166,10 +167,11 @@ impl State {
 
 impl Imp {
     fn process(&self, mut buffer: gst::Buffer) -> Result<gst::Buffer, Error> {
-        let geometry = origin::with_slots(&buffer, |size, slots| {
-            size.zip(slots.iter().map(|slot| origin::to_source(slot)).collect::<Option<Vec<_>>>())
+        let geometry = Origin::of(&buffer).and_then(|origin| {
+            let to_sources = origin.slots().map(|slot| slot.to_source().zip(slot.source_size()));
+            origin.size().zip(to_sources.collect::<Option<Vec<_>>>())
         });
-        let (size, to_sources) = geometry.flatten().ok_or_else(|| {
+        let (size, to_sources) = geometry.ok_or_else(|| {
             Error::Buffer(format!(
                 "it has no {}, so the model's input must come from cudaletterbox or cudabatch",
                 origin::NAME
@@ -190,7 +192,7 @@ impl Imp {
         drop(state);
 
         if let Some(description) = news {
-            gst::info!(CAT, imp = self, "Decoding {description}");
+            log!(info, self.obj(), "Decoding {description}");
             *self.active_decoder.lock() = Some(description);
             self.obj().notify("active-decoder");
         }

@@ -10,19 +10,20 @@ mod pad;
 mod schedule;
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use cudavision_core::image::Format;
 use cudavision_core::ops::fuse::{MAX_LEVELS, MAX_SENSORS, Method, Rule};
 use gst::prelude::*;
-use gst_base::subclass::prelude::*;
+use gst::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use self::output::Output;
 use self::pad::FusePad;
-use crate::base::live_mux::{self, LiveMux};
+use crate::base::live_mux::{self, Arrived, Due, LiveMux, Muxer};
 use crate::base::{Watched, metadata};
 use crate::caps;
-use crate::meta::frames;
+use crate::error::Error;
 
 const DEFAULT_LEVELS: u32 = 6;
 const DEFAULT_TIMEOUT: u32 = 1000;
@@ -44,7 +45,7 @@ impl Default for Settings {
 
 glib::wrapper! {
     pub struct Fuse(ObjectSubclass<Imp>)
-        @extends LiveMux, gst_base::Aggregator, gst::Element, gst::Object, @implements gst::ChildProxy;
+        @extends LiveMux, gst::Element, gst::Object, @implements gst::ChildProxy;
 }
 
 #[derive(Default, glib::Properties)]
@@ -72,12 +73,7 @@ impl ObjectSubclass for Imp {
 }
 
 #[glib::derived_properties]
-impl ObjectImpl for Imp {
-    fn constructed(&self) {
-        self.parent_constructed();
-        self.base().set_rule(schedule::due);
-    }
-}
+impl ObjectImpl for Imp {}
 
 impl GstObjectImpl for Imp {}
 
@@ -105,29 +101,24 @@ impl ElementImpl for Imp {
     }
 }
 
-impl AggregatorImpl for Imp {
-    fn create_new_pad(
-        &self,
-        template: &gst::PadTemplate,
-        name: Option<&str>,
-        caps: Option<&gst::Caps>,
-    ) -> Option<gst_base::AggregatorPad> {
-        let source = self.base().inbox().read(|shared| {
-            frames::source_id(template, name, |source| {
-                shared.schedule.cameras.contains_key(&source)
-            })
-        });
-        let source = source.filter(|&source| (source as usize) < MAX_SENSORS)?;
-        self.parent_create_new_pad(template, Some(&format!("sink_{source}")), caps)
+impl Muxer for Imp {
+    fn rule(&self) -> live_mux::Rule<Arrived> {
+        schedule::due
     }
 
-    fn stop(&self) -> Result<(), gst::ErrorMessage> {
+    fn timeout(&self) -> Duration {
+        Duration::from_millis(self.settings.snapshot().timeout.into())
+    }
+
+    fn max_sources(&self) -> u32 {
+        MAX_SENSORS as u32
+    }
+
+    fn reset(&self) {
         *self.output.lock() = Output::default();
-        self.parent_stop()
     }
 
-    fn aggregate(&self, _timeout: bool) -> Result<gst::FlowSuccess, gst::FlowError> {
-        let result = self.turn(&mut self.output.lock());
-        self.base().conclude(result)
+    fn process(&self, due: Due) -> Result<(), Error> {
+        self.turn(&mut self.output.lock(), due)
     }
 }

@@ -1,25 +1,22 @@
 //! The output thread: waits for what is due, negotiates, fuses and pushes.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cudavision_core::image::{Family, Picture, PlaneLayout, Range, Shape, Size};
 use cudavision_core::ops::fuse::{Fuse, Method, Params, Sensor};
 use gst::prelude::*;
-use gst_base::prelude::*;
-use gst_base::subclass::prelude::*;
+use gst::subclass::prelude::*;
 
 use super::pad::sensor_of;
 use super::{Imp, Settings, schedule};
 use crate::base::gaps;
 use crate::base::live_mux::{Arrived, Due};
+use crate::caps;
 use crate::cuda::backend::ActiveBackend;
 use crate::cuda::planes::FrameSpec;
-use crate::cuda::pool::Offer;
-use crate::cuda::producer::Producer;
-use crate::cuda::staging::Frame;
+use crate::cuda::{Input, Producer};
 use crate::error::Error;
 use crate::meta::transfer::{self, Change};
-use crate::{CAT, caps};
 
 struct Negotiated {
     /// What was asked of downstream.
@@ -39,14 +36,14 @@ struct First {
 pub struct Output {
     negotiated: Option<Negotiated>,
     first: Option<First>,
-    /// Of the grey picture that sharpens.
+    /// The size of the grey picture that sharpens.
     fine_size: Option<Size>,
     /// The pads that the last frame was made of.
     present: Vec<usize>,
 }
 
 fn fields_of(frame: &Arrived) -> gst::Structure {
-    frame.sample.caps().and_then(|caps| caps.structure(0)).expect("they were read").to_owned()
+    frame.caps.structure(0).expect("they were read").to_owned()
 }
 
 impl First {
@@ -54,7 +51,7 @@ impl First {
         Self { fields: fields_of(frame), sensor, black: None }
     }
 
-    /// A black picture in its place, which counts for nothing.
+    /// A black picture to stand in for the lost sensor, with a weight of 0.
     fn stand_in(&mut self, method: Method) -> (Sensor, gst::Buffer) {
         let picture = Picture {
             format: method.output_format(self.sensor.picture.format),
@@ -78,29 +75,22 @@ impl First {
 }
 
 impl Imp {
-    /// Does one piece of work, or none.
-    pub(super) fn turn(&self, output: &mut Output) -> Result<(), Error> {
-        let base = self.base();
-        base.set_timeout(Duration::from_millis(self.settings.snapshot().timeout.into()));
-        match base.next_due() {
-            Some(Due::Output) => {
-                let frames = base
-                    .inbox()
-                    .change(|shared| schedule::take(&mut shared.schedule, Instant::now()));
+    pub(super) fn turn(&self, output: &mut Output, due: Due) -> Result<(), Error> {
+        let (base, now) = (self.base(), Instant::now());
+        match due {
+            Due::Output => {
+                let frames = base.inbox().change(|it| schedule::take(&mut it.schedule, now));
                 if frames.is_empty() { Ok(()) } else { self.push_frame(output, &frames) }
             }
-            Some(Due::EndOfStream) => Err(Error::Flow(gst::FlowError::Eos)),
-            Some(_) => {
-                let pad = base.src_pad().upcast_ref::<gst::Pad>();
-                if let Some(caps) =
-                    pad.current_caps().is_none().then(|| gaps::provisional_caps(pad)).flatten()
-                {
-                    base.set_src_caps(&caps);
+            Due::EndOfStream => Err(Error::Flow(gst::FlowError::Eos)),
+            Due::End(_) | Due::Nothing(_) => {
+                let pad = base.src_pad();
+                if !pad.has_current_caps() {
+                    gaps::provisional_caps(pad).iter().for_each(|caps| base.set_caps(caps));
                 }
-                gaps::push_gap(pad, || base.ensure_segment(), base.gap());
+                gaps::push_gap(pad, || base.start_segment(), base.gap());
                 Ok(())
             }
-            None => Ok(()),
         }
     }
 
@@ -131,12 +121,12 @@ impl Imp {
         let Settings { mut method, rule, levels, .. } = self.settings.snapshot();
         let mut sensors: Vec<_> = frames.iter().map(sensor_of).collect::<Result<_, _>>()?;
         let mut inputs: Vec<_> =
-            frames.iter().map(|frame| (frame.buffer(), frame.layouts.clone())).collect();
+            frames.iter().map(|frame| (frame.buffer.clone(), frame.layouts.clone())).collect();
         self.warn_of_losses(output, &sensors);
 
         let has_first = base
             .inbox()
-            .read(|shared| shared.schedule.cameras.keys().next() == Some(&leader.pad.source()));
+            .read(|shared| shared.schedule.cameras.keys().next() == Some(&leader.source));
         if has_first || output.first.is_none() {
             output.first = Some(First::of(leader, sensors[0]));
         }
@@ -161,14 +151,14 @@ impl Imp {
             producer.set_plan(Box::new(Fuse::plan(key.0, &key.1, picture)?))?;
             *planned = Some(key);
         }
-        let frame = leader.buffer();
-        producer.prepare(base.opened().device_for(&frame)?.as_ref(), &frame)?;
-        let planes = inputs.iter().map(|(buffer, layouts)| Frame { buffer, layouts });
+        let frame = &leader.buffer;
+        producer.prepare(base.opened().device_for(frame)?.as_ref(), Some(frame))?;
+        let planes = inputs.iter().map(|(buffer, layouts)| Input { buffer, layouts });
         let mut buffer = producer.make(&planes.collect::<Vec<_>>())?;
 
         let is_in_place =
             has_first && method != Method::Seam && picture.size == leader.video.picture.size;
-        match leader.sample.caps().and_then(FrameSpec::from_caps).filter(|_| is_in_place) {
+        match FrameSpec::from_caps(&leader.caps).filter(|_| is_in_place) {
             Some(input) => {
                 let change = Change {
                     picture: leader.video.picture,
@@ -176,13 +166,13 @@ impl Imp {
                     output: &producer.spec,
                     mapping: None,
                 };
-                transfer::carry_over(&frame, buffer.make_mut(), &change);
+                transfer::carry_over(frame, buffer.make_mut(), &change);
             }
             None => buffer.make_mut().set_duration(frame.duration()),
         }
         buffer.make_mut().set_pts(pts);
         buffer.make_mut().set_dts(None);
-        base.finish_buffer(buffer).map(drop).map_err(Error::Flow)
+        base.push(buffer)
     }
 
     fn negotiated<'a>(
@@ -192,8 +182,7 @@ impl Imp {
         method: Method,
     ) -> Result<&'a mut Negotiated, Error> {
         let base = self.base();
-        let (pad, was_asked) =
-            (base.src_pad().upcast_ref::<gst::Pad>(), base.was_asked_to_negotiate());
+        let (pad, was_asked) = (base.src_pad(), base.src_pad().check_reconfigure());
         if !was_asked && slot.as_ref().is_some_and(|old| old.wish.0 == wish && old.wish.1 == method)
         {
             return Ok(slot.as_mut().expect("it was just read"));
@@ -208,13 +197,8 @@ impl Imp {
             it.fixate_field_nearest_int("width", size.width as i32);
             it.fixate_field_nearest_int("height", size.height as i32);
         };
-        let producer = Producer::negotiate(pad, &[fields], on_gpu, fixate, |caps| {
-            gst::debug!(CAT, imp = self, "To {caps}");
-            base.set_src_caps(caps);
-            let mut query = gst::query::Allocation::new(Some(caps), true);
-            pad.peer_query(&mut query);
-            Some(Offer::of(&query))
-        })?;
+        let producer =
+            Producer::negotiate(pad, &[fields], on_gpu, fixate, |it| Some(base.announce(it)))?;
         let producer = producer.succeeding(slot.take().map(|old| old.producer));
         Ok(slot.insert(Negotiated { wish: (wish, method), producer, planned: None }))
     }

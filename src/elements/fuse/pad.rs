@@ -4,10 +4,10 @@ use cudavision_core::ops::PlanError;
 use cudavision_core::ops::fuse::Sensor;
 use glib::property::PropertySetNested;
 use gst::prelude::*;
-use gst_base::subclass::prelude::*;
+use gst::subclass::prelude::*;
 
 use crate::base::Watched;
-use crate::base::live_mux::{Arrived, camera_pad};
+use crate::base::live_mux::{Arrived, mux_pad};
 use crate::elements::numbers::Numbers;
 
 #[derive(Clone, PartialEq)]
@@ -23,7 +23,7 @@ impl Default for Settings {
     }
 }
 
-camera_pad!(FusePad(PadImp));
+mux_pad!(FusePad(PadImp));
 
 #[derive(Default, glib::Properties)]
 #[properties(wrapper_type = FusePad)]
@@ -66,7 +66,7 @@ pub fn sensor_of(frame: &Arrived) -> Result<Sensor, PlanError> {
         is_window,
     )?;
     Ok(Sensor {
-        number: frame.pad.source() as usize,
+        number: frame.source as usize,
         picture: frame.video.picture,
         colorimetry: frame.video.colorimetry,
         // Less would underflow in the products, and show nothing.

@@ -49,7 +49,7 @@ fn can_advance(sensor: &Sensor, time: gst::ClockTime) -> bool {
 
 /// Whether a file may yet give a better frame for `time`.
 fn is_behind(sensor: &Sensor, time: gst::ClockTime) -> bool {
-    let end = |frame: &Arrived| frame.time + frame.buffer().duration().unwrap_or_default();
+    let end = |frame: &Arrived| frame.time + frame.buffer.duration().unwrap_or_default();
     !is_live(sensor)
         && sensor.is_awaited()
         && sensor.current.as_ref().is_none_or(|it| end(&it.0) <= time + SLACK)

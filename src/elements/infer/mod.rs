@@ -26,16 +26,17 @@ use self::provider::{ActiveProvider, ProviderChoice};
 use self::runner::Runner;
 use crate::base::Watched;
 use crate::base::transform::{
-    self, CudaBaseTransform, CudaBaseTransformExt, NOT_NEGOTIATED, base_transform_element,
+    self, CudaBaseTransform, CudaBaseTransformExt, base_transform_element,
 };
+use crate::caps;
 use crate::caps::arrays;
 use crate::caps::model::{self, BuiltModel, Request};
 use crate::cuda::backend::Device;
 use crate::cuda::planes::FrameSpec;
 use crate::cuda::pool;
-use crate::error::Error;
+use crate::error::{Error, NOT_NEGOTIATED};
+use crate::log::log;
 use crate::meta::transfer;
-use crate::{CAT, caps};
 
 base_transform_element! {
     Infer(Imp) extends CudaBaseTransform, gst_base::BaseTransform;
@@ -195,8 +196,14 @@ impl BaseTransformImpl for Imp {
     ) -> Result<(), gst::LoggableError> {
         let offer = |caps: gst::Caps| {
             let state = self.state.lock();
-            let (worker, spec) = (state.runner.as_ref()?.worker()?, FrameSpec::from_caps(&caps)?);
-            pool::new_cuda_pool(&worker.device.context, worker.stream.shared(), &caps, &spec)
+            let (executor, spec) =
+                (state.runner.as_ref()?.executor()?, FrameSpec::from_caps(&caps)?);
+            pool::new_cuda_pool(
+                &executor.device().context,
+                executor.stream().shared(),
+                &caps,
+                &spec,
+            )
         };
         if let (Some(caps), true) = query.get_owned()
             && let Some(pool) = offer(caps)
@@ -216,9 +223,10 @@ impl Imp {
         let path = self.settings.snapshot().model.filter(|path| !path.is_empty());
         let path =
             PathBuf::from(path.ok_or_else(|| PlanError("model must name an ONNX file".into()))?);
-        let runtime = Runtime::get(|message| gst::warning!(CAT, "ONNX Runtime: {message}"));
+        let runtime =
+            Runtime::get(|message| gst::warning!(crate::log::CAT, "ONNX Runtime: {message}"));
         let runtime = runtime.map_err(Error::NoRuntime)?;
-        gst::info!(CAT, imp = self, "Opening {path:?} with {:?}", runtime.path);
+        log!(info, self.obj(), "Opening {path:?} with {:?}", runtime.path);
         Model::open(runtime, &path).map_err(|reason| Error::File { what: "model", path, reason })
     }
 
@@ -242,7 +250,7 @@ impl Imp {
     }
 
     fn report(&self, stage: gst::ProgressType, text: &str) {
-        gst::info!(CAT, imp = self, "{text}");
+        log!(info, self.obj(), "{text}");
         let element = self.obj();
         let _ = element.post_message(
             gst::message::Progress::builder(stage, "model", text).src(&*element).build(),

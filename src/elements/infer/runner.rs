@@ -6,29 +6,27 @@
 
 use std::sync::Arc;
 
-use cudavision_core::gpu::{ByteUploader, DeviceMemory, Event, OwnedStream, Queue};
+use cudavision_core::gpu::{DeviceMemory, Event, OwnedStream, Queue};
 use cudavision_core::image::{Array, Tensor};
 use cudavision_core::lazy::get_or_try;
 use cudavision_core::ops::infer::{Engine, Model, Place, Provider, TensorRtOptions};
 
 use crate::caps::arrays;
+use crate::cuda::Executor;
 use crate::cuda::backend::Device;
-use crate::cuda::gstcuda::CudaMemory;
-use crate::cuda::planes::unmappable;
+use crate::cuda::planes::as_cuda;
 use crate::cuda::pool::ActivePool;
-use crate::cuda::staging::map;
 use crate::cuda::tensors::Stored;
-use crate::cuda::worker::Worker;
-use crate::error::Error;
+use crate::error::{Error, unmappable};
 
 /// Brings input from another context.
 struct Bridge {
-    theirs: Worker,
+    theirs: Executor,
     copy: DeviceMemory,
 }
 
 struct OnDevice {
-    uploader: ByteUploader,
+    executor: Executor,
     bridge: Option<Bridge>,
     /// The ends of the last two runs. Running further ahead would only age the frames.
     ends: [Event; 2],
@@ -36,7 +34,6 @@ struct OnDevice {
     /// default stream that it is ordered with, would make the run fail.
     engine_stream: OwnedStream,
     handover: Event,
-    worker: Worker,
 }
 
 pub struct Runner {
@@ -53,40 +50,34 @@ pub struct Runner {
 impl OnDevice {
     fn new(device: &Arc<Device>) -> Result<Self, Error> {
         let device = device.in_primary_context()?;
-        let worker = Worker::new(device.clone(), device.own_stream.clone())?;
-        let end = || Ok::<_, Error>(Event::for_threads(&worker.queue()?)?);
-        let (uploader, ends) = (ByteUploader::default(), [end()?, end()?]);
-        let engine_stream = OwnedStream::independent(&device.gpu)?;
-        let handover = Event::for_streams(&worker.queue()?)?;
-        Ok(Self { uploader, bridge: None, ends, engine_stream, handover, worker })
+        let executor = Executor::new(device.clone(), device.own_stream.clone())?;
+        let queue = executor.queue()?;
+        let ends = [Event::for_threads(&queue)?, Event::for_threads(&queue)?];
+        let (engine_stream, handover) =
+            (OwnedStream::independent(&device.gpu)?, Event::for_streams(&queue)?);
+        drop(queue);
+        Ok(Self { executor, bridge: None, ends, engine_stream, handover })
     }
 
-    /// Gives the address of a copy of `memory`, which is in the context of `device`.
-    fn fetch(
-        &mut self,
-        device: Arc<Device>,
-        memory: CudaMemory<'_>,
-        bytes: usize,
-    ) -> Result<u64, Error> {
-        let ours = &self.worker;
-        if self.bridge.as_ref().is_some_and(|old| !Arc::ptr_eq(&old.theirs.device, &device)) {
+    /// Gives the address of a copy of `input`, which is in the context of `device`.
+    fn fetch(&mut self, device: Arc<Device>, input: Stored<'_>) -> Result<u64, Error> {
+        let ours = &self.executor;
+        if self.bridge.as_ref().is_some_and(|old| !Arc::ptr_eq(old.theirs.device(), &device)) {
             ours.synchronize()?;
             self.bridge = None;
         }
         let Bridge { theirs, copy } = get_or_try(&mut self.bridge, || {
-            let copy = DeviceMemory::allocate(&ours.queue()?, bytes)?;
+            let copy = DeviceMemory::allocate(&ours.queue()?, input.bytes)?;
             Ok::<_, Error>(Bridge {
-                theirs: Worker::new(device.clone(), device.own_stream.clone())?,
+                theirs: Executor::new(device.clone(), device.own_stream.clone())?,
                 copy,
             })
         })?;
-        let (_current, mut loan) = (theirs.queue()?, theirs.loan());
-        let span = loan.take(memory, gst::ffi::GST_MAP_READ)?;
-        theirs.precede(ours)?;
-        // SAFETY: the size was checked, and what follows keeps the input until it has been read.
-        unsafe { copy.fetch(&ours.queue()?, span.address(), &device.gpu)? };
-        ours.precede(theirs)?;
-        theirs.settle(loan)?;
+        theirs.submit(|submission| {
+            let address = submission.read_tensor(0, input)?;
+            // SAFETY: the size was checked, and the submission keeps the input.
+            submission.detour(ours, |queue| Ok(unsafe { copy.fetch(queue, address, &device.gpu) }?))
+        })?;
         Ok(copy.address())
     }
 
@@ -97,34 +88,29 @@ impl OnDevice {
         input: Stored<'_>,
         output: &gst::BufferRef,
     ) -> Result<(), Error> {
-        let is_next_door = |memory: &CudaMemory| {
-            memory.is_in(&device.context) && !memory.is_in(&self.worker.device.context)
-        };
-        let next_door = device.context.library.as_cuda(input.memory).filter(is_next_door);
-        let fetched = next_door.map(|it| self.fetch(device, it, input.bytes)).transpose()?;
+        let is_in =
+            |device: &Device| as_cuda(input.memory).is_some_and(|it| it.is_in(&device.context));
+        let needs_bridge = is_in(&device) && !is_in(self.executor.device());
+        let fetched = needs_bridge.then(|| self.fetch(device, input)).transpose()?;
 
-        let worker = &self.worker;
-        let (context, queue, mut loan) = (&worker.device.context, worker.queue()?, worker.loan());
-        self.ends.swap(0, 1);
-        self.ends[0].wait()?;
-        let source = match fetched {
-            Some(address) => address,
-            None => input.device_address(&queue, context, &mut loan, &mut self.uploader)?,
-        };
-        let writable =
-            |it| map(context.library.as_cuda(it).ok_or_else(unmappable)?, gst::ffi::GST_MAP_WRITE);
-        let maps: Vec<_> = output.iter_memories().map(writable).collect::<Result<_, _>>()?;
-        let targets: Vec<_> = maps.iter().map(|map| map.span().address()).collect();
-        self.handover.order(queue.stream(), self.engine_stream.handle())?;
-        // SAFETY: the input was checked, the pool is for these outputs, and what follows keeps all
-        // from being reused before the work has run.
-        let mut run = || unsafe { engine.run(source, &targets) };
-        // A wait for the whole context, by any thread, still spoils such a capture.
-        let ran = run().or_else(|_| run());
-        self.handover.order(self.engine_stream.handle(), queue.stream())?;
-        ran.map_err(Error::Inference)?;
-        self.ends[0].record(queue.stream())?;
-        worker.settle(loan)
+        self.executor.submit(|submission| {
+            self.ends.swap(0, 1);
+            self.ends[0].wait()?;
+            let source = fetched.map_or_else(|| submission.read_tensor(0, input), Ok)?;
+            let targets =
+                output.iter_memories().map(|it| Ok(submission.write_memory(it)?.address()));
+            let targets = targets.collect::<Result<Vec<_>, Error>>()?;
+            let stream = submission.queue().stream();
+            self.handover.order(stream, self.engine_stream.handle())?;
+            // SAFETY: the input was checked, the pool is for these outputs, and the submission
+            // keeps them all.
+            let mut run = || unsafe { engine.run(source, &targets) };
+            // A wait for the whole context, by any thread, still spoils such a capture.
+            let ran = run().or_else(|_| run());
+            self.handover.order(self.engine_stream.handle(), stream)?;
+            ran.map_err(Error::Inference)?;
+            Ok(self.ends[0].record(stream)?)
+        })
     }
 }
 
@@ -154,11 +140,11 @@ impl Runner {
     ) -> Result<Self, Error> {
         let on_device =
             device.filter(|_| provider != Provider::Cpu).map(OnDevice::new).transpose()?;
-        let worker = on_device.as_ref().map(|it| &it.worker);
+        let executor = on_device.as_ref().map(|it| &it.executor);
         let ordinal = device.map(|device| device.context.ordinal());
         let queue = on_device
             .as_ref()
-            .map(|it| Queue::enter(&it.worker.device.gpu, it.engine_stream.handle()))
+            .map(|it| Queue::enter(&it.executor.device().gpu, it.engine_stream.handle()))
             .transpose()?;
         let place =
             queue.as_ref().zip(ordinal).map(|(queue, ordinal)| Place { queue, ordinal, tensorrt });
@@ -176,7 +162,7 @@ impl Runner {
                 Array::listed(&outputs)
             )));
         }
-        let home = worker.map(|worker| &worker.device).or(device);
+        let home = executor.map(Executor::device).or(device);
         let pool =
             ActivePool::arrays(home.map(|it| (&it.context, it.own_stream.shared())), &outputs)?;
         drop(queue);
@@ -187,8 +173,8 @@ impl Runner {
         self.tensor == tensor && self.ordinal == device.map(|device| device.context.ordinal())
     }
 
-    pub fn worker(&self) -> Option<&Worker> {
-        self.on_device.as_ref().map(|it| &it.worker)
+    pub fn executor(&self) -> Option<&Executor> {
+        self.on_device.as_ref().map(|it| &it.executor)
     }
 
     /// `device` is one that it suits.
@@ -201,11 +187,8 @@ impl Runner {
         let engine = &mut self.engine;
         let mut output = self.pool.acquire()?;
         match self.on_device.as_mut().zip(device) {
-            // Work on the buffers may be pending.
-            Some((gpu, device)) => gpu
-                .run(engine, device, input, &output)
-                .inspect_err(|_| drop(gpu.worker.synchronize()))?,
-            None => input.with_host_bytes(|bytes| run_on_host(engine, bytes, output.make_mut()))?,
+            Some((gpu, device)) => gpu.run(engine, device, input, &output)?,
+            None => run_on_host(engine, &input.map()?[..input.bytes], output.make_mut())?,
         }
         Ok(output)
     }

@@ -26,11 +26,10 @@ use self::output::{Gpu, Output};
 use self::tally::Tally;
 use crate::base::{Watched, metadata};
 use crate::caps;
+use crate::cuda::Producer;
 use crate::cuda::backend::{ActiveBackend, Backend, Opened, Request};
-use crate::cuda::planes::unmappable;
 use crate::cuda::pool::Offer;
-use crate::cuda::producer::Producer;
-use crate::error::Error;
+use crate::error::{Error, unmappable};
 
 type Flow = Result<gst::FlowSuccess, gst::FlowError>;
 

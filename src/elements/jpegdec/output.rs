@@ -11,15 +11,13 @@ use cudavision_core::ops::jpeg::{Decoded, Decoder, Jpeg, KeptOpen, luma_into_red
 use cudavision_core::ops::orient::{Orient, Orientation};
 use cudavision_core::ops::yuv2rgb;
 
+use crate::caps;
 use crate::caps::{Memory, VideoInput};
 use crate::cuda::backend::Device;
-use crate::cuda::planes::{FrameSpec, cuda_memory, device_planes, unmappable};
+use crate::cuda::planes::{FrameSpec, cuda_memory, device_planes};
 use crate::cuda::pool::{ActivePool, Offer};
-use crate::cuda::producer::Producer;
-use crate::cuda::staging::{Frame, map};
-use crate::cuda::worker::Worker;
-use crate::error::Error;
-use crate::{CAT, caps};
+use crate::cuda::{Executor, Input, Producer};
+use crate::error::{Error, unmappable};
 
 /// Full range, with BT.601's matrix, as `jpegdec` says it.
 const COLORIMETRY: &str = "1:4:0:0";
@@ -27,17 +25,17 @@ const COLORIMETRY: &str = "1:4:0:0";
 pub struct Gpu {
     pub device: Arc<Device>,
     /// `None` without nvJPEG.
-    nvjpeg: Option<(Decoder, Worker)>,
+    nvjpeg: Option<(Decoder, Executor)>,
 }
 
 impl Gpu {
     /// Also gives why nvJPEG cannot be used, if it cannot.
     pub fn new(device: Arc<Device>, slot: &KeptOpen) -> Result<(Self, Option<String>), Error> {
         // Never downstream's stream, since all of its work is waited for before each frame.
-        let worker = Worker::new(device.clone(), device.own_stream.clone())?;
-        let decoder = Decoder::new(&worker.queue()?).inspect(|it| it.keep_open(slot));
+        let executor = Executor::new(device.clone(), device.own_stream.clone())?;
+        let decoder = Decoder::new(&executor.queue()?).inspect(|it| it.keep_open(slot));
         let complaint = decoder.as_ref().err().cloned();
-        Ok((Self { device, nvjpeg: decoder.ok().map(|decoder| (decoder, worker)) }, complaint))
+        Ok((Self { device, nvjpeg: decoder.ok().map(|decoder| (decoder, executor)) }, complaint))
     }
 }
 
@@ -132,7 +130,7 @@ impl Output {
         let tried = nvjpeg.filter(|_| Decoder::may_take(jpeg)).map(|it| self.by_nvjpeg(jpeg, it));
         let (mut buffer, way) = match tried.transpose()? {
             Some((_, Decoded::Not(reason))) => {
-                gst::debug!(CAT, "nvJPEG leaves a frame to the CPU: {reason}");
+                gst::debug!(crate::log::CAT, "nvJPEG leaves a frame to the CPU: {reason}");
                 (self.by_cpu(jpeg)?, Decoded::Not(reason))
             }
             Some(made) => made,
@@ -146,9 +144,9 @@ impl Output {
         }
         let (device, mut spec) = (gpu.map(|it| &it.device), &self.spec);
         for producer in self.converter.iter_mut().chain([&mut self.producer]) {
-            producer.prepare(device, &buffer)?;
+            producer.prepare(device, Some(&buffer))?;
             buffer =
-                producer.make(&[Frame { buffer: &buffer, layouts: &spec.layouts(&buffer)? }])?;
+                producer.make(&[Input { buffer: &buffer, layouts: &spec.layouts(&buffer)? }])?;
             spec = &producer.spec;
         }
         Ok((buffer, way))
@@ -157,18 +155,19 @@ impl Output {
     fn by_nvjpeg(
         &mut self,
         jpeg: &Jpeg<'_>,
-        (decoder, worker): &mut (Decoder, Worker),
+        (decoder, executor): &mut (Decoder, Executor),
     ) -> Result<(gst::Buffer, Decoded), Error> {
-        let (context, stream) = (&worker.device.context, worker.stream.shared());
+        let (context, stream) = (&executor.device().context, executor.stream().shared());
         let pool = get_or_try(&mut self.device_pool, || {
             ActivePool::cuda(context, stream, &self.caps, &self.spec, &Offer::default())
         })?;
-        let (buffer, queue) = (pool.acquire()?, worker.queue()?);
-        let mapped = map(cuda_memory(&buffer).ok_or_else(unmappable)?, gst::ffi::GST_MAP_WRITE)?;
-        let planes = device_planes(mapped.span(), &self.spec.layouts(&buffer)?)?;
-        // SAFETY: the pool is for this picture, and those who used the memory ordered our stream.
-        let way = unsafe { decoder.decode(&queue, jpeg, &planes)? };
-        drop(mapped);
+        let buffer = pool.acquire()?;
+        let layouts = self.spec.layouts(&buffer)?;
+        let way = executor.submit(|submission| {
+            let planes = device_planes(submission.write_memory(buffer.peek_memory(0))?, &layouts)?;
+            // SAFETY: the pool is for this picture, and the submission keeps the memory.
+            Ok(unsafe { decoder.decode(submission.queue(), jpeg, &planes) }?)
+        })?;
         Ok((buffer, way))
     }
 

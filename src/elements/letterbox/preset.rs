@@ -7,9 +7,9 @@ use glib::property::PropertySetNested;
 use gst::prelude::*;
 
 use super::settings::Settings;
-use crate::CAT;
 use crate::base::Watched;
 use crate::caps::model::Request;
+use crate::log::log;
 
 fn nick(value: impl ToValue) -> String {
     value.to_value().serialize().map(Into::into).unwrap_or_default()
@@ -100,7 +100,7 @@ pub fn consult_models(settings: &Watched<Settings>, pad: &gst::Pad, tensor: Opti
     if let Some(((element, description), _)) =
         pad.parent_element().zip(settings.snapshot().description()).zip(tensor)
     {
-        gst::info!(CAT, obj = element, "Preparing pictures for {description}");
+        log!(info, &element, "Preparing pictures for {description}");
         element.notify("active-preset");
     }
 }

@@ -9,33 +9,18 @@ use std::time::{Duration, Instant};
 use gst::prelude::*;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::outlet::Outlet;
-use crate::CAT;
+use super::outlet::{Item, Outlet};
 use crate::base::gaps::{GAP_PERIOD, clock_time};
 
-/// When not live, a queue has room for the first. That doubles, up to the second, each time that it
-/// has been stuck for `STUCK` while another branch starves: a muxer or an encoder wants more.
+/// The least and the most room of a queue that is not live. The room doubles each time that the
+/// queue has been full for `STUCK` while another branch starves: a muxer or an encoder wants more.
 const BLOCKING_FRAMES: [usize; 2] = [4, 256];
 const STUCK: Duration = Duration::from_millis(100);
-/// When live, it keeps the first, which is enough for a muxer that waits for another camera's gap.
-/// Up to the second, it also keeps those that a sink may be holding for the pipeline's latency.
+/// The same for a live queue. The least is enough for a muxer that waits for another camera's gap.
+/// Beyond that it keeps only the frames that are still within the pipeline's latency.
 const LIVE_FRAMES: [usize; 2] = [30, 1024];
 /// How long a camera may lag behind the first before it counts as silent.
 const FIRST_FRAME_PATIENCE: Duration = Duration::from_millis(200);
-
-pub enum Item {
-    Frame {
-        sample: gst::Sample,
-        regions: Vec<gst::Structure>,
-        time: gst::ClockTime,
-        queued: Instant,
-    },
-    /// In running time, as a frame's `time` is.
-    Gap(gst::ClockTime, gst::ClockTime),
-    End,
-    /// A flush has passed.
-    Restart,
-}
 
 #[derive(Default)]
 struct State {
@@ -44,7 +29,7 @@ struct State {
     generation: u64,
     is_flushing: bool,
     is_pushing: bool,
-    /// From a camera's first frame to its end.
+    /// Set from a camera's first frame to its end.
     is_flowing: bool,
     is_overflowing: bool,
     doublings: u32,
@@ -81,8 +66,9 @@ impl Branch {
         let thread = std::thread::Builder::new()
             .name(format!("restore:{}", outlet.pad.name()))
             .spawn(move || branch.serve(generation, outlet));
-        let thread =
-            thread.map_err(|error| gst::loggable_error!(CAT, "Cannot start a thread: {error}"))?;
+        let thread = thread.map_err(|error| {
+            gst::loggable_error!(crate::log::CAT, "Cannot start a thread: {error}")
+        })?;
         *self.thread.lock() = Some(thread);
         Ok(())
     }
@@ -217,7 +203,9 @@ impl Branch {
             };
             state.is_pushing = true;
             self.changed.notify_all();
-            MutexGuard::unlocked(&mut state, || outlet.send(item));
+            MutexGuard::unlocked(&mut state, || {
+                outlet.send(item);
+            });
             state.is_pushing = false;
             self.changed.notify_all();
         }

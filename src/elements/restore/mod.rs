@@ -5,6 +5,8 @@
 //! ```
 
 mod branch;
+mod latency;
+mod negotiated;
 mod outlet;
 
 use std::collections::BTreeMap;
@@ -16,15 +18,18 @@ use gst::prelude::*;
 use gst::subclass::prelude::*;
 use parking_lot::Mutex;
 
-use self::branch::{Branch, Item};
-use self::outlet::Outlet;
-use crate::base::metadata;
+use self::branch::Branch;
+use self::latency::Latency;
+use self::outlet::{Item, Outlet};
+use crate::base::pads::{self, guarded};
+use crate::base::{gaps, metadata};
 use crate::caps;
-use crate::meta::frames::{self, FramesMeta};
+use crate::log::log;
 use crate::meta::origin;
+use crate::meta::originals::{self, FramesMeta};
 
-/// Upstream is asked this often whether it is live, since cameras come and go.
-const LIVENESS_PERIOD: Duration = Duration::from_secs(1);
+/// How long a live branch may keep its sink from prerolling, and so all others from playing.
+const PREROLL_PATIENCE: Duration = Duration::from_millis(500);
 
 glib::wrapper! {
     pub struct Restore(ObjectSubclass<Imp>) @extends gst::Element, gst::Object;
@@ -33,14 +38,17 @@ glib::wrapper! {
 #[derive(Default)]
 struct Input {
     segment: gst::FormattedSegment<gst::ClockTime>,
-    liveness: Option<(bool, Instant)>,
+    first_buffer: Option<Instant>,
+    has_prerolled_sinks: bool,
     last_seek: Option<gst::Seqnum>,
+    last_latency: Option<gst::Seqnum>,
 }
 
 pub struct Imp {
     sink: gst::Pad,
     branches: Mutex<BTreeMap<u32, Arc<Branch>>>,
     input: Mutex<Input>,
+    latency: Latency,
     group: gst::GroupId,
 }
 
@@ -54,14 +62,12 @@ impl ObjectSubclass for Imp {
         let sink =
             gst::Pad::builder_from_template(&class.pad_template("sink").expect("it is listed"))
                 .chain_function(|_, parent, buffer| {
-                    Self::catch_panic_pad_function(
-                        parent,
-                        || Err(gst::FlowError::Error),
-                        |imp| imp.chain(buffer),
-                    )
+                    guarded(parent, Err(gst::FlowError::Error), |it: &Restore| {
+                        it.imp().chain(buffer)
+                    })
                 })
                 .event_function(|_, parent, event| {
-                    Self::catch_panic_pad_function(parent, || false, |imp| imp.sink_event(event))
+                    guarded(parent, false, |it: &Restore| it.imp().sink_event(event))
                 })
                 .query_function(|pad, parent, query| match query.view_mut() {
                     gst::QueryViewMut::Allocation(query) => {
@@ -75,6 +81,7 @@ impl ObjectSubclass for Imp {
             sink,
             branches: Mutex::default(),
             input: Mutex::default(),
+            latency: Latency::default(),
             group: gst::GroupId::next(),
         }
     }
@@ -128,6 +135,7 @@ impl ElementImpl for Imp {
         if transition == gst::StateChange::PausedToReady {
             self.branches().iter().for_each(|branch| branch.join());
             *self.input.lock() = Input::default();
+            self.latency.forget();
         }
         Ok(success)
     }
@@ -139,7 +147,7 @@ impl ElementImpl for Imp {
         _: Option<&gst::Caps>,
     ) -> Option<gst::Pad> {
         let mut branches = self.branches.lock();
-        let source = frames::source_id(template, name, |source| branches.contains_key(&source))?;
+        let source = pads::source_for(template, name, |source| branches.contains_key(&source))?;
         let branch = branches.entry(source).or_default().clone();
         drop(branches);
 
@@ -148,14 +156,17 @@ impl ElementImpl for Imp {
             .name(format!("src_{source}"))
             .activatemode_function(move |pad, _, mode, active| match (mode, active) {
                 (gst::PadMode::Push, true) => branch.start(Outlet::new(pad.clone(), source, group)),
-                (_, true) => Err(gst::loggable_error!(gst::CAT_RUST, "Only pushes")),
+                (_, true) => Err(gst::loggable_error!(crate::log::CAT, "Only pushes")),
                 (_, false) => {
                     branch.stop();
                     Ok(())
                 }
             })
             .event_function(|_, parent, event| {
-                Self::catch_panic_pad_function(parent, || false, |imp| imp.src_event(event))
+                guarded(parent, false, |it: &Restore| it.imp().src_event(event))
+            })
+            .query_function(|pad, parent, query| {
+                guarded(parent, false, |it: &Restore| it.imp().src_query(pad, query))
             })
             .build();
         self.obj().add_pad(&pad).ok()?;
@@ -164,10 +175,10 @@ impl ElementImpl for Imp {
 
     /// The branch's thread is not joined: it may be held up downstream, and ends by itself.
     fn release_pad(&self, pad: &gst::Pad) {
-        let source = pad.name().strip_prefix("src_").and_then(|number| number.parse().ok());
+        let source = pads::source_of(pad);
         let _ = pad.set_active(false);
         let _ = self.obj().remove_pad(pad);
-        let _branch = source.and_then(|source: u32| self.branches.lock().remove(&source));
+        let _branch = source.and_then(|source| self.branches.lock().remove(&source));
     }
 }
 
@@ -180,16 +191,15 @@ impl Imp {
         self.branches.lock().get(&source).cloned()
     }
 
-    fn is_live(&self) -> bool {
-        if let Some((is_live, _)) =
-            self.input.lock().liveness.filter(|(_, asked)| asked.elapsed() < LIVENESS_PERIOD)
-        {
-            return is_live;
+    /// A branch that blocks on its first frame would keep the whole pipeline from playing.
+    fn preroll_stuck_sinks(&self) {
+        let mut input = self.input.lock();
+        let is_late =
+            input.first_buffer.get_or_insert_with(Instant::now).elapsed() > PREROLL_PATIENCE;
+        if is_late && !std::mem::replace(&mut input.has_prerolled_sinks, true) {
+            drop(input);
+            self.obj().src_pads().iter().for_each(|pad| gaps::preroll_sinks(pad, |_| true));
         }
-        let mut query = gst::query::Latency::new();
-        let is_live = self.sink.peer_query(&mut query) && query.result().0;
-        self.input.lock().liveness = Some((is_live, Instant::now()));
-        is_live
     }
 
     fn running_time(&self, position: Option<gst::ClockTime>) -> Option<gst::ClockTime> {
@@ -199,13 +209,8 @@ impl Imp {
     fn chain(&self, buffer: gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
         let (originals, time) =
             (FramesMeta::of(&buffer), self.running_time(buffer.pts()).unwrap_or_default());
-        let of_slot =
-            |slot: &&gst::StructureRef| Some((slot.get("source").ok()?, origin::regions_of(slot)));
-        let mut regions: BTreeMap<i32, _> =
-            origin::with_slots(&buffer, |_, slots| slots.iter().filter_map(of_slot).collect())
-                .unwrap_or_default();
         // With the batch gone each frame has one owner, and the next element can draw in place.
-        drop(buffer);
+        let mut regions = origin::into_regions(buffer);
         if originals.is_empty() {
             gst::element_imp_error!(
                 self,
@@ -216,7 +221,10 @@ impl Imp {
             return Err(gst::FlowError::Error);
         }
 
-        let is_live = self.is_live();
+        let is_live = self.latency.is_live(&self.sink);
+        if is_live {
+            self.preroll_stuck_sinks();
+        }
         let frames: Vec<_> = originals
             .into_iter()
             .filter_map(|original| Some((self.branch(original.source)?, original)))
@@ -225,7 +233,7 @@ impl Imp {
         frames.iter().for_each(|(branch, _)| branch.expect_frame(time));
         self.branches().iter().for_each(|branch| branch.advance(time));
         for (branch, original) in frames {
-            let regions = regions.remove(&(original.source as i32)).unwrap_or_default();
+            let regions = regions.remove(&original.source).unwrap_or_default();
             if !is_live {
                 branch.wait_for_room(|| self.branches().iter().any(|other| other.is_starving()));
             } else if branch.make_room() {
@@ -238,12 +246,7 @@ impl Imp {
                     )
                 );
             }
-            branch.offer(Item::Frame {
-                sample: original.sample,
-                regions,
-                time,
-                queued: Instant::now(),
-            });
+            branch.offer(Item::Frame { original, regions, time, queued: Instant::now() });
         }
         let is_flushing = self.sink.pad_flags().contains(gst::PadFlags::FLUSHING);
         if is_flushing { Err(gst::FlowError::Flushing) } else { Ok(gst::FlowSuccess::Ok) }
@@ -277,7 +280,7 @@ impl Imp {
             }
             _ => {
                 if let Some(branch) =
-                    frames::ended_source(&event).and_then(|source| self.branch(source))
+                    originals::ended_source(&event).and_then(|source| self.branch(source))
                 {
                     branch.offer(Item::End);
                 }
@@ -286,9 +289,26 @@ impl Imp {
         true
     }
 
+    fn src_query(&self, pad: &gst::Pad, query: &mut gst::QueryRef) -> bool {
+        let gst::QueryViewMut::Latency(asked) = query.view_mut() else {
+            return gst::Pad::query_default(pad, Some(&*self.obj()), query);
+        };
+        let answer = self.latency.for_branch(&self.sink);
+        let answer = answer.filter(|&(is_live, ..)| !(is_live && gaps::withholds_latency(pad)));
+        answer.map(|(is_live, least, most)| asked.set(is_live, least, most)).is_some()
+    }
+
     fn src_event(&self, event: gst::Event) -> bool {
-        if let gst::EventView::Latency(event) = event.view() {
-            self.branches().iter().for_each(|branch| branch.set_latency(event.latency().into()));
+        if let gst::EventView::Latency(latency) = event.view() {
+            // Each sink sends the same event.
+            if self.input.lock().last_latency.replace(event.seqnum()) == Some(event.seqnum()) {
+                return true;
+            }
+            self.branches().iter().for_each(|branch| branch.set_latency(latency.latency().into()));
+            if self.latency.was_stale(&self.sink) {
+                log!(debug, self.obj(), "Upstream's latency has changed since the branches asked");
+                self.post_message(gst::message::Latency::builder().src(&*self.obj()).build());
+            }
         }
         match event.type_() {
             // These concern one branch, and must not cost the others anything.

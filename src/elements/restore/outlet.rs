@@ -1,101 +1,35 @@
-//! One camera's source pad: its events, its negotiation, and a download if that calls for one.
+//! One camera's source pad: its events, and what becomes of it when its branch ends or fails.
 
-use cudavision_core::image::{PlaneMut, Shape};
-use cudavision_core::lazy::get_or_try;
+use std::time::{Duration, Instant};
+
 use gst::prelude::*;
-use gst_video::{VideoCropMeta, VideoMeta};
+use gst::{ClockTime, FlowError};
 
-use super::branch::Item;
-use crate::base::gaps;
-use crate::caps::{self, Memory};
-use crate::cuda::planes::{FrameSpec, cuda_memory, unmappable, visible_part, with_host_planes};
-use crate::cuda::pool::ActivePool;
+use super::negotiated::Negotiated;
+use crate::base::{gaps, pads};
 use crate::error::Error;
-use crate::meta::transfer::{self, Change};
-use crate::meta::{identity, regions};
+use crate::log::log;
+use crate::meta::originals::Original;
+use crate::meta::{Region, identity, roi};
 
-struct Negotiated {
-    /// The frames' own.
-    caps: gst::Caps,
-    spec: FrameSpec,
-    output_caps: gst::Caps,
-    reads_video_meta: bool,
-    reads_crop_meta: bool,
-    /// For the frames that downstream cannot take as they are.
-    pool: Option<ActivePool>,
+/// How long the EOS of a failed branch may take to reach its sinks by itself.
+const EOS_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Times are running times.
+pub enum Item {
+    Frame {
+        original: Original,
+        regions: Vec<Region<'static>>,
+        time: ClockTime,
+        queued: Instant,
+    },
+    Gap(ClockTime, ClockTime),
+    End,
+    /// A flush has passed.
+    Restart,
 }
 
-impl Negotiated {
-    /// CUDA memory stays if downstream names it and reads video metas.
-    fn new(pad: &gst::Pad, caps: &gst::Caps) -> Result<Self, Error> {
-        let refused = || Error::Caps(format!("downstream does not take {caps}"));
-        let (fields, spec) =
-            caps.structure(0).zip(FrameSpec::from_caps(caps)).ok_or_else(refused)?;
-        let is_cuda = caps.features(0).map(Memory::of) == Some(Memory::Cuda);
-        let memories: &[_] =
-            if is_cuda { &[Memory::Cuda, Memory::System] } else { &[Memory::System] };
-        for &memory in memories {
-            let output_caps = caps::in_memories(&[fields.to_owned()], &[memory]);
-            let is_taken = !caps::choose(&output_caps, pad, |_| ()).is_empty();
-            if !is_taken || !pad.push_event(gst::event::Caps::new(&output_caps)) {
-                continue;
-            }
-            let mut query = gst::query::Allocation::new(Some(&output_caps), false);
-            pad.peer_query(&mut query);
-            let reads_video_meta = query.find_allocation_meta::<VideoMeta>().is_some();
-            let reads_crop_meta = query.find_allocation_meta::<VideoCropMeta>().is_some();
-            if memory == Memory::System || reads_video_meta {
-                return Ok(Self {
-                    caps: caps.clone(),
-                    spec,
-                    output_caps,
-                    reads_video_meta,
-                    reads_crop_meta,
-                    pool: None,
-                });
-            }
-        }
-        Err(refused())
-    }
-
-    fn takes(&self, frame: &gst::BufferRef) -> bool {
-        let stays_on_device = self.output_caps.features(0).map(Memory::of) == Some(Memory::Cuda);
-        let Shape::Picture(picture) = self.spec.shape else { return true };
-        let has_window =
-            frame.meta::<VideoCropMeta>().is_some() && visible_part(frame, picture).is_none();
-        stays_on_device
-            || (cuda_memory(frame).is_none()
-                && (self.reads_video_meta || self.spec.has_default_layout(frame))
-                && (self.reads_crop_meta || !has_window))
-    }
-
-    /// In system memory with default strides.
-    fn repacked(&mut self, frame: &gst::BufferRef) -> Result<gst::Buffer, Error> {
-        let pool =
-            get_or_try(&mut self.pool, || ActivePool::system(&self.output_caps, &self.spec))?;
-        let mut buffer = pool.acquire()?;
-        let output = buffer.make_mut();
-        let layouts = self.spec.layouts(output)?;
-        let mut map = output.map_writable().map_err(|_| unmappable())?;
-        let mut target = PlaneMut::split(&mut map, &layouts)?;
-        with_host_planes(frame, &self.spec.layouts(frame)?, |planes| {
-            target.iter_mut().zip(planes).for_each(|(target, plane)| target.copy_from(*plane));
-            Ok(())
-        })?;
-        drop(target);
-        drop(map);
-        if let Shape::Picture(picture) = self.spec.shape {
-            transfer::carry_over(
-                frame,
-                output,
-                &Change { picture, input: &self.spec, output: &self.spec, mapping: None },
-            );
-        }
-        Ok(buffer)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
     New,
     Streaming,
@@ -103,6 +37,8 @@ enum Phase {
     Ended,
     /// Downstream wants no more.
     Refused,
+    /// Downstream has posted an error, and was sent EOS at that time.
+    Failed(Instant),
 }
 
 pub struct Outlet {
@@ -111,47 +47,109 @@ pub struct Outlet {
     group: gst::GroupId,
     phase: Phase,
     negotiated: Option<Negotiated>,
-    /// The one that downstream has.
+    /// The segment that downstream has.
     segment: Option<gst::Segment>,
-    /// Not repeated until a frame has got through.
-    has_complained: bool,
+    /// The camera has come back after an EOS, which downstream may still be holding on to.
+    has_returned: bool,
+    /// A warning is not repeated until a frame has got through.
+    has_warned: bool,
 }
 
 impl Outlet {
     pub fn new(pad: gst::Pad, source: u32, group: gst::GroupId) -> Self {
+        let (negotiated, segment, has_returned, has_warned) = Default::default();
         Self {
             pad,
             source,
             group,
             phase: Phase::New,
-            negotiated: None,
-            segment: None,
-            has_complained: false,
+            negotiated,
+            segment,
+            has_returned,
+            has_warned,
         }
     }
 
-    /// Whatever goes wrong costs this branch its frame, and nothing else.
+    /// Whatever goes wrong costs this branch its frames, and nothing else.
     pub fn send(&mut self, item: Item) {
-        if self.phase == Phase::Refused && self.pad.needs_reconfigure() {
+        // The branch has been linked anew.
+        if matches!(self.phase, Phase::Refused | Phase::Failed(_)) && self.pad.needs_reconfigure() {
             self.phase = Phase::Ended;
         }
         match (item, self.phase) {
             (Item::Restart, Phase::New) => {}
             (Item::Restart, _) => (self.phase, self.segment) = (Phase::Streaming, None),
-            (_, Phase::Refused) | (Item::Gap(..) | Item::End, Phase::Ended) => {}
+            (Item::End, Phase::Failed(since)) => self.end_sinks(since),
+            (_, Phase::Refused | Phase::Failed(_)) | (Item::Gap(..) | Item::End, Phase::Ended) => {}
             (Item::Gap(start, end), _) => self.send_gap(start, end),
             (Item::End, _) => self.end(Phase::Ended),
-            (Item::Frame { sample, regions, time, .. }, _) => {
-                match self.send_frame(sample, regions) {
-                    Ok(()) => self.has_complained = false,
-                    Err(Error::Flow(gst::FlowError::Eos)) => self.end(Phase::Refused),
-                    // Nobody is there, or downstream has posted its own error.
-                    Err(Error::Flow(flow)) if flow != gst::FlowError::NotNegotiated => {}
-                    Err(error) => {
-                        self.complain(&error);
-                        self.send_gap(time, time);
-                    }
-                }
+            (Item::Frame { original, regions, time, .. }, _) => {
+                self.deliver(original, regions, time)
+            }
+        }
+    }
+
+    fn deliver(&mut self, original: Original, regions: Vec<Region<'static>>, time: ClockTime) {
+        // A spare would make the next element copy the frame, so only a returning one has one.
+        let spare = (self.phase == Phase::Ended).then(|| (original.clone(), regions.clone()));
+        self.has_returned |= spare.is_some();
+        let mut result = self.send_frame(original, regions);
+        let is_refusal = matches!(
+            result,
+            Err(Error::Flow(FlowError::Eos | FlowError::NotNegotiated) | Error::Caps(_))
+        );
+        if is_refusal && std::mem::take(&mut self.has_returned) {
+            if !self.reopen() {
+                self.warn("Its camera is back, but its branch has finished its file");
+                return self.end(Phase::Refused);
+            }
+            result = spare.map_or(Ok(()), |(original, regions)| self.send_frame(original, regions));
+        }
+        match result {
+            Ok(()) => self.has_warned = false,
+            Err(Error::Flow(FlowError::Eos)) => self.end(Phase::Refused),
+            // Downstream has posted an error, and would post another for each frame.
+            Err(Error::Flow(FlowError::Error)) => self.end(Phase::Failed(Instant::now())),
+            Err(Error::Flow(FlowError::Flushing | FlowError::NotLinked)) => {}
+            Err(error) => {
+                self.warn(&error.to_string());
+                self.send_gap(time, time);
+            }
+        }
+    }
+
+    /// Many elements take a stream after EOS only once they are flushed, as do all sinks of
+    /// GStreamer 1.22. Gives false if that would cost a recording: a flush empties `filesink`'s file.
+    fn reopen(&mut self) -> bool {
+        let writes_file = |input: &gst::Pad| {
+            let class = input
+                .parent_element()
+                .and_then(|it| it.metadata(gst::ELEMENT_METADATA_KLASS).map(String::from));
+            pads::is_of_sink(input) && class.is_some_and(|class| class.contains("File"))
+        };
+        // An aggregator keeps the flush of one input to itself.
+        let passes = |input: &gst::Pad| !input.is::<gst_base::AggregatorPad>();
+        if pads::downstream_of(&self.pad, passes).iter().any(writes_file) {
+            return false;
+        }
+        log!(info, &self.pad, "Flushing the branch, so that it takes the camera's new stream");
+        self.pad.push_event(gst::event::FlushStart::new());
+        self.pad.push_event(gst::event::FlushStop::new(false));
+        (self.phase, self.negotiated) = (Phase::New, None);
+        true
+    }
+
+    /// A sink that cannot write fails its EOS too, and the pipeline would wait for it for ever. So
+    /// those that only this branch feeds are sent another.
+    fn end_sinks(&self, since: Instant) {
+        let is_ours_alone = |input: &gst::Pad| {
+            input.parent_element().is_none_or(|element| element.num_sink_pads() == 1)
+        };
+        let inputs = pads::downstream_of(&self.pad, is_ours_alone);
+        std::thread::sleep(EOS_PATIENCE.saturating_sub(since.elapsed()));
+        for input in inputs.into_iter().filter(pads::is_of_sink) {
+            if !input.pad_flags().contains(gst::PadFlags::EOS) {
+                input.send_event(gst::event::Eos::new());
             }
         }
     }
@@ -164,8 +162,13 @@ impl Outlet {
     }
 
     fn end(&mut self, phase: Phase) {
+        log!(info, &self.pad, "Ending the stream: {phase:?}");
         self.start();
         self.pad.push_event(gst::event::Eos::new());
+        // A request from before the end must not pass for a new link.
+        if phase != Phase::Ended && self.pad.check_reconfigure() {
+            self.negotiated = None;
+        }
         self.phase = phase;
     }
 
@@ -185,48 +188,44 @@ impl Outlet {
         gaps::push_gap(&self.pad.clone(), || self.set_segment(segment.upcast_ref()), event);
     }
 
-    fn send_frame(
-        &mut self,
-        sample: gst::Sample,
-        regions: Vec<gst::Structure>,
-    ) -> Result<(), Error> {
-        let (Some(mut frame), Some(caps), Some(segment)) =
-            (sample.buffer_owned(), sample.caps_owned(), sample.segment().cloned())
-        else {
-            return Err(Error::Buffer("the kept frame lacks its caps or segment".into()));
-        };
-        drop(sample);
+    fn send_frame(&mut self, original: Original, regions: Vec<Region<'_>>) -> Result<(), Error> {
+        let Original { buffer: mut frame, caps, segment, .. } = original;
         if !self.pad.is_linked() {
             return Ok(());
         }
         self.start();
-        if self.pad.check_reconfigure()
-            || self.negotiated.as_ref().is_none_or(|old| old.caps != caps)
-        {
-            self.negotiated = None;
+        self.negotiated.take_if(|old| self.pad.needs_reconfigure() || old.caps != caps);
+        if self.negotiated.is_none() {
+            self.pad.check_reconfigure();
             self.negotiated = Some(Negotiated::new(&self.pad, &caps)?);
         }
         self.set_segment(&segment);
         let negotiated = self.negotiated.as_mut().expect("it was set above");
         if !negotiated.takes(&frame) {
+            log!(
+                log,
+                &self.pad,
+                "Copying a frame, since the branch takes only default strides in system memory"
+            );
             frame = negotiated.repacked(&frame)?;
         }
         if !regions.is_empty() {
-            regions::attach(regions, frame.make_mut(), negotiated.spec.shape.size());
+            roi::attach(frame.make_mut(), negotiated.spec.shape.size(), regions);
         }
         identity::set_source(&mut frame, self.source);
         self.pad.push(frame).map(drop).map_err(Error::Flow)
     }
 
-    fn complain(&mut self, error: &Error) {
+    fn warn(&mut self, cause: &str) {
+        log!(debug, &self.pad, "Dropped a frame. {cause}");
         let is_flushing = self.pad.pad_flags().contains(gst::PadFlags::FLUSHING);
         if let Some(element) = self.pad.parent_element().filter(|_| !is_flushing)
-            && !std::mem::replace(&mut self.has_complained, true)
+            && !std::mem::replace(&mut self.has_warned, true)
         {
             gst::element_warning!(
                 element,
                 gst::StreamError::Format,
-                ("Dropping frames of {}. {error}", self.pad.name())
+                ("Dropping frames of {}. {cause}", self.pad.name())
             );
         }
     }

@@ -89,6 +89,11 @@ impl State {
     pub fn is_called_off(&self) -> bool {
         self.is_stopping || self.wants_eos
     }
+
+    /// Whether a frame that waits has no reason to wait any longer.
+    pub fn is_attempt_over(&self) -> bool {
+        self.is_called_off() || self.attempt.intake.is_none()
+    }
 }
 
 pub struct Feed {

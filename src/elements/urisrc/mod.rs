@@ -38,7 +38,7 @@ use self::feed::Feed;
 use self::settings::*;
 use self::supervisor::Supervisor;
 use super::JpegDec;
-use crate::base::{Watched, metadata};
+use crate::base::{Watched, gaps, metadata};
 use crate::caps;
 use crate::cuda::backend::{Backend, Request};
 use crate::cuda::gstcuda::{CONTEXT_TYPE, CudaContext};
@@ -337,6 +337,8 @@ impl Imp {
         match query.view_mut() {
             gst::QueryViewMut::Latency(query) => {
                 let known = feed.map(|feed| (feed.config.is_live(), feed.state.lock().latency));
+                let known =
+                    known.filter(|&(is_live, _)| !(is_live && gaps::withholds_latency(&self.pad)));
                 known.map(|(is_live, latency)| query.set(is_live, latency, None)).is_some()
             }
             gst::QueryViewMut::Context(asked) if asked.context_type() == CONTEXT_TYPE => self

@@ -7,13 +7,15 @@ use gst::prelude::*;
 use gst::{ClockTime, FlowError, FormattedSegment};
 use parking_lot::Mutex;
 
+use super::UriSrc;
 use super::address::Kind;
 use super::feed::{Feed, Outcome, Progress, State};
 use super::playout::time_of_day;
 use super::retime::HEADROOM;
 use super::timeline::{Clock, shifted, signed};
-use crate::base::gaps;
+use crate::base::{gaps, pads};
 use crate::caps;
+use crate::log::log;
 use crate::meta::identity;
 
 type Flow = Result<gst::FlowSuccess, FlowError>;
@@ -54,11 +56,12 @@ impl Output {
         let [for_frames, for_events, for_queries] = [(); 3].map(|()| self.clone());
         let intake = gst::Pad::builder(gst::PadDirection::Sink)
             .name("intake")
-            .chain_function(move |_, _, frame| for_frames.deliver(frame))
-            .event_function(move |_, _, event| for_events.take_event(event))
-            .query_function(move |_, _, query| match query.is_serialized() {
-                true => for_queries.untimed(|| ask_downstream(&for_queries.feed.pad, query)),
-                false => ask_downstream(&for_queries.feed.pad, query),
+            .chain_function(move |_, _, frame| {
+                for_frames.guarded(Err(FlowError::Error), |it| it.deliver(frame))
+            })
+            .event_function(move |_, _, event| for_events.guarded(false, |it| it.take_event(event)))
+            .query_function(move |_, _, query| {
+                for_queries.guarded(false, |it| it.take_query(query))
             })
             .build();
         let config = &self.feed.config;
@@ -74,6 +77,20 @@ impl Output {
             state.playout.offset.take_if(|_| !config.is_file());
         });
         intake
+    }
+
+    /// The intake has no parent, so its panics are reported by the element of the source pad.
+    fn guarded<T>(&self, fallback: T, function: impl FnOnce(&Self) -> T) -> T {
+        pads::guarded(self.feed.pad.parent().as_ref(), fallback, |_: &UriSrc| function(self))
+    }
+
+    fn take_query(&self, query: &mut gst::QueryRef) -> bool {
+        let pad = &self.feed.pad;
+        if query.is_serialized() {
+            self.untimed(|| ask_downstream(pad, query))
+        } else {
+            ask_downstream(pad, query)
+        }
     }
 
     /// Downstream may take long, as when it builds a model. That is no silence of the camera's.
@@ -171,7 +188,7 @@ impl Output {
         while is_cut_off() {
             let is_flushing = pad.pad_flags().contains(gst::PadFlags::FLUSHING);
             let mut state = feed.state.lock();
-            if is_flushing || state.is_called_off() || state.attempt.intake.is_none() {
+            if is_flushing || state.is_attempt_over() {
                 return Err(FlowError::Flushing);
             }
             feed.orders.wait_for(&mut state, RELINK_PERIOD);
@@ -220,6 +237,12 @@ impl Output {
         };
         if state.attempt.has_backlog() && state.playout.is_stale(time, clock) {
             state.drops += 1;
+            drop(state);
+            log!(
+                debug,
+                &feed.pad,
+                "Dropped the stale frame of {time}, since downstream is slower than the camera"
+            );
             return false;
         }
         drop(state);
@@ -236,7 +259,7 @@ impl Output {
         loop {
             let now = self.feed.clock().map_or(time, |clock| clock.now);
             let mut state = self.feed.state.lock();
-            if now >= time || state.is_called_off() || state.attempt.intake.is_none() {
+            if now >= time || state.is_attempt_over() {
                 return now;
             }
             self.feed.orders.wait_for(&mut state, Duration::from(time - now));
@@ -267,7 +290,7 @@ impl Output {
 }
 
 fn is_held(state: &mut State) -> bool {
-    !state.is_playing && !state.is_called_off() && state.attempt.intake.is_some()
+    !state.is_playing && !state.is_attempt_over()
 }
 
 fn ask_downstream(pad: &gst::Pad, query: &mut gst::QueryRef) -> bool {

@@ -13,8 +13,8 @@ use super::attempt::{Attempt, Way};
 use super::feed::{Blame, Feed, Outcome, Progress};
 use super::output::Output;
 use super::{Connection, UriSrc};
-use crate::CAT;
 use crate::base::gaps::GAP_PERIOD;
+use crate::log::log;
 
 /// The wait between tries doubles up to this many times `retry-interval`.
 const MAX_BACKOFF: u32 = 16;
@@ -274,7 +274,7 @@ impl Supervisor {
             .field_if_some("reason", retry.map(|(reason, _)| reason))
             .field_if_some("retry-in", retry.map(|(_, delay)| delay.as_millis() as u64))
             .build();
-        gst::info!(CAT, obj = self.element, "{fields}");
+        log!(info, &self.element, "{fields}");
         let _ = self
             .element
             .post_message(gst::message::Element::builder(fields).src(&self.element).build());

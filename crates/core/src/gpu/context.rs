@@ -127,9 +127,6 @@ pub(super) struct InContext<T> {
     context: Arc<Context>,
 }
 
-// SAFETY: the driver's objects belong to a context, not to a thread.
-unsafe impl<T> Send for InContext<T> {}
-
 impl<T> InContext<T> {
     pub(super) fn new(context: &Arc<Context>, value: T) -> Self {
         Self { value: ManuallyDrop::new(value), context: context.clone() }

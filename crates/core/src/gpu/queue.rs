@@ -21,7 +21,7 @@ pub const WARP: usize = 32;
 pub struct StreamHandle(usize);
 
 impl StreamHandle {
-    /// Of whichever context is current.
+    /// The default stream of whichever context is current.
     pub const DEFAULT: Self = Self(0);
 
     /// # Safety
@@ -44,7 +44,7 @@ impl OwnedStream {
         Self::with_flags(context, StreamFlags::DEFAULT)
     }
 
-    /// One that has nothing to do with the default stream.
+    /// A non-blocking stream, which does not synchronize with the default stream.
     pub fn independent(context: &Arc<Context>) -> Result<Self> {
         Self::with_flags(context, StreamFlags::NON_BLOCKING)
     }
@@ -148,6 +148,9 @@ impl<'a> Queue<'a> {
 
 struct RawEvent(CUevent);
 
+// SAFETY: an event belongs to a context, not to a thread.
+unsafe impl Send for RawEvent {}
+
 impl Drop for RawEvent {
     fn drop(&mut self) {
         // SAFETY: the event is ours, and the driver lets a pending one be destroyed.
@@ -199,13 +202,13 @@ impl Event {
         self.wait()
     }
 
-    /// Holds the later work of `then` until what is now queued on `first` has run.
+    /// Makes the later work of `then` wait for what is now queued on `first`.
     pub fn order(&self, first: StreamHandle, then: StreamHandle) -> Result<()> {
         self.record(first)?;
         self.wait_event(then)
     }
 
-    /// Holds the later work of `then` until the recorded point is reached.
+    /// Makes the later work of `then` wait for the recorded point.
     pub fn wait_event(&self, then: StreamHandle) -> Result<()> {
         // SAFETY: both handles are live.
         check(unsafe { sys::cuStreamWaitEvent(then.raw(), self.0.0, 0) })

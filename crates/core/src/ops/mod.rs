@@ -20,8 +20,8 @@ pub mod yuv2rgb;
 
 use std::any::Any;
 
-use crate::gpu::{self, DevicePlane, Queue};
-use crate::image::{Affine, Plane, PlaneMut, Rect};
+use crate::gpu::{self, DevicePlane, DeviceSpan, Queue};
+use crate::image::{Affine, Plane, PlaneMut, Rect, Tensor};
 
 /// Parameters that cannot work, alone or on this picture.
 #[derive(Debug, thiserror::Error)]
@@ -42,7 +42,7 @@ pub struct Mapping {
 #[derive(Debug, PartialEq)]
 pub enum Finding {
     Blobs(blobs::BlobList),
-    /// With the time of its frame.
+    /// Holds the time of the frame in which the scene changed.
     SceneChange(Option<u64>),
 }
 
@@ -51,7 +51,7 @@ pub trait Observer: Any {
     /// Takes over what the plan before it has learnt, if that still holds.
     fn inherit(&mut self, _earlier: &mut dyn Any) {}
 
-    /// Of the next frame.
+    /// Tells it the time of the next frame.
     fn set_time(&mut self, _time: Option<u64>) {}
 
     /// Whether findings can be taken only once the work has run.
@@ -59,7 +59,7 @@ pub trait Observer: Any {
         false
     }
 
-    /// What is new since the last call.
+    /// Gives what it has found since the last call.
     fn take_findings(&mut self) -> Vec<Finding> {
         Vec::new()
     }
@@ -72,6 +72,11 @@ pub trait Plan: Send {
     }
 
     fn observer(&mut self) -> Option<&mut dyn Observer> {
+        None
+    }
+
+    /// `None` unless plans of this kind can fill the slots of one tensor together.
+    fn as_batched(&self) -> Option<&dyn Batched> {
         None
     }
 
@@ -88,7 +93,7 @@ pub trait Plan: Send {
 }
 
 /// A plan on one stream of one GPU. Drop it only once its launches have run.
-pub trait LoadedPlan: Send {
+pub trait LoadedPlan: Any + Send {
     fn observer(&mut self) -> Option<&mut dyn Observer> {
         None
     }
@@ -104,6 +109,29 @@ pub trait LoadedPlan: Send {
         queue: &Queue<'_>,
         input: &[DevicePlane],
         output: &[DevicePlane],
+    ) -> gpu::Result<()>;
+}
+
+/// A plan that writes one slot of a tensor, beside others of its kind.
+pub trait Batched {
+    /// Fills a slot that has no frame.
+    fn pad(&self, output: &mut [PlaneMut<'_>]);
+
+    fn load_batch(&self, queue: &Queue<'_>, tensor: Tensor) -> gpu::Result<Box<dyn BatchLauncher>>;
+}
+
+/// Drop it only once its launches have run.
+pub trait BatchLauncher: Send {
+    /// Fills the first slots with `frames`, of which there is at least one, and pads the rest.
+    ///
+    /// # Safety
+    /// As for [`LoadedPlan::launch`], with each plan made for the tensor that `output` holds.
+    #[allow(unsafe_code, reason = "kernels trust their arguments")]
+    unsafe fn launch_batch(
+        &mut self,
+        queue: &Queue<'_>,
+        frames: &[(&dyn LoadedPlan, &[DevicePlane])],
+        output: DeviceSpan,
     ) -> gpu::Result<()>;
 }
 

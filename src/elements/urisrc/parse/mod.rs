@@ -38,6 +38,13 @@ fn is_video(caps: &gst::Caps) -> bool {
     caps.iter().any(|it| it.name().starts_with("video/") || it.name().starts_with("image/"))
 }
 
+/// Sound is not parsed at all. For parsed H.264, `parsebin` would look for a decoder that takes the
+/// parser's first caps, and those may lack the profile that NVDEC's demands.
+fn needs_no_parser(stream: &gst::StructureRef) -> bool {
+    stream.name().starts_with("audio/")
+        || (stream.name() == "video/x-h264" && stream.get("parsed") == Ok(true))
+}
+
 /// `parsebin` filters a parser's output to suit the best decoder that is installed. A parser that so
 /// converts to a byte stream marks its first frame as a key frame, whatever that is.
 fn keep_stream_format(filter: &gst::Element) {
@@ -82,10 +89,9 @@ pub fn build(bin: &gst::Bin, feed: &Arc<Feed>, next: gst::Pad) -> Result<gst::Pa
     // It fails on a bad frame, and `cudajpegdec` needs no parser.
     choose_factories(&parser, |factory| factory.name() != "jpegparse");
     parser.connect("autoplug-continue", false, |values| {
-        let caps = values[2].get::<gst::Caps>().ok();
-        let is_sound =
-            caps.is_some_and(|caps| caps.iter().any(|it| it.name().starts_with("audio/")));
-        Some((!is_sound).into())
+        let is_done =
+            values[2].get::<&gst::Caps>().is_ok_and(|caps| caps.iter().any(needs_no_parser));
+        Some((!is_done).into())
     });
     let inside = parser.downcast_ref::<gst::Bin>().expect("parsebin is a bin");
     inside.connect_element_added(|_, element| configure(element));

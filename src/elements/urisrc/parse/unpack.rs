@@ -9,9 +9,8 @@ use super::dahua::Dahua;
 use super::jpeg::Jpegs;
 use super::opening::Container;
 use super::picture::Picture;
-use crate::cuda::planes::unmappable;
 use crate::elements::urisrc::stage::{Step, push, stage};
-use crate::error::Error;
+use crate::error::{Error, unmappable};
 
 pub type Emit<'a> = dyn FnMut(gst::Caps, gst::Buffer) -> Result<(), Error> + 'a;
 

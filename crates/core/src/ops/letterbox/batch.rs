@@ -1,12 +1,15 @@
 //! Many frames, each with a plan of its own, into the slots of one tensor.
 #![allow(unsafe_code, reason = "launches kernels")]
 
+use std::any::Any;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::gpu::{LinearArgs, Loaded, Reading};
+use super::{Letterbox, cpu};
 use crate::gpu::{DeviceMemory, DevicePlane, DeviceSpan, Grid, Kernel, Ptx, Queue, Result};
-use crate::image::{PerPlane, Tensor};
-use crate::ops::LoadedPlan;
+use crate::image::{PerPlane, PlaneMut, Tensor};
+use crate::ops::{BatchLauncher, Batched, LoadedPlan};
 
 const MAX_BLOCKS_DOWN: usize = 65535;
 /// A block starts with two trips to memory. So it takes several rounds of rows, as long as that
@@ -108,5 +111,31 @@ impl LoadedBatch {
             unsafe { queue.launch(kernel, Grid { blocks_down, ..one }, &args)? };
         }
         Ok(())
+    }
+}
+
+impl Batched for Letterbox {
+    fn pad(&self, output: &mut [PlaneMut<'_>]) {
+        cpu::pad(self, output);
+    }
+
+    fn load_batch(&self, queue: &Queue<'_>, tensor: Tensor) -> Result<Box<dyn BatchLauncher>> {
+        Ok(Box::new(LoadedBatch::new(queue, tensor)?))
+    }
+}
+
+impl BatchLauncher for LoadedBatch {
+    unsafe fn launch_batch(
+        &mut self,
+        queue: &Queue<'_>,
+        frames: &[(&dyn LoadedPlan, &[DevicePlane])],
+        output: DeviceSpan,
+    ) -> Result<()> {
+        let slots = frames.iter().map(|&(plan, input)| Slot {
+            plan: (plan as &dyn Any).downcast_ref().expect("a batch has plans of one kind"),
+            input: input.iter().copied().collect(),
+        });
+        // SAFETY: as the caller promises.
+        unsafe { self.launch(queue, &slots.collect::<Vec<_>>(), output) }
     }
 }

@@ -134,14 +134,13 @@ impl Letterbox {
             values: params.normalization.table(element)?,
         })
     }
-
-    /// Fills an output with padding alone.
-    pub fn pad(&self, output: &mut [PlaneMut<'_>]) {
-        cpu::pad(self, output);
-    }
 }
 
 impl Plan for Letterbox {
+    fn as_batched(&self) -> Option<&dyn super::Batched> {
+        Some(self)
+    }
+
     fn mapping(&self) -> Option<Mapping> {
         self.mapping
     }

@@ -3,12 +3,19 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use gst::ClockTime;
+
 /// How many frames a camera that is not live may get ahead.
 const MAX_BLOCKING_FRAMES: usize = 3;
-/// A live camera's frame gives way to a newer one past either of these. They ride out the burst
-/// with which a jitter buffer starts, and a few frame times of delay downstream.
+/// Past either of these limits, a live camera's oldest frame gives way to a newer one. They ride
+/// out the burst with which a jitter buffer starts, and a few frame times of delay downstream.
 const MAX_LIVE_FRAMES: usize = 10;
 const MAX_LIVE_WAIT: Duration = Duration::from_millis(200);
+
+pub trait Timed {
+    /// The running times at which a frame starts and ends, if it has a length.
+    fn span(&self) -> Option<[ClockTime; 2]>;
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -23,16 +30,20 @@ pub enum Phase {
 }
 
 pub struct Camera<T> {
-    /// Each with its time of arrival.
+    /// Its frames, each with its time of arrival.
     pub waiting: VecDeque<(T, Instant)>,
-    /// One that is used until there is a newer.
+    /// The frame that is used again until there is a newer one.
     pub current: Option<(T, Instant)>,
-    /// Whether that is yet to be part of an output.
+    /// Whether `current` has yet to be part of an output.
     pub is_current_new: bool,
     /// Its place in the line. A dropped frame does not lose it, or a fast camera could starve.
     pub ticket: u64,
     pub phase: Phase,
     pub is_linked: bool,
+    /// It has been sent a flushing seek, and its frames are still those from before.
+    pub awaits_flush: bool,
+    /// The running time at which its last taken frame ended.
+    pub position: Option<ClockTime>,
     /// `None` until upstream answers a latency query.
     pub is_live: Option<bool>,
     pub latency: Duration,
@@ -43,6 +54,8 @@ pub struct Camera<T> {
     pub last_arrival: Option<Instant>,
     /// How long its latest frame waited for a batch.
     pub last_wait: Duration,
+    /// The warning about its last frame, if that was dropped with one.
+    pub last_warning: Option<String>,
 }
 
 impl<T> Default for Camera<T> {
@@ -54,6 +67,8 @@ impl<T> Default for Camera<T> {
             ticket: 0,
             phase: Phase::Running,
             is_linked: false,
+            awaits_flush: false,
+            position: None,
             is_live: None,
             latency: Duration::ZERO,
             frames: 0,
@@ -61,6 +76,7 @@ impl<T> Default for Camera<T> {
             setup_drops: 0,
             last_arrival: None,
             last_wait: Duration::ZERO,
+            last_warning: None,
         }
     }
 }
@@ -72,7 +88,13 @@ impl<T> Camera<T> {
 
     pub fn flush(&mut self) {
         self.waiting.clear();
-        self.current = None;
+        (self.current, self.position) = (None, None);
+    }
+
+    /// A new peer may not be as live as the old one.
+    pub fn set_linked(&mut self, is_linked: bool) {
+        self.is_linked = is_linked;
+        self.is_live.take_if(|_| is_linked);
     }
 
     pub fn restart(&mut self) {
@@ -121,7 +143,7 @@ pub struct Schedule<T> {
     pub slots: usize,
     pub timeout: Duration,
     pub tickets: u64,
-    /// Of any camera.
+    /// When the first frame of any camera came.
     pub first_arrival: Option<Instant>,
     /// Downstream has new caps, and may be building a model for them.
     pub is_negotiating: bool,
@@ -155,8 +177,9 @@ impl<T> Schedule<T> {
         self.cameras.values().filter(|camera| camera.is_linked).count()
     }
 
-    pub fn push(&mut self, source: u32, frame: T, now: Instant) {
-        let Some(camera) = self.cameras.get_mut(&source) else { return };
+    /// Gives how many stale frames have made way for it.
+    pub fn push(&mut self, source: u32, frame: T, now: Instant) -> u64 {
+        let Some(camera) = self.cameras.get_mut(&source) else { return 0 };
         self.first_arrival.get_or_insert(now);
         if camera.waiting.is_empty() {
             self.tickets += 1;
@@ -166,6 +189,7 @@ impl<T> Schedule<T> {
         camera.waiting.push_back((frame, now));
         let stale = camera.remove_stale_frames(now);
         *if self.is_negotiating { &mut camera.setup_drops } else { &mut camera.drops } += stale;
+        stale
     }
 
     /// A live camera that has lost frames meanwhile goes on from its newest, since a backlog
@@ -182,6 +206,7 @@ impl<T> Schedule<T> {
     }
 
     pub fn due(&self, now: Instant) -> Due {
-        (self.rule)(self, now)
+        let is_seeking = self.cameras.values().any(|camera| camera.awaits_flush);
+        if is_seeking { Due::Nothing(None) } else { (self.rule)(self, now) }
     }
 }

@@ -1,7 +1,7 @@
 //! `CudaVisionFramesMeta`: the frames that a buffer was derived from, by reference.
 //!
-//! It is apart from the origin meta because `cudaipcsink` serialises every custom meta. It holds
-//! as long as that one does.
+//! It is apart from the origin meta because `cudaipcsink` serialises every custom meta. It survives
+//! the same copies and conversions as the origin meta.
 #![allow(unsafe_code, reason = "defines a meta")]
 
 use std::ptr;
@@ -13,15 +13,16 @@ use glib::translate::{IntoGlib, ToGlibPtr, from_glib};
 use gst::ffi::{GstBuffer, GstMeta, GstMetaInfo};
 use gst::prelude::*;
 
-use crate::meta::origin;
+use super::{Origin, origin};
 
 const ENDED: &str = "CudaVisionSourceEnded";
 
 #[derive(Clone)]
 pub struct Original {
     pub source: u32,
-    /// The frame, with its caps and segment.
-    pub sample: gst::Sample,
+    pub buffer: gst::Buffer,
+    pub caps: gst::Caps,
+    pub segment: gst::Segment,
 }
 
 #[repr(C)]
@@ -121,13 +122,21 @@ impl FramesMeta {
     }
 }
 
-/// What lies behind a picture that is derived from `input`: that, or if it is itself derived,
-/// whatever it brought along.
-pub fn behind(input: gst::Sample, size: Size) -> Vec<Original> {
-    match input.buffer().filter(|buffer| origin::slots_of(buffer, Some(size)).is_some()) {
-        Some(derived) => FramesMeta::of(derived),
-        None => vec![Original { source: 0, sample: input }],
+/// The originals of a picture that is derived from `input`. That is `input` itself, unless it is
+/// derived too: then they are the originals that it brought along.
+pub fn behind(
+    input: &gst::Buffer,
+    caps: &gst::Caps,
+    segment: &gst::Segment,
+    size: Size,
+) -> Vec<Original> {
+    if Origin::of_picture(input, size).is_some() {
+        return FramesMeta::of(input);
     }
+    // `BaseTransform` moves the position on with each frame, which would look like a new segment.
+    let mut segment = segment.clone();
+    segment.set_position(segment.start());
+    vec![Original { source: 0, buffer: input.clone(), caps: caps.clone(), segment }]
 }
 
 /// Tells `cudarestore`, in order with the buffers, that a camera has no more frames.
@@ -139,19 +148,4 @@ pub fn ended_event(source: u32) -> gst::Event {
 
 pub fn ended_source(event: &gst::EventRef) -> Option<u32> {
     event.structure().filter(|fields| fields.name() == ENDED)?.get("source").ok()
-}
-
-/// The source id for a requested pad: the number in its name, or else the lowest that is free.
-pub fn source_id(
-    template: &gst::PadTemplate,
-    name: Option<&str>,
-    is_taken: impl Fn(u32) -> bool,
-) -> Option<u32> {
-    let pattern = template.name_template();
-    let Some(name) = name.filter(|&name| name != pattern) else {
-        return (0..).find(|&source| !is_taken(source));
-    };
-    // The origin meta holds it as an int.
-    let number: i32 = name.strip_prefix(pattern.trim_end_matches("%u"))?.parse().ok()?;
-    number.try_into().ok().filter(|&source| !is_taken(source))
 }

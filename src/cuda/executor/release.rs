@@ -14,7 +14,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::cuda::backend::{Device, Stream};
 use crate::error::Error;
 
-/// The thread holds as many again. More would only make the producer's pool grow.
+/// Once so many buffers wait, the element waits too. More would only make the producer's pool grow.
 const MAX_WAITING: usize = 4;
 /// How long a lone buffer waits for company. Waking the thread costs more than a launch.
 const LINGER: Duration = Duration::from_millis(1);
@@ -54,13 +54,14 @@ impl DeferredRelease {
         Ok(Self { shared, thread: Some(thread.map_err(Error::Thread)?) })
     }
 
-    /// Keeps `buffer`, of one memory, until the work that is now queued has run.
-    pub fn keep(&self, buffer: &gst::Buffer) -> gpu::Result<()> {
+    /// Keeps `buffers`, each of one memory, until the work that is now queued has run.
+    pub fn keep(&self, mut buffers: Vec<gst::Buffer>) -> gpu::Result<()> {
         let memory = |buffer: &gst::Buffer| buffer.peek_memory(0).as_ptr();
         let mut inbox = self.shared.inbox.lock();
-        if inbox.buffers.iter().all(|kept| memory(kept) != memory(buffer)) {
+        buffers.retain(|new| inbox.buffers.iter().all(|kept| memory(kept) != memory(new)));
+        if !buffers.is_empty() {
             self.shared.changed.wait_while(&mut inbox, |inbox| inbox.buffers.len() >= MAX_WAITING);
-            inbox.buffers.push(buffer.clone());
+            inbox.buffers.append(&mut buffers);
             self.shared.changed.notify_one();
         }
         inbox.failure.take().map_or(Ok(()), Err)

@@ -1,0 +1,58 @@
+//! What the elements with pads of their own share.
+
+use gst::prelude::*;
+use gst::subclass::prelude::*;
+
+/// Runs a pad function on the pad's element. A panic gives `fallback` and an error on the bus,
+/// where it would otherwise abort the application.
+pub fn guarded<T, R>(parent: Option<&gst::Object>, fallback: R, function: impl FnOnce(&T) -> R) -> R
+where
+    T: glib::object::ObjectSubclassIs<Subclass: ElementImpl + ObjectSubclass<Type = T>>
+        + IsA<gst::Element>
+        + IsA<gst::Object>,
+{
+    match parent.and_then(|parent| parent.downcast_ref::<T>()) {
+        Some(element) => element.imp().catch_panic(|| fallback, |_| function(element)),
+        None => fallback,
+    }
+}
+
+/// The source for a requested pad: the number in its name, or else the lowest that is free.
+pub fn source_for(
+    template: &gst::PadTemplate,
+    name: Option<&str>,
+    is_taken: impl Fn(u32) -> bool,
+) -> Option<u32> {
+    let pattern = template.name_template();
+    let Some(name) = name.filter(|&name| name != pattern) else {
+        return (0..).find(|&source| !is_taken(source));
+    };
+    // The origin meta holds it as an int.
+    let number: i32 = name.strip_prefix(pattern.trim_end_matches("%u"))?.parse().ok()?;
+    number.try_into().ok().filter(|&source| !is_taken(source))
+}
+
+/// The number in the name of a request pad.
+pub fn source_of(pad: &gst::Pad) -> Option<u32> {
+    pad.name().rsplit_once('_')?.1.parse().ok()
+}
+
+/// The sink pads that the data of `pad` reaches, nearest first. The walk goes on through an element
+/// only if `passes` holds for its sink pad.
+pub fn downstream_of(pad: &gst::Pad, passes: impl Fn(&gst::Pad) -> bool) -> Vec<gst::Pad> {
+    let (mut inputs, mut visited) = (Vec::from_iter(pad.peer()), 0);
+    while let Some(input) = inputs.get(visited).cloned() {
+        visited += 1;
+        let outputs = passes(&input).then(|| input.iterate_internal_links());
+        for next in outputs.into_iter().flatten().flatten().filter_map(|output| output.peer()) {
+            if !inputs.contains(&next) {
+                inputs.push(next);
+            }
+        }
+    }
+    inputs
+}
+
+pub fn is_of_sink(pad: &gst::Pad) -> bool {
+    pad.parent().is_some_and(|element| element.is::<gst_base::BaseSink>())
+}

@@ -1,0 +1,92 @@
+//! Device memory for the frames that kernels cannot read or write where they are.
+#![allow(unsafe_code, reason = "queues a copy")]
+
+use std::collections::HashMap;
+
+use cudavision_core::gpu::{ByteUploader, DeviceFrame, DevicePlane, Downloader, Queue, Uploader};
+use cudavision_core::image::{Extent, PerPlane, PlaneLayout};
+use cudavision_core::lazy::get_or_try;
+
+use super::Lane;
+use crate::cuda::planes::{Input, with_host_planes};
+use crate::error::Error;
+
+/// A source, and the index of one of its job's inputs.
+pub type InputKey = (u32, usize);
+
+/// Each part is allocated when it is first needed.
+#[derive(Default)]
+pub struct Staging {
+    pub inputs: HashMap<InputKey, InputStaging>,
+    pub tensors: HashMap<usize, ByteUploader>,
+    output: Option<Downloader>,
+}
+
+#[derive(Default)]
+pub struct InputStaging {
+    extents: PerPlane<Extent>,
+    uploader: Option<Uploader>,
+    realigned: Option<DeviceFrame>,
+}
+
+fn extents_of(layouts: &[PlaneLayout]) -> PerPlane<Extent> {
+    layouts.iter().map(|layout| layout.extent).collect()
+}
+
+impl Staging {
+    pub(super) fn input(
+        &mut self,
+        key: InputKey,
+        layouts: &[PlaneLayout],
+        lane: &Lane,
+    ) -> Result<&mut InputStaging, Error> {
+        let (staging, extents) = (self.inputs.entry(key).or_default(), extents_of(layouts));
+        if staging.extents != extents {
+            // Pending work may still read the memory of the old size.
+            if !staging.extents.is_empty() {
+                lane.synchronize()?;
+            }
+            *staging = InputStaging { extents, ..InputStaging::default() };
+        }
+        Ok(staging)
+    }
+
+    /// Each download has waited for its work, so the memory of another size can go at once.
+    pub fn output(
+        &mut self,
+        queue: &Queue<'_>,
+        layouts: &[PlaneLayout],
+    ) -> Result<&mut Downloader, Error> {
+        let extents = extents_of(layouts);
+        self.output.take_if(|old| !old.planes().iter().map(|it| it.extent()).eq(extents.clone()));
+        Ok(get_or_try(&mut self.output, || Downloader::new(queue, &extents))?)
+    }
+}
+
+impl InputStaging {
+    pub fn upload(
+        &mut self,
+        queue: &Queue<'_>,
+        input: Input<'_>,
+    ) -> Result<PerPlane<DevicePlane>, Error> {
+        let uploader = get_or_try(&mut self.uploader, || Uploader::new(queue, &self.extents))?;
+        with_host_planes(input.buffer, input.layouts, |planes| {
+            Ok(uploader.upload(queue, planes)?.iter().copied().collect())
+        })
+    }
+
+    /// Copies `planes`, which the submission has acquired, to rows that start on 16 bytes.
+    pub fn realign(
+        &mut self,
+        queue: &Queue<'_>,
+        planes: &[DevicePlane],
+    ) -> Result<PerPlane<DevicePlane>, Error> {
+        let frame =
+            get_or_try(&mut self.realigned, || DeviceFrame::allocate(queue, &self.extents))?;
+        for (aligned, &plane) in frame.planes().iter().zip(planes) {
+            // SAFETY: the submission keeps the input from being reused until its work has run.
+            unsafe { aligned.copy_from(queue, plane)? };
+        }
+        Ok(frame.planes().iter().copied().collect())
+    }
+}

@@ -1,0 +1,106 @@
+//! What a buffer says of its source frames, as plain values.
+
+use std::time::SystemTime;
+
+use cudavision_core::image::Affine;
+
+use crate::meta;
+
+/// Something that was found in a frame, in that frame's pixels. Coordinates are pixel edges.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Region {
+    /// Empty if it has none.
+    pub label: String,
+    /// The left edge.
+    pub x: f64,
+    /// The top edge.
+    pub y: f64,
+    pub width: f64,
+    pub height: f64,
+    /// A detector's number for the label.
+    pub class: Option<u32>,
+    /// From 0 to 1.
+    pub confidence: Option<f64>,
+    /// How many pixels a blob covers.
+    pub area: Option<f64>,
+    /// A blob's mean column and row.
+    pub centroid: Option<(f64, f64)>,
+    /// The box is turned clockwise about its centre by so many degrees.
+    pub angle: Option<f64>,
+    /// x, y and a confidence from 0 to 1.
+    pub keypoints: Vec<[f64; 3]>,
+}
+
+/// One source frame, and where it lies in the picture that was derived from it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Slot {
+    /// The number of the `cudabatch` pad, else 0.
+    pub source: u32,
+    /// The `camera` of its `cudaurisrc`.
+    pub camera: Option<String>,
+    /// The source frame's timestamp.
+    pub pts: Option<gst::ClockTime>,
+    /// When a live frame was taken.
+    pub time: Option<SystemTime>,
+    /// The source frame's width and height.
+    pub source_size: (u32, u32),
+    /// x, y, width and height of the part of the picture that is not padding.
+    pub content: [u32; 4],
+    /// From the source frame to the picture: a 2x3 matrix, row by row.
+    pub to_output: [f64; 6],
+    /// The way back.
+    pub to_source: [f64; 6],
+    pub regions: Vec<Region>,
+    /// Whether `cudablobs` found more than it may list.
+    pub is_truncated: bool,
+}
+
+impl Region {
+    fn read(region: meta::Region<'_>) -> Option<Self> {
+        let [x, y, width, height] = region.place()?;
+        Some(Self {
+            label: region.label().into(),
+            x,
+            y,
+            width,
+            height,
+            class: region.class(),
+            confidence: region.confidence(),
+            area: region.area(),
+            centroid: region.centroid(),
+            angle: region.angle(),
+            keypoints: region.keypoints(),
+        })
+    }
+}
+
+impl Slot {
+    /// Maps left, top, right and bottom in the picture to the source frame, and clips them to it.
+    pub fn box_to_source(&self, [left, top, right, bottom]: [f64; 4]) -> [f64; 4] {
+        let (width, height) = self.source_size;
+        let corner = |x, y| {
+            let (x, y) = Affine(self.to_source).apply(x, y);
+            (x.clamp(0.0, width.into()), y.clamp(0.0, height.into()))
+        };
+        let ((left, top), (right, bottom)) = (corner(left, top), corner(right, bottom));
+        [left, top, right, bottom]
+    }
+
+    pub(super) fn read(frame: &meta::Frame<'_>) -> Option<Self> {
+        let (content, size) = (frame.slot.content()?, frame.size());
+        Some(Self {
+            source: frame.source(),
+            camera: frame.camera().map(String::from),
+            pts: frame.pts(),
+            time: frame.time(),
+            source_size: (size.width, size.height),
+            content: [content.x, content.y, content.width, content.height],
+            to_output: frame.slot.to_output()?.0,
+            to_source: frame.slot.to_source()?.0,
+            regions: frame.regions().filter_map(Region::read).collect(),
+            is_truncated: frame.regions().any(|region| region.is_truncated()),
+        })
+    }
+}

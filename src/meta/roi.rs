@@ -1,0 +1,108 @@
+//! Regions on video. Each is a `GstVideoRegionOfInterestMeta`, with its fields for parameters.
+
+use cudavision_core::image::{Outline, Rect, Size};
+use gst::meta::CustomMeta;
+use gst_video::VideoRegionOfInterestMeta as RoiMeta;
+
+use super::region::{self, Region};
+
+/// Upstream's converters and scalers copy a region-of-interest meta without its parameters. This
+/// empty meta follows ours on the buffer, so it is copied after them, and puts the parameters back.
+const KEEPER: &str = "CudaVisionRoiParamsMeta";
+
+pub fn register() {
+    if !CustomMeta::is_registered(KEEPER) {
+        CustomMeta::register_with_transform(KEEPER, &[], |target, _, source, _| {
+            restore_params(target, source);
+            CustomMeta::add(target, KEEPER).is_ok()
+        });
+    }
+}
+
+fn restore_params(target: &mut gst::BufferRef, source: &gst::BufferRef) {
+    if target.iter_meta::<RoiMeta>().all(|copy| copy.params().next().is_some()) {
+        return;
+    }
+    let is_keeper = |meta: &gst::MetaRef<'_, gst::Meta>| {
+        meta.try_as_custom_meta().is_some_and(|meta| meta.has_name(KEEPER))
+    };
+    let earlier = source.iter_meta::<gst::Meta>().take_while(|meta| !is_keeper(meta));
+    let count = earlier.filter(|meta| meta.downcast_ref::<RoiMeta>().is_some()).count();
+    // If some were left out, there is no telling which copy is whose.
+    if target.iter_meta::<RoiMeta>().count() != count {
+        return;
+    }
+    for (mut copy, original) in target.iter_meta_mut::<RoiMeta>().zip(source.iter_meta::<RoiMeta>())
+    {
+        let lost = original.param(region::NAME).filter(|_| copy.params().next().is_none());
+        let Some(mut region) = lost.map(Region::from) else { continue };
+        if copy.rect() != original.rect() {
+            region.reset_to(rect_of(&copy));
+        }
+        copy.add_param(region.into_structure());
+    }
+}
+
+pub(super) fn rect_of(meta: &RoiMeta) -> Rect {
+    let (x, y, width, height) = meta.rect();
+    Rect::new(x, y, width, height)
+}
+
+/// The bindings' getter panics on a meta with no type, or one that is not UTF-8.
+#[allow(unsafe_code, reason = "reads a field of a C struct")]
+pub(super) fn label_of(meta: &RoiMeta) -> std::borrow::Cow<'static, str> {
+    // SAFETY: the wrapper is the C struct, and a quark's string is null or lives for good.
+    unsafe {
+        let raw = &*std::ptr::from_ref(meta).cast::<gst_video::ffi::GstVideoRegionOfInterestMeta>();
+        let text = glib::ffi::g_quark_to_string(raw.roi_type);
+        if text.is_null() { "".into() } else { std::ffi::CStr::from_ptr(text).to_string_lossy() }
+    }
+}
+
+/// Adds the regions that lie within `frame`, which is of `size`.
+pub fn attach(frame: &mut gst::BufferRef, size: Size, regions: Vec<Region<'_>>) {
+    if regions.is_empty() {
+        return;
+    }
+    for region in regions {
+        let Some(rect) = region.rect(size) else { continue };
+        #[cfg(feature = "analytics")]
+        super::analytics::add(frame, &region, rect);
+        let mut meta =
+            RoiMeta::add(frame, region.label(), (rect.x, rect.y, rect.width, rect.height));
+        let mut fields = region.into_structure();
+        if !fields.has_name(region::NAME) {
+            fields.set_name(region::NAME);
+        }
+        meta.add_param(fields);
+    }
+    if let Ok(earlier) = CustomMeta::from_mut_buffer(frame, KEEPER) {
+        let _ = earlier.remove();
+    }
+    let _ = CustomMeta::add(frame, KEEPER);
+}
+
+/// The regions of a video frame of `size`, whichever element found them.
+pub fn regions<'a>(frame: &'a gst::BufferRef, size: Size) -> Vec<Region<'a>> {
+    let read = |meta: gst::MetaRef<'a, RoiMeta>| {
+        let meta = super::on_buffer(meta);
+        let (rect, label) = (rect_of(meta), label_of(meta));
+        let Some(mut region) = meta.param(region::NAME).map(Region::from) else {
+            return Region::new(&label, &Outline::upright(rect.edges()));
+        };
+        // Other elements and probes change only the meta's own rectangle and type.
+        if region.rect(size) != Some(rect) {
+            region.reset_to(rect);
+        }
+        if region.label() != label {
+            region.set_label(&label);
+        }
+        region
+    };
+    let regions: Vec<_> = frame.iter_meta().map(read).collect();
+    #[cfg(feature = "analytics")]
+    if regions.is_empty() {
+        return super::analytics::regions(frame);
+    }
+    regions
+}

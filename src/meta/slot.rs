@@ -1,0 +1,94 @@
+//! A slot: a rectangle of a frame, placed in a tensor or a picture.
+
+use std::borrow::Cow;
+
+use cudavision_core::image::{Affine, Rect, Size};
+use cudavision_core::ops::Mapping;
+
+use super::fields::*;
+use super::identity;
+
+/// A view of one entry of the origin meta's `slots`.
+#[derive(Clone)]
+pub struct Slot<'a>(pub(super) Cow<'a, gst::StructureRef>);
+
+fn rect_array(rect: Rect) -> gst::Array {
+    gst::Array::new([rect.x, rect.y, rect.width, rect.height].map(|side| side as i32))
+}
+
+impl Slot<'_> {
+    /// All of `frame`, which is of `size`, where it is.
+    pub fn whole(frame: &gst::BufferRef, size: Size) -> Self {
+        Self::new(frame, size, Rect::whole(size), [Affine::IDENTITY; 2])
+    }
+
+    /// The part of `frame`, which is of `size`, that `mapping` places.
+    pub(super) fn placed(frame: &gst::BufferRef, size: Size, mapping: &Mapping) -> Self {
+        let content = mapped_content(Rect::whole(size), mapping);
+        Self::new(frame, size, content, [mapping.to_output, mapping.to_source])
+    }
+
+    fn new(frame: &gst::BufferRef, size: Size, content: Rect, matrices: [Affine; 2]) -> Self {
+        let mut fields = gst::Structure::new_empty("slot");
+        SOURCE.set(&mut fields, identity::source_of(frame));
+        CAMERA.set_if_some(&mut fields, identity::camera_of(frame));
+        PTS.set(&mut fields, frame.pts());
+        TIME.set_if_some(&mut fields, identity::time_of(frame));
+        SOURCE_WIDTH.set(&mut fields, size.width as i32);
+        SOURCE_HEIGHT.set(&mut fields, size.height as i32);
+        let mut slot = Self(Cow::Owned(fields));
+        slot.set_geometry(content, matrices);
+        REGIONS.set(slot.0.to_mut(), gst::Array::default());
+        slot
+    }
+
+    fn set_geometry(&mut self, content: Rect, [to_output, to_source]: [Affine; 2]) {
+        let fields = self.0.to_mut();
+        CONTENT.set(fields, rect_array(content));
+        TO_OUTPUT.set(fields, gst::Array::new(to_output.0));
+        TO_SOURCE.set(fields, gst::Array::new(to_source.0));
+    }
+
+    /// The slot after `mapping` has moved the picture that it lies in.
+    pub(super) fn then(self, mapping: &Mapping) -> Option<Slot<'static>> {
+        let content = mapped_content(self.content()?, mapping);
+        let matrices =
+            [self.to_output()?.then(mapping.to_output), mapping.to_source.then(self.to_source()?)];
+        let mut moved = Slot(Cow::Owned(self.0.into_owned()));
+        moved.set_geometry(content, matrices);
+        Some(moved)
+    }
+
+    pub fn set_source(&mut self, source: u32) {
+        SOURCE.set(self.0.to_mut(), source as i32);
+    }
+
+    /// Whether the entry only stands for a frame that was given no slot.
+    pub fn is_skipped(&self) -> bool {
+        SKIPPED.get(&self.0) == Some(true)
+    }
+
+    /// The part of the output that shows the frame, and not padding.
+    pub fn content(&self) -> Option<Rect> {
+        let [x, y, width, height] =
+            CONTENT.array::<i32, 4>(&self.0)?.map(|side| side.max(0) as u32);
+        Some(Rect::new(x, y, width, height))
+    }
+
+    pub fn to_output(&self) -> Option<Affine> {
+        TO_OUTPUT.array(&self.0).map(Affine)
+    }
+
+    pub fn to_source(&self) -> Option<Affine> {
+        TO_SOURCE.array(&self.0).map(Affine)
+    }
+
+    pub fn source_size(&self) -> Option<Size> {
+        let side = |field: &Field| field.get::<i32>(&self.0)?.try_into().ok();
+        Some(Size::new(side(&SOURCE_WIDTH)?, side(&SOURCE_HEIGHT)?))
+    }
+}
+
+fn mapped_content(content: Rect, mapping: &Mapping) -> Rect {
+    mapping.to_output.map_rect(content, mapping.content).unwrap_or(Rect::new(0, 0, 0, 0))
+}
