@@ -1,14 +1,15 @@
 // Connected components and their statistics, by union-find on runs.
 //
 // A word is 32 pixels of a row, and a node is a run of foreground within a word. Nodes are numbered
-// in OpenCV's order and the lowest is its component's root, so a count of earlier roots is the label.
+// in OpenCV's order and a component's root is its lowest node, so its label follows from the number
+// of roots before it.
 //
-// `blobs_tiles`   a thread for each word: joins runs within a tile, and sums them up at their roots.
-// `blobs_seams`   the same threads: joins across the edges of tiles.
-// `blobs_gather`  a thread for each 32 nodes: adds each tile's sums to those of the final root.
-// `blobs_filter`  the same threads: drops roots by their area.
-// `blobs_list`    the same threads: numbers the roots, and writes the list.
-// `blobs_paint`   a thread for each pixel of PAINTED_WORDS words: writes the labels.
+// `blobs_tiles`   a thread per word: joins runs within a tile, and sums statistics at their roots.
+// `blobs_seams`   a thread per word: joins runs across the edges of tiles.
+// `blobs_gather`  a thread per 32 nodes: adds each tile root's statistics to the final root's.
+// `blobs_filter`  a thread per 32 nodes: drops roots whose area is out of range.
+// `blobs_list`    a thread per 32 nodes: numbers the roots, and writes the list of blobs.
+// `blobs_paint`   a warp per PAINTED_WORDS words, and a lane per bit: writes the labels.
 #include "block.cuh"
 
 constexpr int WARPS = 8, THREADS = WARPS * WARP;
@@ -19,19 +20,21 @@ constexpr int RECORD_BYTES = 32;
 
 struct Args {
   Plane mask, labels;
-  // A bit for each pixel, in whole tiles.
+  // The mask with one bit per pixel, padded to whole tiles.
   u64 bits;
-  // For each node. The last two hold only at roots, and `blobs_list` leaves the label in `tops`.
+  // Arrays indexed by node. `records` and `tops` (a component's top row) are valid only at roots,
+  // and `blobs_list` overwrites `tops` with the label.
   u64 parents, records, tops;
-  // A bit for each node that is a root, and their count in each block.
+  // A bitmap of the nodes that are roots, and the number of roots in each block.
   u64 roots, counts;
-  // In host memory: up to `max_blobs` of `ops::blobs::Blob`, and how many there would be.
+  // Pinned host memory for up to `max_blobs` of `ops::blobs::Blob`, and for the uncapped count.
   u64 results, total;
   int words_across, root_words;
   u32 has_diagonals, min_area, max_area, max_blobs;
 };
 
-// With diagonals, OpenCV goes by blocks of 2x2 pixels, which no two components share.
+// Numbers nodes in OpenCV's scan order. With 8-connectivity OpenCV scans blocks of 2x2 pixels, and
+// no two components share a block.
 struct Numbering {
   int words_across;
   bool by_blocks;
@@ -42,7 +45,7 @@ struct Numbering {
   }
 };
 
-// Of the run that has this bit.
+// Returns the first bit of the run that contains `bit`.
 DEVICE int start_of(u32 word, int bit) {
   const u32 gaps = ~word & ~(~0u << bit);
   return gaps ? bfind(gaps) + 1 : 0;
@@ -54,9 +57,10 @@ struct Neighbours {
   u32 left, up_left, up, up_right;
 };
 
-// Calls `join` with two nodes for each place where a run of `word` touches a neighbour's.
+// Calls `join` with both nodes wherever a run of `word` touches a run to its left or above it.
 template <class Join>
-DEVICE void join_neighbours(Numbering numbering, int x, int y, u32 word, Neighbours near, Join join) {
+DEVICE void join_neighbours(Numbering numbering, int x, int y, u32 word, Neighbours near,
+                            Join join) {
   const auto link = [&](int bit, u32 other, int other_bit, int across, int up) INLINED {
     join(numbering.node(x + start_of(word, bit), y),
          numbering.node(x + 32 * across + start_of(other, other_bit), y - up));
@@ -76,18 +80,19 @@ DEVICE void join_neighbours(Numbering numbering, int x, int y, u32 word, Neighbo
     else if (leftward & only) leftward ^= only, other_bit--;
     else rightward ^= only, other_bit++;
     const int across = other_bit >> 5;
-    link(bit, across < 0 ? near.up_left : across > 0 ? near.up_right : near.up, other_bit & 31, across, 1);
+    link(bit, across < 0 ? near.up_left : across > 0 ? near.up_right : near.up, other_bit & 31,
+         across, 1);
   }
 }
 
-// `lower(node, parent)` lowers a node's parent atomically, and gives the one before.
+// `lower(node, parent)` must apply an atomic minimum to the node's parent and return the old value.
 template <class Find, class Lower> DEVICE void unite(u32 a, u32 b, Find find, Lower lower) {
   for (;;) {
     a = find(a), b = find(b);
     if (a == b) return;
     const u32 low = a < b ? a : b, high = a < b ? b : a, before = lower(high, low);
     if (before == high) return;
-    // Another thread got there first.
+    // Another thread re-parented `high` first, so retry with its new parent.
     a = low, b = before;
   }
 }
@@ -102,7 +107,7 @@ DEVICE u32 root_of(u64 parents, u32 node) {
   return node;
 }
 
-// Right and bottom are the last pixels'.
+// A component's statistics. `right` and `bottom` are inclusive.
 struct Record {
   u64 sum_x, sum_y;
   u32 area, left, right, bottom;
@@ -132,7 +137,8 @@ DEVICE u64 record_of(const Args &args, u32 node) { return args.records + (u64)RE
 DEVICE u32 foreground_of(const Plane &mask, int x, int y) {
   const int pixels = y < mask.rows ? clamp(mask.row_bytes - x, 0, 32) : 0;
   u32x4 halves[2];
-  UNROLL for (int i = 0; i < 2; i++) halves[i] = pixels > 16 * i ? load<u32x4>(mask.at(x + 16 * i, y)) : 0;
+  UNROLL for (int i = 0; i < 2; i++)
+    halves[i] = pixels > 16 * i ? load<u32x4>(mask.at(x + 16 * i, y)) : 0;
   u32 word = 0;
   UNROLL for (int i = 0; i < 8; i++) {
     const u32 bytes = halves[i / 4][i % 4];
@@ -166,11 +172,12 @@ KERNEL(THREADS) blobs_tiles(Args args) {
                            has_up && has_right ? words[thread - TILE_WORDS + 1] : 0};
   const auto lower = [&](u32 node, u32 to) INLINED { return atomic_min_shared(parent(node), to); };
   const auto find = [&](u32 node) INLINED {
-    // An atomic that changes nothing, since others write meanwhile.
+    // An atomic minimum that changes nothing serves as the load, since other threads are writing.
     for (u32 next; (next = lower(node, node)) != node;) node = next;
     return node;
   };
-  join_neighbours(in_tile, 32 * column, row, word, near, [&](u32 a, u32 b) INLINED { unite(a, b, find, lower); });
+  join_neighbours(in_tile, 32 * column, row, word, near,
+                  [&](u32 a, u32 b) INLINED { unite(a, b, find, lower); });
   syncthreads();
 
   u32 others = 0, roots = 0;
@@ -187,13 +194,14 @@ KERNEL(THREADS) blobs_tiles(Args args) {
     store<u32>(args.parents + 4ull * node, node), store<u32>(args.tops + 4ull * node, y);
     roots |= 1u << node % 32;
   }
-  // Two words share 32 nodes: side by side, or by blocks one above the other.
+  // Two mask words share a bitmap word: they lie side by side, or with `by_blocks` in adjacent
+  // rows.
   const int partner = by_blocks ? TILE_WORDS : 1;
   roots |= shfl_down(roots, partner);
   if (!(thread & partner)) store(args.roots + 4 * (in_frame.node(x, y) / 32), roots);
   syncthreads();
 
-  // Runs that follow one another in a component are added at once.
+  // Consecutive runs with the same root are summed in registers, which saves atomics.
   Record sum = {};
   u32 owner = 0;
   for (; others; others &= others - 1) {
@@ -223,19 +231,24 @@ KERNEL(THREADS) blobs_seams(Args args) {
   const bool is_left = column == 0, is_right = column == TILE_WORDS - 1, is_top = row == 0;
   const auto word_if = [&](bool is_wanted, int across, int up) INLINED {
     is_wanted &= y >= up && index + across >= 0 && index + across < args.words_across;
-    return is_wanted ? load<u32>(args.bits + 4 * ((y - up) * args.words_across + index + across)) : 0;
+    return is_wanted ? load<u32>(args.bits + 4 * ((y - up) * args.words_across + index + across))
+                     : 0;
   };
   const u32 word = word_if(is_left || is_right || is_top, 0, 0);
   const Neighbours near = {word_if(is_left, -1, 0), word_if(is_left || is_top, -1, 1),
                            word_if(is_top, 0, 1), word_if(is_right || is_top, 1, 1)};
   const auto find = [&](u32 node) INLINED { return root_of(args.parents, node); };
-  const auto lower = [&](u32 node, u32 to) INLINED { return atomic_min(args.parents + 4ull * node, to); };
+  const auto lower = [&](u32 node, u32 to) INLINED {
+    return atomic_min(args.parents + 4ull * node, to);
+  };
   join_neighbours({args.words_across, args.has_diagonals != 0}, 32 * index, y, word, near,
                   [&](u32 a, u32 b) INLINED { unite(a, b, find, lower); });
 }
 
-// Keeps the roots whose word in `table` satisfies `stays`, calls `leave` with the others, and counts.
-template <class Stays, class Leave> DEVICE void sift_roots(const Args &args, u64 table, int step, Stays stays, Leave leave) {
+// Keeps the roots whose entry in `table` satisfies `stays`, calls `leave` with each of the others,
+// and stores the number that the block has kept.
+template <class Stays, class Leave>
+DEVICE void sift_roots(const Args &args, u64 table, int step, Stays stays, Leave leave) {
   SHARED u32 scratch[WARPS];
   const int index = block_x() * THREADS + thread_in_block();
   const u32 roots = index < args.root_words ? load<u32>(args.roots + 4 * index) : 0;
@@ -243,7 +256,8 @@ template <class Stays, class Leave> DEVICE void sift_roots(const Args &args, u64
   if (roots) {
     // Unrolled, so that the loads are in flight together.
     u32 words[32];
-    UNROLL for (int i = 0; i < 32; i++) words[i] = roots >> i & 1 ? load<u32>(table + (u64)step * 32 * index + step * i) : 0;
+    UNROLL for (int i = 0; i < 32; i++)
+      words[i] = roots >> i & 1 ? load<u32>(table + (u64)step * 32 * index + step * i) : 0;
     UNROLL for (int i = 0; i < 32; i++) kept |= (u32)stays(32 * index + i, words[i]) << i;
     kept &= roots;
   }
@@ -265,8 +279,11 @@ KERNEL(THREADS) blobs_gather(Args args) {
 }
 
 KERNEL(THREADS) blobs_filter(Args args) {
-  const auto fits = [&](u32, u32 area) INLINED { return area >= args.min_area && area <= args.max_area; };
-  sift_roots(args, args.records + 16, RECORD_BYTES, fits, [&](u32 node) INLINED { store<u32>(args.tops + 4ull * node, 0); });
+  const auto fits = [&](u32, u32 area) INLINED {
+    return area >= args.min_area && area <= args.max_area;
+  };
+  sift_roots(args, args.records + 16, RECORD_BYTES, fits,
+             [&](u32 node) INLINED { store<u32>(args.tops + 4ull * node, 0); });
 }
 
 KERNEL(THREADS) blobs_list(Args args) {
@@ -274,13 +291,15 @@ KERNEL(THREADS) blobs_list(Args args) {
   SHARED u16 in_order[32 * THREADS];
   const int thread = thread_in_block(), index = block_x() * THREADS + thread;
   u32 roots = index < args.root_words ? load<u32>(args.roots + 4 * index) : 0, earlier = 0;
-  for (int block = thread; block < block_x(); block += THREADS) earlier += load<u32>(args.counts + 4 * block);
+  for (int block = thread; block < block_x(); block += THREADS)
+    earlier += load<u32>(args.counts + 4 * block);
   earlier = sums_in_block(earlier, scratch[0]).all;
   const Sums own = sums_in_block(popc(roots), scratch[1]);
   if (index == args.root_words - 1) store<u32>(args.total, earlier + own.all);
 
-  // The block shares its roots out evenly, so that writes to the host are side by side.
-  for (u32 place = own.before; roots; roots &= roots - 1) in_order[place++] = 32 * thread + ctz(roots);
+  // Spread the block's roots evenly over its threads, so that writes to host memory coalesce.
+  for (u32 place = own.before; roots; roots &= roots - 1)
+    in_order[place++] = 32 * thread + ctz(roots);
   syncthreads();
   for (u32 place = thread; place < own.all; place += THREADS) {
     const u32 node = block_x() * 32 * THREADS + in_order[place], rank = earlier + place;
@@ -301,7 +320,8 @@ KERNEL(THREADS) blobs_paint(Args args) {
   const Numbering numbering = {args.words_across, args.has_diagonals != 0};
   const int lane = thread_x(), y = block_y() * WARPS + thread_y();
   if (y >= args.labels.rows) return;
-  const u32x4 words = load<u32x4>(args.bits + 4 * (y * args.words_across + block_x() * PAINTED_WORDS));
+  const u32x4 words =
+      load<u32x4>(args.bits + 4 * (y * args.words_across + block_x() * PAINTED_WORDS));
   UNROLL for (int i = 0; i < PAINTED_WORDS; i++) {
     const int x = 32 * (block_x() * PAINTED_WORDS + i);
     u32 label = 0;

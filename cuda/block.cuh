@@ -1,10 +1,10 @@
-// Sums over a warp and over a block. Every thread must call them.
+// Prefix sums over a warp and over a block. Every thread of the warp or block must call them.
 #pragma once
 #include "plane.cuh"
 
 DEVICE int thread_in_block() { return thread_y() * WARP + thread_x(); }
 
-// Of this lane and those before it.
+// Returns the inclusive prefix sum over the warp.
 DEVICE u32 sum_so_far_in_warp(u32 value) {
   UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
     const u32 earlier = shfl_up(value, distance);
@@ -17,7 +17,7 @@ struct Sums {
   u32 before, all;
 };
 
-// `scratch` serves one call.
+// Returns the exclusive prefix sum and the block's total. Each call needs its own `scratch`.
 template <int WARPS> DEVICE Sums sums_in_block(u32 value, u32 (&scratch)[WARPS]) {
   const u32 so_far = sum_so_far_in_warp(value);
   if (thread_x() == WARP - 1) scratch[thread_y()] = so_far;

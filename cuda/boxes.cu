@@ -1,12 +1,12 @@
-// A detector's output to a list of boxes. `ops/boxes/cpu.rs` does the same arithmetic.
+// Decodes a detector's output to a list of boxes. `ops/boxes/cpu.rs` does the same arithmetic.
 //
-// `boxes_find`: a thread for each anchor, and a row of blocks for each slot. An anchor that passes
-// leaves its box at its own index, and adds its key to the slot's list.
-// `boxes_select`: a block for each slot, and a thread for each of the best candidates that are left.
-// `boxes_gather`: a block for each slot, and a thread for each number of the kept boxes' key points.
+// `boxes_find`: a thread per anchor, and a row of blocks per slot. An anchor that passes the
+// threshold stores its box at its own index, and appends its key to the slot's list.
+// `boxes_select`: a block per slot, and a thread per candidate, in chunks from the best down.
+// `boxes_gather`: a block per slot, and a thread per value of the kept boxes' key points.
 #include "boxes.cuh"
 
-// Loads in flight for each thread.
+// Each thread keeps this many loads in flight.
 constexpr int CLASSES_AT_ONCE = 16;
 
 // These mirror `ops::boxes`.
@@ -14,7 +14,7 @@ enum Scoring : u32 { PLAIN, OBJECTNESS, LISTED, SIGMOID, SOFTMAX };
 enum Coding : u32 { CENTRE, CORNERS, CELLS };
 enum NumberType : u32 { FLOAT32, FLOAT16, INT32, INT64 };
 
-// One that the head lacks has no address.
+// A strided view of one of the model's outputs. `address` is 0 if the head lacks the field.
 struct Field {
   u64 address;
   u32 slot_step;
@@ -25,11 +25,11 @@ struct Field {
 
 struct Args {
   Field boxes, scores, labels, count, owners, angles, keypoints;
-  // For each slot: a `Detection` for each anchor, as many keys, and their count.
+  // Each slot has a `Detection` and a key per anchor, and a count of the keys in use.
   u64 candidates, keys, counts;
-  // A byte for each of the first `listed_classes`. With none, all are wanted.
+  // A flag byte for each of the first `listed_classes` classes. If that is 0, all are wanted.
   u64 wanted;
-  // In host memory, for each slot: `max_boxes` detections, their count, and their key points.
+  // Pinned host memory, with `max_boxes` detections, their count and their key points per slot.
   u64 results, result_counts, result_keypoints;
   int anchors, classes, listed_classes, keypoint_numbers;
   Scoring scoring;
@@ -60,19 +60,20 @@ template <class T> struct Row {
   }
 };
 
-// For a field whose type is known only at run time. Of an `INT64`, the low half will do.
+// Reads a field whose type is known only at run time. Only the low half of an `INT64` is read.
 DEVICE float number_at(const Field &field, int slot, int row, int channel = 0) {
   if (field.type == FLOAT16) return Row<u16>(field, slot, row)[channel];
   const float value = Row<u32>(field, slot, row)[channel];
   return field.type == FLOAT32 ? value : (int)float_as_uint(value);
 }
 
-// The first of the highest. A NaN never is.
+// Returns the highest score and sets `label` to its class. The first wins a tie; a NaN never wins.
 template <class T> DEVICE float best_class(Row<T> scores, int classes, int &label) {
   float best = -INFINITE;
   ROLLED for (int first = 0; first < classes; first += CLASSES_AT_ONCE) {
     float values[CLASSES_AT_ONCE];
-    UNROLL for (int i = 0; i < CLASSES_AT_ONCE; i++) values[i] = scores[min(first + i, classes - 1)];
+    UNROLL for (int i = 0; i < CLASSES_AT_ONCE; i++)
+      values[i] = scores[min(first + i, classes - 1)];
     UNROLL for (int i = 0; i < CLASSES_AT_ONCE; i++)
       if (values[i] > best) best = values[i], label = first + i;
   }
@@ -90,7 +91,7 @@ DEVICE float listed_score(const Args &args, int slot, int row, int &label) {
 
 template <class T> DEVICE float score_of(const Args &args, Row<T> box, Row<T> scores, int &label) {
   if (args.scoring == SIGMOID) return 1 / (1 + exponential(-scores[label]));
-  // Spares nearly all of the reading.
+  // Nearly all anchors fail on objectness, so testing it first avoids reading their class scores.
   const float objectness = args.scoring == OBJECTNESS ? box[4] : 1;
   if (!(objectness > args.confidence)) return 0;
   const float best = best_class(scores, args.classes, label);
@@ -104,8 +105,8 @@ template <class T> DEVICE Box box_of(const Args &args, Row<T> row, int anchor) {
   float x = row[0], y = row[1], width = row[2], height = row[3];
   float scale_x = args.scale[0], scale_y = args.scale[1];
   if (args.coding == CORNERS) {
-    return {fmul_rn(x, scale_x), fmul_rn(y, scale_y),
-            fmul_rn(width, scale_x), fmul_rn(height, scale_y), 0};
+    return {fmul_rn(x, scale_x), fmul_rn(y, scale_y), fmul_rn(width, scale_x),
+            fmul_rn(height, scale_y), 0};
   }
   if (args.coding == CELLS) {
     ROLLED for (int shift = 3;; shift++) {
@@ -148,7 +149,8 @@ template <class T> DEVICE void find(const Args &args) {
 
   const u64 first = (u64)slot * args.anchors;
   const u64 candidate = args.candidates + (first + anchor) * DETECTION_BYTES;
-  store(candidate, u32x4{float_as_uint(box.left), float_as_uint(box.top), float_as_uint(box.right), float_as_uint(box.bottom)});
+  store(candidate, u32x4{float_as_uint(box.left), float_as_uint(box.top), float_as_uint(box.right),
+                         float_as_uint(box.bottom)});
   store(candidate + 16, u32x4{float_as_uint(score), (u32)label, (u32)row, float_as_uint(angle)});
   store(args.keys + 8 * (first + atomic_add(args.counts + 4 * slot, 1)), key_of(score, anchor));
 }
@@ -156,8 +158,8 @@ template <class T> DEVICE void find(const Args &args) {
 KERNEL(FIND_THREADS) boxes_find_float32(Args args) { find<u32>(args); }
 KERNEL(FIND_THREADS) boxes_find_float16(Args args) { find<u16>(args); }
 
-// Highest first. In this form of the bitonic network every pair is ordered the same way, so the
-// count need not be a power of two.
+// Sorts keys in descending order. In this form of the bitonic network every pair is compared in the
+// same direction, so the count need not be a power of two.
 DEVICE void sort(u64 keys, int count, int thread) {
   ROLLED for (int run = 1; run < count; run *= 2) {
     ROLLED for (int distance = run; distance > 0; distance /= 2) {
@@ -197,8 +199,8 @@ KERNEL(SELECT_THREADS) boxes_select(Args args) {
   };
   const auto box_at = [&](u64 key) INLINED -> Box {
     const u32x4 edges = load<u32x4>(candidate(key));
-    return {uint_as_float(edges.x), uint_as_float(edges.y), uint_as_float(edges.z), uint_as_float(edges.w),
-            load<u32>(candidate(key) + 20)};
+    return {uint_as_float(edges.x), uint_as_float(edges.y), uint_as_float(edges.z),
+            uint_as_float(edges.w), load<u32>(candidate(key) + 20)};
   };
 
   int count = load<u32>(args.counts + 4 * slot);
@@ -222,7 +224,7 @@ KERNEL(SELECT_THREADS) boxes_select(Args args) {
     syncthreads();
 
     Box mine = {};
-    // The better lanes of this warp that it clashes with.
+    // A mask of the higher-scoring lanes of this warp whose boxes would suppress this one.
     u32 rivals = 0;
     if (is_alive) {
       key = sorted[thread], mine = boxes[thread];
@@ -234,7 +236,7 @@ KERNEL(SELECT_THREADS) boxes_select(Args args) {
 
     ROLLED for (int turn = 0; turn * WARP < size && kept < args.max_boxes; turn++) {
       if (turn == warp) {
-        // Each round settles at least one more lane.
+        // Iterate the ballot to a fixed point. Each round settles at least one more lane.
         u32 lanes = 0, before;
         do before = lanes, lanes = ballot(is_alive && !(rivals & lanes));
         while (lanes != before);
@@ -249,10 +251,11 @@ KERNEL(SELECT_THREADS) boxes_select(Args args) {
     }
   }
 
-  // All have read the count, which the next batch needs to be 0.
+  // Every thread must have read the count before thread 0 resets it for the next batch.
   syncthreads();
   kept = min(kept, args.max_boxes);
-  if (thread == 0) store<u32>(args.counts + 4 * slot, 0), store<u32>(args.result_counts + 4 * slot, kept);
+  if (thread == 0)
+    store<u32>(args.counts + 4 * slot, 0), store<u32>(args.result_counts + 4 * slot, kept);
   const u64 results = args.results + (u64)slot * args.max_boxes * DETECTION_BYTES;
   ROLLED for (int half = thread; half < 2 * kept; half += SELECT_THREADS) {
     const u64 key = load<u64>(keys + 8 * (half / 2));
@@ -260,7 +263,8 @@ KERNEL(SELECT_THREADS) boxes_select(Args args) {
   }
 }
 
-// After `boxes_select`, which leaves the kept keys at the front of the list. An anchor is a row here.
+// Runs after `boxes_select`, which leaves the kept keys at the front of the list. Heads with key
+// points have one anchor per row.
 KERNEL(SELECT_THREADS) boxes_gather(Args args) {
   SHARED int kept;
   const int thread = thread_y() * WARP + thread_x(), slot = block_x(), each = args.keypoint_numbers;

@@ -1,4 +1,4 @@
-// What the kernels that decode a detector's output share.
+// Definitions shared by the kernels that decode a detector's output.
 #pragma once
 #include "plane.cuh"
 
@@ -7,22 +7,21 @@ constexpr int SELECT_THREADS = 512;
 // Mirrors `ops::boxes::Detection`, as two vectors: the edges; then score, class, row and angle.
 constexpr int DETECTION_BYTES = 32;
 
-// A candidate's key has its score and then its anchor, so that a higher key is a higher score, or
-// else an earlier anchor.
-DEVICE u64 key_of(float score, int anchor) { return (u64)float_as_uint(score) << 32 | ~(u32)anchor; }
+// Packs a candidate into a sort key: a higher score sorts higher, and on a tie the earlier anchor.
+DEVICE u64 key_of(float score, int anchor) {
+  return (u64)float_as_uint(score) << 32 | ~(u32)anchor;
+}
 DEVICE u32 anchor_of(u64 key) { return ~(u32)key; }
 
-// These two mirror `ops/boxes/maths.rs`.
+// `exponential` and `sine_and_cosine` mirror `ops/boxes/maths.rs`.
 DEVICE float exponential(float x) {
   if (x != x) return x;
   if (x < -87) return 0;
   if (x > 88) return INFINITE;
   const int power = float2int_rn(fmul_rn(x, 1.442695f));
-  const float rest =
-      x - fmul_rn(power, 0.6933594f) + fmul_rn(power, 2.1219444e-4f);
+  const float rest = x - fmul_rn(power, 0.6933594f) + fmul_rn(power, 2.1219444e-4f);
   float sum = 1;
-  UNROLL for (int term = 7; term > 0; term--)
-    sum = 1 + fmul_rn(sum, fmul_rn(rest, 1.0f / term));
+  UNROLL for (int term = 7; term > 0; term--) sum = 1 + fmul_rn(sum, fmul_rn(rest, 1.0f / term));
   return fmul_rn(sum, uint_as_float((power + 127) << 23));
 }
 

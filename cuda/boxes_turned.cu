@@ -1,27 +1,27 @@
-// Suppresses turned boxes, between `boxes_find` and `boxes_select`. `ops/boxes/cpu.rs` does the same
-// arithmetic.
+// Suppresses rotated boxes, between `boxes_find` and `boxes_select`. `ops/boxes/cpu.rs` does the
+// same arithmetic.
 //
-// A thread for each candidate, and a row of blocks for each slot. A candidate is kept unless it
-// clashes with a better one, kept or not, so none waits for another. The block takes all candidates
-// through shared memory, a tile at a time.
+// A thread takes one candidate, and a row of blocks one slot. A candidate is dropped if it overlaps
+// any better one, even a dropped one, so no thread depends on another's result. Each block streams
+// all candidates through shared memory, a tile at a time.
 #include "boxes.cuh"
 
 struct Args {
-  // As `boxes_find` leaves them.
+  // The output of `boxes_find`.
   u64 candidates, keys, counts;
-  // The same lists, of those that are kept.
+  // The keys of the surviving candidates, laid out like `keys` and `counts`.
   u64 kept_keys, kept_counts;
   int anchors;
-  // For the square of the Bhattacharyya coefficient.
+  // The threshold on the square of the Bhattacharyya coefficient.
   float bound;
 };
 
-// The normal distribution with a turned box's mean and covariance.
+// The normal distribution with a rotated box's mean and covariance.
 struct Gaussian {
   u64 key;
   u32 label;
   float x, y, xx, yy, xy;
-  // The root of the covariance's determinant.
+  // The square root of the covariance's determinant.
   float spread;
 };
 
@@ -50,7 +50,8 @@ DEVICE Gaussian gaussian_at(const Args &args, int slot, int index) {
 DEVICE bool clash(const Gaussian &a, const Gaussian &b, float bound) {
   const float xx = a.xx + b.xx, yy = a.yy + b.yy, xy = a.xy + b.xy, x = a.x - b.x, y = a.y - b.y;
   const float determinant = times(xx, yy) - times(xy, xy);
-  const float sum = times(xx, times(y, y)) + times(yy, times(x, x)) - times(times(xy, times(x, y)), 2);
+  const float sum =
+      times(xx, times(y, y)) + times(yy, times(x, x)) - times(times(xy, times(x, y)), 2);
   const float likeness = times(times(a.spread, b.spread), 4) / determinant;
   return times(exponential(times(sum / determinant, -0.5f)), likeness) > bound;
 }

@@ -12,13 +12,13 @@ struct Conversion {
     return chroma[channel][0] * first + chroma[channel][1] * second + bias[channel];
   }
 
-  // Not yet clamped to 0..255.
+  // The result is not clamped to 0..255.
   DEVICE int level(int y, int chroma_term) const {
     return (max(y, black) * luma + chroma_term) >> 20;
   }
 
-  // All three levels from two bytes of chroma, in five multiplications: with the chroma centred
-  // the channels have one bias, and the first and the last each depend on only one sample.
+  // Computes all three channels from a packed pair of chroma bytes in five multiplications. Once
+  // chroma is centred on 0 the channels share one bias, and red and blue each need only one sample.
   DEVICE void levels_of_pair(int y, u32 pair, int (&levels)[3]) const {
     const bool swapped = chroma[0][0] == 0;
     const int a = signed_byte_of(pair ^ 0x8080, swapped),

@@ -1,10 +1,10 @@
-// Splits pictures into bands, chooses among them and puts the result together. Samples are in
-// sixteenths of a level. `ops/fuse/cpu/bands.rs` does the same arithmetic.
+// Splits pictures into frequency bands, fuses each band and reconstructs the result. Samples are in
+// sixteenths of an 8-bit level. `ops/fuse/cpu/bands.rs` does the same arithmetic.
 //
 // `fuse_reduce`  a thread makes 2x2 samples of the next level of one input's pyramid.
-//                Further rows of blocks copy planes, which spares those a launch of their own.
-// `fuse_expand`  a thread takes 2x2 samples; those on a block's rim only serve their neighbours.
-// The others     a thread for each sample. `fuse_lift` takes one input's.
+//                Extra rows of blocks copy planes, which saves separate launches for the copies.
+// `fuse_expand`  a thread takes 2x2 samples. Those on a block's edge are a halo and store nothing.
+// The others     a thread takes one sample; in `fuse_lift`, one sample of one input.
 #include "block.cuh"
 
 constexpr int WARPS = 8, THREADS = WARPS * WARP, EXPAND_WARPS = 16;
@@ -14,7 +14,7 @@ constexpr float NOISE_ENERGY = 9 * 256;
 enum Rule : u32 { ACTIVITY, MAX, AVERAGE, MASKS };
 enum Lifting : u32 { IS_VERTICAL = 1, IS_INVERSE = 2 };
 
-// Signed 16-bit samples, or with a gain bytes. That is in 4096ths.
+// A plane of signed 16-bit samples if `gain` is 0, else of bytes scaled by `gain / 4096`.
 struct Level {
   u64 address;
   u32 pitch;
@@ -35,16 +35,16 @@ struct Level {
 using Levels = Level[MAX_SENSORS];
 
 struct Args {
-  // For each input: this level, the next or the result, and this level of its mask.
+  // Per input: the current level, the next level or the result, and the current level's mask.
   Levels first, second, masks;
   Level coarse, target;
   float weights[MAX_SENSORS];
-  // Of this level.
+  // The size of the current level.
   int width, height;
   int count;
   // A `Rule`, or for `fuse_lift` its `Lifting`.
   u32 mode;
-  // For `fuse_reduce`: up to two planes, each with its target.
+  // `fuse_reduce` also copies up to two planes, each given as a source and a target.
   Plane copies[2][2];
 };
 
@@ -74,9 +74,12 @@ DEVICE void copy_rows(const Args &args, int y) {
     const Plane source = args.copies[i][0], target = args.copies[i][1];
     if (y >= source.rows) continue;
     for (int x = 16 * thread_x(); x < source.row_bytes; x += 4 * 16 * WARP) {
-      const auto is_inside = [&](int part) INLINED { return x + 16 * WARP * part < source.row_bytes; };
+      const auto is_inside = [&](int part) INLINED {
+        return x + 16 * WARP * part < source.row_bytes;
+      };
       u32x4 parts[4];
-      UNROLL for (int part = 0; part < 4; part++) parts[part] = is_inside(part) ? load<u32x4>(source.at(x + 16 * WARP * part, y)) : 0;
+      UNROLL for (int part = 0; part < 4; part++)
+        parts[part] = is_inside(part) ? load<u32x4>(source.at(x + 16 * WARP * part, y)) : 0;
       UNROLL for (int part = 0; part < 4; part++)
         if (is_inside(part)) store(target.at(x + 16 * WARP * part, y), parts[part]);
     }
@@ -87,7 +90,8 @@ KERNEL(THREADS) fuse_reduce(Args args) {
   const int copier = block_y() - (args.height + 4 * WARPS - 1) / (4 * WARPS) * args.count;
   if (copier >= 0) return block_x() ? void() : copy_rows(args, copier * WARPS + thread_y());
   const int input = block_y() % args.count, width = args.width, height = args.height;
-  const int x = 4 * (block_x() * WARP + thread_x()), y = 4 * (block_y() / args.count * WARPS + thread_y());
+  const int x = 4 * (block_x() * WARP + thread_x()),
+            y = 4 * (block_y() / args.count * WARPS + thread_y());
   if (x >= width || y >= height) return;
   const Level source = args.first[input], target = args.second[input];
 
@@ -107,26 +111,30 @@ KERNEL(THREADS) fuse_reduce(Args args) {
     const auto read = [&](auto sample) INLINED {
       UNROLL for (int row = 0; row < 7; row++) {
         int it[7];
-        UNROLL for (int i = 0; i < 7; i++) it[i] = load<decltype(sample)>(rows[row] + sizeof sample * columns[i]);
+        UNROLL for (int i = 0; i < 7; i++)
+          it[i] = load<decltype(sample)>(rows[row] + sizeof sample * columns[i]);
         across[row][0] = it[0] + 4 * (it[1] + it[3]) + 6 * it[2] + it[4];
         across[row][1] = it[2] + 4 * (it[3] + it[5]) + 6 * it[4] + it[6];
       }
     };
-    // A Gaussian level is never negative.
+    // A Gaussian level is never negative, so it can be read as unsigned.
     if (source.gain) read(u8{});
     else read(u16{});
   }
   UNROLL for (int row = 0; row < 4; row += 2) {
     u32 pair = 0;
     UNROLL for (int i = 0; i < 2; i++) {
-      const int sum = across[row][i] + 4 * (across[row + 1][i] + across[row + 3][i]) + 6 * across[row + 2][i] + across[row + 4][i];
-      pair |= (source.gain ? (sum * source.gain + (source.black << 20) + 32768) >> 16 : (sum + 128) >> 8) << 16 * i;
+      const int sum = across[row][i] + 4 * (across[row + 1][i] + across[row + 3][i]) +
+                      6 * across[row + 2][i] + across[row + 4][i];
+      pair |= (source.gain ? (sum * source.gain + (source.black << 20) + 32768) >> 16
+                           : (sum + 128) >> 8)
+              << 16 * i;
     }
     if (y + row < height) store(target.row((y + row) / 2) + x, pair);
   }
 }
 
-// The 2x2 samples that `cv2.pyrUp` makes of one.
+// Computes the 2x2 samples that `cv2.pyrUp` makes from one coarse sample.
 struct Expander {
   int columns[3], rows[3];
 
@@ -158,12 +166,14 @@ struct Expander {
 
 using RowSums = u32x2[2][2][EXPAND_WARPS][WARP];
 
-// Takes the inputs two at a time, so that their loads overlap. With IS_FIRST the level above is
-// not stored: it is the mean of the pair's coarsest.
-template <bool IS_BYTES, bool IS_PAIR, bool IS_FIRST = false> DEVICE void expand(const Args &args, RowSums &shared) {
+// Takes the inputs two at a time, so that their loads overlap. With IS_FIRST, `args.coarse` is
+// unused, and the coarse level is computed here as the mean of the two inputs' coarsest levels.
+template <bool IS_BYTES, bool IS_PAIR, bool IS_FIRST = false>
+DEVICE void expand(const Args &args, RowSums &shared) {
   const int lane = thread_x(), warp = thread_y();
   const int last_x = (args.width - 1) / 2, last_y = (args.height - 1) / 2;
-  const int own_x = block_x() * (WARP - 2) + lane - 1, own_y = block_y() * (EXPAND_WARPS - 2) + warp - 1;
+  const int own_x = block_x() * (WARP - 2) + lane - 1,
+            own_y = block_y() * (EXPAND_WARPS - 2) + warp - 1;
   const int x = 2 * clamp(own_x, 0, last_x), y = 2 * clamp(own_y, 0, last_y);
   const bool is_inside = x == 2 * own_x && y == 2 * own_y;
   const bool has_right = x + 1 < args.width, has_lower = y + 1 < args.height;
@@ -172,7 +182,8 @@ template <bool IS_BYTES, bool IS_PAIR, bool IS_FIRST = false> DEVICE void expand
   const auto coarse = [&](int row, int column) INLINED {
     if (!IS_FIRST) return expander.sample(args.coarse, row, column);
     Choice mean;
-    UNROLL for (int i = 0; i < 2; i++) mean.add(AVERAGE, expander.sample(args.second[i], row, column), 0, args.weights[i]);
+    UNROLL for (int i = 0; i < 2; i++)
+      mean.add(AVERAGE, expander.sample(args.second[i], row, column), 0, args.weights[i]);
     return mean.result(AVERAGE);
   };
   expander.expand_from(coarse, quad);
@@ -182,7 +193,7 @@ template <bool IS_BYTES, bool IS_PAIR, bool IS_FIRST = false> DEVICE void expand
     int bands[2][4];
     u32x2 sums[2][2];
     UNROLL for (int which = 0; which < 2; which++) {
-      // The host repeats the last of an odd count.
+      // With an odd count the host repeats the last input, so this index is always valid.
       const Level &fine = args.first[first + which];
       int(&band)[4] = bands[which];
       expander.expand(args.second[first + which], band);
@@ -212,8 +223,11 @@ template <bool IS_BYTES, bool IS_PAIR, bool IS_FIRST = false> DEVICE void expand
       const u32x2 energies[2] = {both + shared[which][1][max(warp - 1, 0)][lane],
                                  both + shared[which][0][min(warp + 1, EXPAND_WARPS - 1)][lane]};
       UNROLL for (int i = 0; i < 4; i++) {
-        const float weight = IS_PAIR ? args.weights[which] : weight_at(args, first + which, x + (i % 2 && has_right), y + (i / 2 && has_lower));
-        choices[i].add(IS_PAIR ? ACTIVITY : args.mode, bands[which][i], energies[i / 2][i % 2], weight);
+        const float weight = IS_PAIR ? args.weights[which]
+                                     : weight_at(args, first + which, x + (i % 2 && has_right),
+                                                 y + (i / 2 && has_lower));
+        choices[i].add(IS_PAIR ? ACTIVITY : args.mode, bands[which][i], energies[i / 2][i % 2],
+                       weight);
       }
     }
   }
@@ -230,9 +244,9 @@ template <bool IS_BYTES, bool IS_PAIR, bool IS_FIRST = false> DEVICE void expand
   }
 }
 
-// Those for a pair know only the rule ACTIVITY.
+// The `_pair` kernels take exactly two inputs, and support only the ACTIVITY rule.
 #define EXPAND(name, BLOCKS, ...)                                                                  \
-  KERNEL(EXPAND_WARPS * WARP, BLOCKS) name(Args args) {                                                 \
+  KERNEL(EXPAND_WARPS * WARP, BLOCKS) name(Args args) {                                            \
     SHARED RowSums shared;                                                                         \
     expand<__VA_ARGS__>(args, shared);                                                             \
   }
@@ -246,11 +260,13 @@ KERNEL(THREADS) fuse_average(Args args) {
   const int x = block_x() * WARP + thread_x(), y = block_y() * WARPS + thread_y();
   if (x >= args.width || y >= args.height) return;
   Choice choice;
-  for (int i = 0; i < args.count; i++) choice.add(AVERAGE, args.first[i].at(x, y), 0, weight_at(args, i, x, y));
+  for (int i = 0; i < args.count; i++)
+    choice.add(AVERAGE, args.first[i].at(x, y), 0, weight_at(args, i, x, y));
   args.target.set(x, y, choice.result(AVERAGE));
 }
 
-// One axis of the CDF 5/3 wavelet, in place: the smooth band is at the even places.
+// Applies the CDF 5/3 wavelet along one axis. The bands are interleaved, with the low-pass band at
+// the even positions.
 KERNEL(THREADS) fuse_lift(Args args) {
   const int input = block_y() % args.count;
   const int x = block_x() * WARP + thread_x(), y = block_y() / args.count * WARPS + thread_y();
@@ -268,15 +284,17 @@ KERNEL(THREADS) fuse_lift(Args args) {
   int value;
   if (length == 1) value = it[2];
   else if (args.mode & IS_INVERSE)
-    value = place % 2 ? it[2] + predicted(it[1] - update(it[0], it[2]), it[3] - update(it[2], it[4]))
-                      : it[2] - update(it[1], it[3]);
+    value = place % 2
+                ? it[2] + predicted(it[1] - update(it[0], it[2]), it[3] - update(it[2], it[4]))
+                : it[2] - update(it[1], it[3]);
   else
-    value = place % 2 ? it[2] - predicted(it[1], it[3])
-                      : it[2] + update(it[1] - predicted(it[0], it[2]), it[3] - predicted(it[2], it[4]));
+    value = place % 2
+                ? it[2] - predicted(it[1], it[3])
+                : it[2] + update(it[1] - predicted(it[0], it[2]), it[3] - predicted(it[2], it[4]));
   args.second[input].set(x, y, value);
 }
 
-// Among the inputs' wavelet details. The smooth band is already fused.
+// Fuses the inputs' wavelet detail bands, and copies in the low-pass band, which is already fused.
 KERNEL(THREADS) fuse_choose(Args args) {
   const int x = block_x() * WARP + thread_x(), y = block_y() * WARPS + thread_y();
   if (x >= args.width || y >= args.height) return;

@@ -1,11 +1,11 @@
 // Enlarges an RGB picture and sharpens it with a grey one. `ops/fuse/cpu/sharpen.rs` does the same.
 //
-// A thread takes 4 pixels of STRIP rows, and keeps the last row of colour that it has enlarged
-// across. A warp's output passes through shared memory, so that stores fill cache lines.
+// A thread takes 4 pixels of STRIP rows, and keeps the last horizontally enlarged row of colour in
+// registers. A warp's output passes through shared memory, so that stores fill cache lines.
 #include "block.cuh"
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP, STRIP = 16, PIXELS = 4, ROWS_AT_ONCE = 4;
-// Added to each channel, so that black becomes the grey. Mirrors `ops::fuse`.
+// Added to each channel, so that a black pixel takes the grey picture's level. Mirrors `ops::fuse`.
 constexpr float BROVEY_FLOOR = 1.0f / 256;
 
 // colour + direction * (gain * grey + offset - weights . colour)
@@ -15,26 +15,28 @@ struct Substitution {
 
 struct Args {
   Plane colour, grey, target;
-  // If not 0, it holds the substitution.
+  // The address of a fitted substitution that overrides `substitution`, or 0.
   u64 fitted;
   Substitution substitution;
-  // From a pixel of the target to the colour's: each for x, then y.
+  // A target pixel maps to `pixel * step + shift` in the colour picture; x comes first, then y.
   float step[2], shift[2];
 };
 
 using Staged = u32[2][WARPS][3 * WARP];
 
-// Within 1 in 4000. A division that both backends round alike would take twice as long.
+// The error is within 1 in 4000. A division that rounds alike on both backends takes twice as long.
 DEVICE float rough_reciprocal(float value) {
   float guess = uint_as_float(0x7ef311c7 - float_as_uint(value));
   UNROLL for (int i = 0; i < 2; i++) guess = fmul_rn(guess, fmaf_rn(-value, guess, 2));
   return guess;
 }
 
-// Spares the slow unit that converts.
-DEVICE int nearest(float value) { return float_as_uint(fadd_rn(value, 0x1.8p23f)) - float_as_uint(0x1.8p23f); }
+// Rounds by adding a magic constant, which avoids the slow float-to-int conversion unit.
+DEVICE int nearest(float value) {
+  return float_as_uint(fadd_rn(value, 0x1.8p23f)) - float_as_uint(0x1.8p23f);
+}
 
-// The first of the two samples around a place, and the share of the second.
+// The first of the two samples around a position, and the weight of the second.
 struct Tap {
   int first;
   float share;
@@ -46,14 +48,19 @@ struct Tap {
 };
 
 template <bool IS_BROVEY, bool IS_SCALED> DEVICE void sharpen(const Args &args, Staged &staged) {
-  const int lane = thread_x(), top = (block_y() * WARPS + thread_y()) * STRIP, height = args.target.rows;
+  const int lane = thread_x(), top = (block_y() * WARPS + thread_y()) * STRIP,
+            height = args.target.rows;
   const int last_group = (args.target.row_bytes / 3 - 1) / PIXELS;
-  const int x = min(block_x() * WARP + lane, last_group) * PIXELS, byte = block_x() * 3 * PIXELS * WARP + 16 * lane;
+  const int x = min(block_x() * WARP + lane, last_group) * PIXELS,
+            byte = block_x() * 3 * PIXELS * WARP + 16 * lane;
   if (top >= height) return;
   Substitution by = args.substitution;
   if (!IS_BROVEY && args.fitted) {
     const u32x4 a = load<u32x4>(args.fitted), b = load<u32x4>(args.fitted + 16);
-    by = {{uint_as_float(a.x), uint_as_float(a.y), uint_as_float(a.z)}, uint_as_float(a.w), {uint_as_float(b.x), uint_as_float(b.y), uint_as_float(b.z)}, uint_as_float(b.w)};
+    by = {{uint_as_float(a.x), uint_as_float(a.y), uint_as_float(a.z)},
+          uint_as_float(a.w),
+          {uint_as_float(b.x), uint_as_float(b.y), uint_as_float(b.z)},
+          uint_as_float(b.w)};
   }
   struct Fetched {
     u32 grey, colour[3];
@@ -61,14 +68,17 @@ template <bool IS_BROVEY, bool IS_SCALED> DEVICE void sharpen(const Args &args, 
   const auto fetch = [&](int y) INLINED {
     Fetched it = {load<u32>(args.grey.at(x, min(y, height - 1))), {}};
     UNROLL for (int i = 0; i < 3; i++) {
-      if (!IS_SCALED && 3 * x + 4 * i < args.colour.row_bytes) it.colour[i] = load<u32>(args.colour.at(3 * x + 4 * i, min(y, height - 1)));
+      if (!IS_SCALED && 3 * x + 4 * i < args.colour.row_bytes)
+        it.colour[i] = load<u32>(args.colour.at(3 * x + 4 * i, min(y, height - 1)));
     }
     return it;
   };
   UNROLL for (int row = 0; row < ROWS_AT_ONCE; row++) ahead[row] = fetch(top + row);
 
   const int colour_width = args.colour.row_bytes / 3, next = colour_width > 1 ? 3 : 0;
-  const auto column = [&](int i) INLINED { return Tap(x + i, args.step[0], args.shift[0], colour_width); };
+  const auto column = [&](int i) INLINED {
+    return Tap(x + i, args.step[0], args.shift[0], colour_width);
+  };
   const Tap columns[PIXELS] = {column(0), column(1), column(2), column(3)};
   float lower[3 * PIXELS] = {}, rise[3 * PIXELS] = {};
   int lower_y = -2;
@@ -77,7 +87,8 @@ template <bool IS_BROVEY, bool IS_SCALED> DEVICE void sharpen(const Args &args, 
     UNROLL for (int i = 0; i < 3 * PIXELS; i++) {
       const u64 at = start + (u32)(3 * columns[i / 3].first) + i % 3;
       const float left = load<u8>(at), right = load<u8>(at + next);
-      const float level = fmaf_rn(right - left, columns[i / 3].share, IS_BROVEY ? left + BROVEY_FLOOR : left);
+      const float level =
+          fmaf_rn(right - left, columns[i / 3].share, IS_BROVEY ? left + BROVEY_FLOOR : left);
       rise[i] = level - lower[i], lower[i] = level;
     }
     lower_y = y;
@@ -98,15 +109,19 @@ template <bool IS_BROVEY, bool IS_SCALED> DEVICE void sharpen(const Args &args, 
       const float grey = byte_of(fetched.grey, pixel);
       float amount;
       if (IS_BROVEY) {
-        amount = fmul_rn(grey, rough_reciprocal(fmul_rn(colour[0] + colour[1] + colour[2], 1.0f / 3)));
+        amount =
+            fmul_rn(grey, rough_reciprocal(fmul_rn(colour[0] + colour[1] + colour[2], 1.0f / 3)));
       } else {
         amount = fmaf_rn(by.gain, grey, by.offset);
         UNROLL for (int c = 0; c < 3; c++) amount = fmaf_rn(-by.weights[c], colour[c], amount);
       }
       UNROLL for (int c = 0; c < 3; c++)
-        levels[3 * pixel + c] = nearest(IS_BROVEY ? fmul_rn(colour[c], amount) : fmaf_rn(by.direction[c], amount, colour[c]));
+        levels[3 * pixel + c] = nearest(IS_BROVEY ? fmul_rn(colour[c], amount)
+                                                  : fmaf_rn(by.direction[c], amount, colour[c]));
     }
-    UNROLL for (int i = 0; i < 3; i++) words[3 * lane + i] = pack_clamped(levels[4 * i], levels[4 * i + 1], levels[4 * i + 2], levels[4 * i + 3]);
+    UNROLL for (int i = 0; i < 3; i++)
+      words[3 * lane + i] =
+          pack_clamped(levels[4 * i], levels[4 * i + 1], levels[4 * i + 2], levels[4 * i + 3]);
     syncwarp();
     if (lane < 3 * WARP / 4 && byte < args.target.row_bytes && y < height)
       store(args.target.at(byte, y), ((const u32x4 *)words)[lane]);
@@ -121,7 +136,7 @@ template <bool IS_BROVEY, bool IS_SCALED> DEVICE void sharpen(const Args &args, 
 }
 
 #define SHARPEN(name, ...)                                                                         \
-  KERNEL(THREADS, blocks_to_fit(6)) name(Args args) {                                                          \
+  KERNEL(THREADS, blocks_to_fit(6)) name(Args args) {                                              \
     SHARED Staged staged;                                                                          \
     sharpen<__VA_ARGS__>(args, staged);                                                            \
   }

@@ -18,6 +18,7 @@ struct Luma {
     if (kind == LOW_TEN_BITS) return load<u16>(first) >> 2 & 255;
     if (kind == SIXTEEN_BITS) return load<u16>(first);
     if (kind == BYTES) return load<u8>(first);
-    return of_rgb(load<u8>(first), load<u8>(components[1].at(x, y)), load<u8>(components[2].at(x, y)));
+    return of_rgb(load<u8>(first), load<u8>(components[1].at(x, y)),
+                  load<u8>(components[2].at(x, y)));
   }
 };

@@ -1,7 +1,7 @@
 // Compares a frame with a running mean and variance. docs/motion.md has the arithmetic.
 //
-// A thread takes PIXELS pixels of a row of the mask. The block that finishes last has the frame's
-// totals, so it alone can tell a scene change; it then wipes the mask.
+// A thread takes PIXELS pixels of a row of the mask. Only the block that finishes last has the
+// frame's totals, so that block detects a scene change, and then clears the mask.
 #include "block.cuh"
 #include "luma.cuh"
 
@@ -12,11 +12,12 @@ constexpr int RATE_BITS = 14, FIRST_VARIANCE = 1024, DRIFT_LIMIT = 24 << 8, REPO
 struct Args {
   Luma luma;
   Plane mask;
-  // 16 bits for each pixel of whole groups, and a bit (none if 0) that is set where it is watched.
+  // `means` and `variances` have 16 bits per pixel, in whole groups. `watched` has a bit per pixel
+  // that is clear where it is excluded, or is 0 if nothing is excluded.
   u64 means, variances, watched;
-  // The words age, rate, drift and count of scene changes; then two totals of 64 bits.
+  // Four words (age, rate, drift and the count of scene changes), then two 64-bit accumulators.
   u64 state;
-  // In host memory: a ring with the `time` of each scene change.
+  // `reports` is a ring in pinned host memory that gets the `time` of each scene change.
   u64 reports, time;
   int width, height, scale, groups_across;
   int threshold, least, rate, dither;
@@ -28,7 +29,8 @@ template <int SCALE> DEVICE void read_luma(const Args &args, int x, int y, int (
   UNROLL for (int &level : levels) level = scale * scale / 2;
   if (SCALE && (x + PIXELS) * SCALE <= args.width) {
     UNROLL for (int row = 0; row < SCALE; row++) {
-      const u64 first = args.luma.components[0].row(min(y * SCALE + row, args.height - 1)) + x * SCALE;
+      const u64 first =
+          args.luma.components[0].row(min(y * SCALE + row, args.height - 1)) + x * SCALE;
       if constexpr (SCALE == 1) {
         const u32x2 bytes = load<u32x2>(first);
         UNROLL for (int i = 0; i < PIXELS; i++) levels[i] = byte_of(bytes[i / 4], i % 4);
@@ -36,7 +38,8 @@ template <int SCALE> DEVICE void read_luma(const Args &args, int x, int y, int (
       UNROLL for (int part = 0; part < SCALE / 2; part++) {
         const u32x4 bytes = load<u32x4>(first + 16 * part);
         UNROLL for (int i = 0; i < 4; i++) {
-          if constexpr (SCALE == 4) levels[4 * part + i] = add_bytes(bytes[i], levels[4 * part + i]);
+          if constexpr (SCALE == 4)
+            levels[4 * part + i] = add_bytes(bytes[i], levels[4 * part + i]);
           if constexpr (SCALE == 2) levels[2 * i] += dp2a<0>(0x10001, bytes[i]);
           if constexpr (SCALE == 2) levels[2 * i + 1] += dp2a<1>(0x10001, bytes[i]);
         }
@@ -54,20 +57,22 @@ template <int SCALE> DEVICE void read_luma(const Args &args, int x, int y, int (
   UNROLL for (int &level : levels) level = (u32)level / (u32)(scale * scale);
 }
 
-// Gives whether the mask must be wiped.
+// Updates the state for the next frame, and returns whether the mask must be cleared.
 DEVICE bool end_frame(const Args &args, u32x4 state, u32 moving) {
   threadfence();
   const long long pixels = (long long)args.mask.row_bytes * args.mask.rows;
   const long long sum = load_volatile<u64>(args.state + 24);
   const bool has_changed = moving > args.most_moving;
   const u32 age = has_changed ? 0 : min(state.x + 1, 1 << RATE_BITS);
-  store(args.state, u32x4{age, (1u << RATE_BITS) / (age + 1), u32(sum / pixels), state.w + has_changed});
+  store(args.state,
+        u32x4{age, (1u << RATE_BITS) / (age + 1), u32(sum / pixels), state.w + has_changed});
   store(args.state + 16, u32x4{});
   if (has_changed) store(args.reports + 8 * (state.w % REPORTS), args.time);
   return has_changed;
 }
 
-template <int SCALE> DEVICE void detect(const Args &args, u32 (&scratch)[2][WARPS], u32 &must_wipe) {
+template <int SCALE>
+DEVICE void detect(const Args &args, u32 (&scratch)[2][WARPS], u32 &must_wipe) {
   const u32 group = block_x() * THREADS + thread_in_block();
   const int y = group / args.groups_across, x = (group - y * args.groups_across) * PIXELS;
   const u32x4 state = load<u32x4>(args.state);
@@ -85,17 +90,20 @@ template <int SCALE> DEVICE void detect(const Args &args, u32 (&scratch)[2][WARP
     u32x4 new_means = 0, new_variances = 0;
     u32 bits = 0;
     if (state.x == 0) {
-      UNROLL for (int i = 0; i < PIXELS; i++) new_means[i / 2] |= (u32)levels[i] << (8 + i % 2 * 16);
+      UNROLL for (int i = 0; i < PIXELS; i++)
+        new_means[i / 2] |= (u32)levels[i] << (8 + i % 2 * 16);
       new_variances = FIRST_VARIANCE * 0x10001;
     } else {
       UNROLL for (int i = 0; i < PIXELS; i++) {
         const int shift = i % 2 * 16, variance = variances[i / 2] >> shift & 0xffff;
         const int mean = clamp((means[i / 2] >> shift & 0xffff) + state.z, 0, 255 << 8);
-        const int difference = (levels[i] << 8) - mean, square = (difference >> 6) * (difference >> 6);
+        const int difference = (levels[i] << 8) - mean,
+                  square = (difference >> 6) * (difference >> 6);
         const int limit = max(variance * args.threshold >> 4, args.least);
         const int step = square > limit ? rate >> 3 : rate, seen = min(min(square, limit), 0xffff);
         new_means[i / 2] += u32(mean + ((difference * step + args.dither) >> RATE_BITS)) << shift;
-        new_variances[i / 2] += u32(variance + (((seen - variance) * step + args.dither) >> RATE_BITS)) << shift;
+        new_variances[i / 2] +=
+            u32(variance + (((seen - variance) * step + args.dither) >> RATE_BITS)) << shift;
         if (square > limit) bits |= 1 << i;
         if (i < inside && u32(difference + DRIFT_LIMIT) <= 2 * DRIFT_LIMIT) drift += difference;
       }
@@ -106,7 +114,7 @@ template <int SCALE> DEVICE void detect(const Args &args, u32 (&scratch)[2][WARP
     store(args.means + 16 * group, new_means), store(args.variances + 16 * group, new_variances);
   }
 
-  // The barriers in these also put the block's stores before its ticket.
+  // The barriers in `sums_in_block` also order the block's stores before it counts itself finished.
   drift = sums_in_block(drift, scratch[0]).all, moving = sums_in_block(moving, scratch[1]).all;
   if (thread_in_block() == 0) {
     atomic_add64(args.state + 24, (long long)drift);
@@ -127,7 +135,7 @@ template <int SCALE> DEVICE void detect(const Args &args, u32 (&scratch)[2][WARP
     detect<SCALE>(args, scratch, must_wipe);                                                       \
   }
 
-// Those with a number take a plane of 8-bit luma, at that scale.
+// The numbered kernels read a plane of 8-bit luma at that scale. `motion_any` takes all the rest.
 MOTION(motion_any, 0)
 MOTION(motion_1, 1)
 MOTION(motion_2, 2)

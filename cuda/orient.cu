@@ -1,5 +1,6 @@
-// Turns and mirrors a plane. A block makes a tile of 128 bytes by 32 rows, and a thread four bytes in
-// each of four rows. The tile is that high so that a quarter turn uses all of each sector it reads.
+// Rotates and mirrors a plane. A block makes a tile of 128 bytes by 32 rows, and a thread four
+// bytes in each of four rows. With 32 rows, a quarter turn uses every byte of each memory sector
+// that it reads.
 #include "plane.cuh"
 
 constexpr int WARPS = 8;
@@ -14,7 +15,7 @@ struct Axis {
 
 struct Args {
   Plane input, output;
-  // From the output's columns, and from its rows.
+  // These map the output's columns and rows to positions in the input.
   Axis across, down;
   int transposes, unused;
 };
@@ -31,7 +32,8 @@ template <int PIXEL_BYTES> DEVICE void orient(const Args &args) {
     UNROLL for (int row = 0; row < ROWS; row++) {
       const int v = args.down(min(first_row + row, args.output.rows - 1));
       const int x = args.transposes ? v : u, y = args.transposes ? u : v;
-      words[row] |= (u32)load<u8>(args.input.at(x * PIXEL_BYTES + byte % PIXEL_BYTES, y)) << 8 * lane;
+      words[row] |= (u32)load<u8>(args.input.at(x * PIXEL_BYTES + byte % PIXEL_BYTES, y))
+                    << 8 * lane;
     }
   }
   UNROLL for (int row = 0; row < ROWS; row++)

@@ -1,14 +1,14 @@
 // Draws marks on a frame in place, and touches no other sample.
 //
-// A warp owns a tile, and a lane one column of its samples. The warp looks through 32 marks at a
-// time for those that reach its tile, and draws them in order, so the last one wins with no race.
+// A warp owns a tile, and a lane one column of its samples. The warp tests 32 marks at a time for
+// overlap with its tile, and draws the hits in order, so the last one wins with no race.
 #include "plane.cuh"
 
 constexpr int WARPS = 4;
 constexpr int TILE_ROWS = 8;
 
-// Mirrors `ops::overlay::Mark`, as three vectors: left, top, right and bottom; then the levels of
-// fill and of ink, and where the ink's coverage lies and its pitch (0 if there is none); then the band.
+// Mirrors `ops::overlay::Mark`, as three vectors: the edges; then the fill, the ink, and the offset
+// and pitch of the ink's coverage (a pitch of 0 means no ink); then the band.
 constexpr int MARK_BYTES = 48;
 
 struct Channel {
@@ -21,7 +21,7 @@ struct Args {
   Channel channels[4];
   u64 marks, coverage;
   int channel_count, mark_count;
-  // Unless 0, samples have 16 bits, and a level is shifted up by this.
+  // The left shift from an 8-bit level to a 16-bit sample, or 0 for 8-bit samples.
   int depth_shift;
   u32 unused;
 };
@@ -42,7 +42,7 @@ DEVICE void draw(const Args &args, u64 mark, int tile_x, int tile_y) {
       if (max(distance, -distance) > (int)band.w) continue;
       int level = fill;
       if (pitch > 0) {
-        // The mean of the pixels that share the sample; each is read as often as the others.
+        // Average the coverage of the 1, 2 or 4 pixels that share the sample, always in four loads.
         const u64 near = args.coverage + look.z + (y - top) * pitch + (x - left);
         const u64 far = near + channel.shift_y * pitch;
         const int cover = load<u8>(near) + load<u8>(near + channel.shift_x) + load<u8>(far) +
@@ -54,7 +54,7 @@ DEVICE void draw(const Args &args, u64 mark, int tile_x, int tile_y) {
       if (args.depth_shift == 0) {
         store<u8>(sample, level);
       } else {
-        // Byte by byte, since a foreign frame's rows may start anywhere.
+        // Store byte by byte, since another element's frame may have unaligned rows.
         store<u8>(sample, level << args.depth_shift);
         store<u8>(sample + 1, level << args.depth_shift >> 8);
       }

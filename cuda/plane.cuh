@@ -3,7 +3,7 @@
 #include "prelude.cuh"
 
 // Mirrors `gpu::DevicePlane`. Rows of video start on a multiple of 16 bytes, and may be read and
-// written up to the next one. Rows of a tensor promise neither.
+// written up to the next multiple. Rows of a tensor have neither guarantee.
 struct Plane {
   u64 address;
   u64 pitch;
@@ -19,7 +19,7 @@ DEVICE int clamp(int value, int low, int high) { return min(max(value, low), hig
 
 DEVICE int byte_of(u32 word, int index) { return byte_perm(word, 0, 0x4440 + index); }
 
-// The four bytes that start `skip` (0 to 3) bytes into `low` and go on in `high`.
+// Returns the four bytes that start `skip` (0 to 3) bytes into `low` and continue in `high`.
 DEVICE u32 straddle(u32 low, u32 high, int skip) {
   return byte_perm(low, high, 0x3210 + 0x1111 * skip);
 }

@@ -1,5 +1,6 @@
-// What the kernels need of CUDA, with no toolkit. The only file with inline PTX or builtins.
-// The tests' stand-in driver defines the guard, and the same things for the host.
+// Defines the CUDA intrinsics that the kernels use, so that no toolkit is needed. No other file has
+// inline PTX or builtins. The tests' stand-in driver defines the include guard, and supplies host
+// versions of the same names.
 #ifndef CUDAVISION_PRELUDE
 #define CUDAVISION_PRELUDE
 
@@ -13,13 +14,15 @@ using u32x4 = u32 __attribute__((ext_vector_type(4)));
 constexpr int WARP = 32;
 constexpr float INFINITE = __builtin_inff();
 
-// For `KERNEL`. The code for old cards is longer, and would spill to fit as many.
+// Gives `KERNEL`'s second argument. The code for GPUs before sm_80 is longer, and would spill
+// registers to fit as many blocks.
 constexpr int blocks_to_fit(int blocks) { return __CUDA_ARCH__ >= 800 ? blocks : 1; }
 
-// Takes the most threads in a block, and perhaps how many blocks must fit a multiprocessor.
+// Takes `__launch_bounds__`'s arguments: the most threads per block, and optionally the least
+// blocks per multiprocessor.
 #define KERNEL(...) extern "C" __attribute__((global, launch_bounds(__VA_ARGS__))) void
 #define DEVICE __attribute__((device, always_inline)) inline
-// For a lambda.
+// Forces a lambda to be inlined.
 #define INLINED __attribute__((always_inline))
 #define SHARED __attribute__((shared, aligned(16)))
 #define UNROLL _Pragma("unroll")
@@ -30,8 +33,8 @@ DEVICE int thread_y() { return __nvvm_read_ptx_sreg_tid_y(); }
 DEVICE int block_x() { return __nvvm_read_ptx_sreg_ctaid_x(); }
 DEVICE int block_y() { return __nvvm_read_ptx_sreg_ctaid_y(); }
 
-// Clang 14 takes its own builtins not to touch a shared variable whose address is never taken, and
-// moves a read of one in front of the barrier.
+// Clang 14 assumes that its barrier builtins do not touch a shared variable whose address is never
+// taken, and hoists reads above the barrier. The memory clobber prevents that.
 DEVICE void syncthreads() {
   __syncthreads();
   asm volatile("" ::: "memory");
@@ -41,27 +44,27 @@ DEVICE void syncwarp() {
   asm volatile("" ::: "memory");
 }
 
-// `value` as the lane `distance` further on holds it; a lane with none there gets its own.
+// The shuffles and `ballot` are CUDA's `_sync` forms with a full mask, so every lane must call
+// them. If the source lane of `shfl_down` or `shfl_up` is out of range, a lane gets its own value.
 DEVICE u32 shfl_down(u32 value, int distance) {
   return __nvvm_shfl_sync_down_i32(~0u, value, distance, WARP - 1);
 }
 DEVICE u32 shfl_up(u32 value, int distance) {
   return __nvvm_shfl_sync_up_i32(~0u, value, distance, 0);
 }
-// `lane` is taken modulo the warp.
+// `lane` is taken modulo the warp size.
 DEVICE u32 shfl(u32 value, int lane) {
   return __nvvm_shfl_sync_idx_i32(~0u, value, lane, WARP - 1);
 }
 
-// A bit for each lane of the warp, all of which must call it.
 DEVICE u32 ballot(bool holds) { return __nvvm_vote_ballot_sync(~0u, holds); }
 
 DEVICE int popc(u32 word) { return __builtin_popcount(word); }
-// `word` is not 0.
+// `ctz` and `bfind` return the index of the lowest and the highest set bit. `word` must not be 0.
 DEVICE int ctz(u32 word) { return __builtin_ctz(word); }
 DEVICE int bfind(u32 word) { return 31 - __builtin_clz(word); }
 
-// Global memory. `address` is a multiple of sizeof(T).
+// `load` and `store` access global memory. `address` must be a multiple of sizeof(T).
 template <class T> DEVICE T load(u64 address) {
   return *(const __attribute__((address_space(1))) T *)address;
 }
@@ -69,26 +72,25 @@ template <class T> DEVICE void store(u64 address, T value) {
   *(__attribute__((address_space(1))) T *)address = value;
 }
 
-// For what other blocks may be writing: it passes by the multiprocessor's cache.
+// Bypasses the L1 cache, for data that other blocks may be writing.
 template <class T> DEVICE T load_volatile(u64 address) {
   return *(const volatile __attribute__((address_space(1))) T *)address;
 }
-// The whole GPU sees earlier writes before later ones.
 DEVICE void threadfence() { __nvvm_membar_gl(); }
 
-// `address + count * step` in one instruction, where clang would multiply 64 bits by 64.
+// Computes `address + count * step` in one instruction, where clang would use a 64-bit multiply.
 DEVICE u64 stepped(u64 address, int count, int step) {
   asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(count), "r"(step));
   return address;
 }
 
-// Keeps clang from moving the addition to each use of the result.
+// The inline PTX keeps clang from sinking the addition into each use of the result.
 DEVICE int mad_lo(int a, int b, int c) {
   asm("mad.lo.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
   return c;
 }
 
-// Each gives the word as it was before.
+// Defines an atomic on global memory, which returns the old value.
 #define ATOMIC(name, Word, operation, constraint)                                                  \
   DEVICE Word name(u64 address, Word value) {                                                      \
     Word word;                                                                                     \
@@ -117,7 +119,7 @@ DEVICE float fminf(float a, float b) { return __builtin_fminf(a, b); }
 DEVICE float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
 DEVICE int float2int_rn(float value) { return __nvvm_f2i_rn(value); }
 
-// Plain operators could be fused into a multiply-add, which rounds only once.
+// Unlike plain operators, these are never contracted into an FMA, which would round only once.
 DEVICE float fmul_rn(float a, float b) {
   asm("mul.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -134,12 +136,12 @@ DEVICE float fsqrt_rn(float value) { return __nvvm_sqrt_rn_f(value); }
 // Each hex digit of `selector` picks a byte: 0 to 3 from `low`, 4 to 7 from `high`.
 DEVICE u32 byte_perm(u32 low, u32 high, u32 selector) { return __nvvm_prmt(low, high, selector); }
 
-// A selector's digit with 8 added spreads the sign of its byte.
+// Adding 8 to a selector's digit makes `prmt` replicate the sign bit of that byte.
 DEVICE int signed_byte_of(u32 word, int index) {
   return __nvvm_prmt(word, 0, 0x8880 + 0x1111 * index);
 }
 
-// Four values clamped to 0..255, `a` in the lowest byte.
+// Clamps four values to 0..255 and packs them, with `a` in the lowest byte.
 DEVICE u32 pack_clamped(int a, int b, int c, int d) {
   u32 word;
 #if __CUDA_ARCH__ >= 800
@@ -152,7 +154,7 @@ DEVICE u32 pack_clamped(int a, int b, int c, int d) {
   return word;
 }
 
-// The two 16-bit halves of `weights` times bytes 2 * HALF and 2 * HALF + 1, added up.
+// Returns the dot product of the 16-bit halves of `weights` with bytes 2 * HALF and 2 * HALF + 1.
 template <int HALF> DEVICE u32 dp2a(u32 weights, u32 bytes) {
   u32 sum;
   if (HALF == 0) asm("dp2a.lo.u32.u32 %0, %1, %2, 0;" : "=r"(sum) : "r"(weights), "r"(bytes));
@@ -160,7 +162,6 @@ template <int HALF> DEVICE u32 dp2a(u32 weights, u32 bytes) {
   return sum;
 }
 
-// `sum` and each byte times its weight.
 DEVICE u32 dp4a(u32 bytes, u32 weights, u32 sum) {
   asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes), "r"(weights));
   return sum;
@@ -172,18 +173,18 @@ DEVICE u64 mad_wide(u64 sum, u32 a, u32 b) {
   return sum;
 }
 
-// `sum + |a - b|`.
 DEVICE u32 usad(u32 a, u32 b, u32 sum) { return __nvvm_sad_ui(a, b, sum); }
-// Summed over the bytes.
 DEVICE u32 vsadu4(u32 a, u32 b) {
   u32 sum;
   asm("vabsdiff4.u32.u32.u32.add %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(0));
   return sum;
 }
 
-DEVICE u32 min_f32(u32 a, u32 b) { return float_as_uint(fminf(uint_as_float(a), uint_as_float(b))); }
+DEVICE u32 min_f32(u32 a, u32 b) {
+  return float_as_uint(fminf(uint_as_float(a), uint_as_float(b)));
+}
 
-// The lesser of each of two half-precision floats, none of them NaN.
+// Takes the minimum in each half of two packed half floats. Neither may be NaN.
 DEVICE u32 min_f16x2(u32 a, u32 b) {
   u32 word;
 #if __CUDA_ARCH__ >= 800

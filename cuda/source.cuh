@@ -2,7 +2,8 @@
 #pragma once
 #include "color.cuh"
 
-// What changes the pattern of loads. `Deep` has 16-bit words, and `Smooth` interpolates chroma.
+// The kinds of format that need different loads. `Deep` has 16-bit words, and `Smooth` interpolates
+// chroma.
 enum class Reading { SemiPlanar, Yuv, Deep, Smooth, Rgb };
 
 // The samples of one colour component.
@@ -15,7 +16,7 @@ struct Component {
   DEVICE u64 at(int x, int y) const { return stepped(row(y), x, step); }
 };
 
-// A pixel as it was loaded. Interleaved chroma is still one sample.
+// A pixel's raw samples. Semi-planar chroma stays packed in `samples[1]`.
 struct Fetched {
   int samples[3];
 };
@@ -23,11 +24,11 @@ struct Fetched {
 struct Source {
   Component components[3];
   Conversion conversion;
-  // Each for x, then y.
+  // In each pair, x comes before y.
   int chroma_shift[2];
   int chroma_lag[2];
   int last_chroma[2];
-  // -1 for bytes; else how far up a 16-bit word its ten bits lie.
+  // The left shift of a 10-bit sample within its 16-bit word, or -1 for 8-bit samples.
   int deep_shift;
 
   template <Reading READING> DEVICE int sample(const Component &component, int x, int y) const {
@@ -39,7 +40,7 @@ struct Source {
     if constexpr (READING != Reading::Smooth) {
       return sample<READING>(component, x >> chroma_shift[0], y >> chroma_shift[1]);
     }
-    // In quarters of a sample.
+    // These positions are in quarters of a chroma sample.
     const int across = (x << (2 - chroma_shift[0])) - chroma_lag[0];
     const int down = (y << (2 - chroma_shift[1])) - chroma_lag[1];
     int sum = 8;
@@ -64,7 +65,7 @@ struct Source {
     return {{first, chroma<READING>(components[1], x, y), chroma<READING>(components[2], x, y)}};
   }
 
-  // Not yet clamped to 0..255.
+  // The levels are not clamped to 0..255.
   template <Reading READING> DEVICE void convert(const Fetched &pixel, int (&levels)[3]) const {
     const auto &[luma, first, second] = pixel.samples;
     if (READING == Reading::SemiPlanar) return conversion.levels_of_pair(luma, first, levels);

@@ -1,5 +1,5 @@
-// Any picture to RGB. A thread converts 16 pixels of two rows, which in 4:2:0 share their chroma;
-// a warp 512 pixels of them; the warps of a block lie one below the other.
+// Converts any picture to RGB. A thread converts 16 pixels of two rows, which in 4:2:0 share their
+// chroma. A warp covers 512 pixels of those rows, and the warps of a block are stacked vertically.
 #pragma once
 #include "color.cuh"
 
@@ -10,7 +10,7 @@ struct Args {
   Plane input[3];
   Plane output[3];
   Conversion conversion;
-  // For RGB input: whether red and blue change places, and 255 unless alpha is copied.
+  // For RGB input, `swaps` exchanges red and blue, and `least_alpha` is 255 unless alpha is copied.
   int swaps;
   int least_alpha;
   int unused;
@@ -25,10 +25,10 @@ struct Layout {
   bool is_yuv;
   // How many pixels, across and down, share their chroma.
   int across = 1, down = 1;
-  // -1 for bytes; else how far up a 16-bit word its ten bits lie.
+  // The left shift of a 10-bit sample within its 16-bit word, or -1 for 8-bit samples.
   int deep_shift = -1;
 
-  // What a thread's pixels take of one row of a plane.
+  // Returns how many bytes of one row of `plane` a thread's pixels occupy.
   constexpr int bytes(int plane) const {
     for (int i = 0; i < 3; i++) {
       if (components[i].plane == plane) return components[i].step * PIXELS / (i ? across : 1);
@@ -60,13 +60,14 @@ LAYOUT(RGBP, {{0, 0, 1}, {1, 0, 1}, {2, 0, 1}}, false);
 template <class Format> struct Tile {
   u32 words[2][3][PIXELS];
 
-  // What lies past the right edge or the last row is read from elsewhere, and never stored.
+  // Loads past the right edge or the last row are redirected inside the plane, and never stored.
   template <int PLANE> DEVICE void load_plane(const Plane &plane, int thread, int top) {
     constexpr int BYTES = Format::get().bytes(PLANE), DOWN = PLANE ? Format::get().down : 1;
     UNROLL for (int row = 0; row < 2 / DOWN; row++) {
       UNROLL for (int i = 0; i < BYTES; i += 16) {
         const int byte = thread * BYTES + i;
-        const u64 address = plane.at(byte < plane.row_bytes ? byte : 0, min(top / DOWN + row, plane.rows - 1));
+        const u64 address =
+            plane.at(byte < plane.row_bytes ? byte : 0, min(top / DOWN + row, plane.rows - 1));
         u32x4 vector = {};
         if constexpr (BYTES == 8) vector.xy = load<u32x2>(address);
         if constexpr (BYTES > 8) vector = load<u32x4>(address);
@@ -84,12 +85,15 @@ template <class Format> struct Tile {
     return byte_of(word, byte % 4);
   }
 
-  // Not yet clamped. The compiler computes a chroma term once for the pixels that share it.
+  // The result is not clamped. The compiler computes a chroma term once for the pixels that share
+  // it.
   DEVICE int level(const Args &args, int row, int pixel, int channel) const {
     constexpr bool IS_YUV = Format::get().is_yuv, HAS_FOUR = Format::get().components[0].step == 4;
     if (channel == 3) return HAS_FOUR ? sample<0>(row, pixel, 3) | args.least_alpha : 255;
-    const int first = sample<0>(row, pixel), second = sample<1>(row, pixel), third = sample<2>(row, pixel);
-    if (IS_YUV) return args.conversion.level(first, args.conversion.chroma_term(channel, second, third));
+    const int first = sample<0>(row, pixel), second = sample<1>(row, pixel),
+              third = sample<2>(row, pixel);
+    if (IS_YUV)
+      return args.conversion.level(first, args.conversion.chroma_term(channel, second, third));
     return channel == 1 ? second : (channel == 0) == !args.swaps ? first : third;
   }
 };
@@ -122,7 +126,7 @@ template <class Format, int PIXEL_BYTES> DEVICE void convert(const Args &args) {
   const int top = (block_y() * WARPS + thread_y()) * 2;
   if (top >= args.output[0].rows) return;
 
-  // Lanes past the right edge stay, since they store for the others.
+  // Lanes past the right edge must not exit, since they store other lanes' staged output.
   Tile<Format> tile;
   tile.template load_plane<0>(args.input[0], thread, top);
   tile.template load_plane<1>(args.input[1], thread, top);

@@ -81,7 +81,7 @@ inline int mad_lo(int a, int b, int c) { return a * b + c; }
 
 inline void atomic_inc_shared(u32 &counter) { counter++; }
 
-// Other threads run first. Gives the word as it was before.
+// Yields to the other threads, and then applies `change`. Returns the old value.
 template <class T, class Change> T atomically(T &word, Change change) {
   machine.pause(machine.fiber, Pause::ATOMIC, 0, 0);
   const T before = word;
@@ -124,7 +124,7 @@ inline double fma_rn(double a, double b, double c) { return __builtin_fma(a, b, 
 inline float fsqrt_rn(float value) { return __builtin_sqrtf(value); }
 
 inline u32 byte_perm(u32 low, u32 high, u32 selector) {
-  // The hardware gives the digits 8 to 15 a meaning that no kernel wants.
+  // On the GPU the digits 8 to 15 replicate a sign bit, which no caller of this function wants.
   if (selector & 0x8888) __builtin_trap();
   const auto picked = [=](int i) {
     return u32(((u64)high << 32 | low) >> 8 * (selector >> 4 * i & 7) & 255);
