@@ -1,4 +1,4 @@
-//! `cudaequalize` gives a flat picture contrast.
+//! `cudaequalize` raises a picture's contrast by equalising its histogram.
 //!
 //! ```text
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! cudaequalize method=clahe clip-limit=3 ! fakesink

@@ -49,7 +49,8 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// A mask is never enlarged, so a factor and a divisor cannot be mistaken for each other.
+    /// `scale` may be a factor (0.25) or a divisor (4). That is unambiguous, since a mask is never
+    /// enlarged.
     fn divisor(&self) -> u32 {
         self.scale.max(self.scale.recip()).round() as u32
     }

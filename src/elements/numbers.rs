@@ -18,7 +18,7 @@ impl PartialEq for Numbers {
 }
 
 impl Numbers {
-    /// Lists within it are spelt out.
+    /// Returns the numbers with nested lists flattened, or `None` if an item is not a number.
     pub fn parse(&self) -> Option<Vec<f64>> {
         let number = |value: &glib::SendValue| value.transform::<f64>().ok()?.get().ok();
         let mut numbers = Vec::new();

@@ -80,7 +80,7 @@ pub struct Imp {
 impl Operator for Settings {
     fn plan(&self, input: &VideoInput, _: Shape) -> Result<Box<dyn Plan>, PlanError> {
         let (picture, sigma) = (input.picture, self.sigma);
-        // OpenCV's sides for a sigma.
+        // With `kernel-size` 0, the window is derived from sigma by OpenCV's rules.
         let spread = if picture.format == Format::Gray16 { 8.0 } else { 6.0 };
         let (fitting, limit) = match self.method {
             Method::Gaussian => {

@@ -1,7 +1,7 @@
-//! CUDA memory of the pipeline, while the application's work reads it.
+//! Guards the pipeline's CUDA memory while the application's GPU work reads it.
 //!
-//! Pools reuse memory without waiting. So the memory's stream is held for the readers' work when
-//! the lease ends; where it has none, we wait for that work.
+//! Pools reuse memory without synchronizing. So when the lease ends, the memory's stream waits on
+//! an event that follows the readers' work. If the memory has no stream, the host waits instead.
 
 use std::sync::Arc;
 
@@ -20,13 +20,13 @@ struct Readers {
 pub struct Lease {
     pub context: CudaContext,
     gpu: Arc<gpu::Context>,
-    /// Of each memory.
+    /// The stream of each memory, if it has one.
     owners: Vec<Option<CudaStream>>,
     readers: Mutex<Readers>,
 }
 
 impl Lease {
-    /// `None` unless all are in one context.
+    /// Returns `None` if there are no memories, or if they are in different contexts.
     pub fn new(memories: &[CudaMemory<'_>]) -> Result<Option<Self>, Error> {
         let context = memories.first().map(|first| first.context());
         let Some(context) = context.filter(|context| memories.iter().all(|it| it.is_in(context)))
@@ -50,7 +50,7 @@ impl Lease {
         self.owners.iter().flatten().map(CudaStream::handle)
     }
 
-    /// Holds the later work of `reader` until the memory is written.
+    /// Makes later work on `reader` wait until the memory has been written.
     pub fn order_onto(&self, reader: StreamHandle) -> Result<(), Error> {
         let queue = Queue::enter(&self.gpu, reader)?;
         let written = Event::for_streams(&queue)?;
@@ -64,7 +64,7 @@ impl Lease {
         })?)
     }
 
-    /// `None` stands for all streams of the context.
+    /// Registers a stream that reads the memory. `None` stands for all streams of the context.
     pub fn add_reader(&self, stream: Option<StreamHandle>) {
         let mut readers = self.readers.lock();
         match stream {

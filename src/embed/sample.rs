@@ -14,13 +14,13 @@ use crate::cuda::planes::as_cuda;
 use crate::error::unmappable;
 use crate::meta::Frame;
 
-/// What an `appsink` gave: tensors, or the planes of a video frame. The memory stays valid and
-/// unchanged for as long as this lives, also after the pipeline has stopped.
+/// A sample from an `appsink`: tensors, or the planes of a video frame. The memory stays valid and
+/// unchanged for as long as this lives, even after the pipeline has stopped.
 ///
 /// Dropping it gives the memory back in stream order, so work that reads it may still be pending.
 /// On GStreamer 1.22 the drop waits for that work.
 pub struct Sample {
-    // In this order: a pool takes its buffer back only if nothing else holds the memory.
+    // `sample` must drop last: a pool takes its buffer back only if nothing else holds the memory.
     lease: Option<Lease>,
     host_maps: Vec<OnceLock<MappedMemory<Readable>>>,
     placed: Vec<Placed>,
@@ -69,8 +69,8 @@ impl Sample {
         Ok(self.lease()?.is_in_primary_context()?)
     }
 
-    /// A tensor on the host, from its first element to its last, with its strides. CUDA memory is
-    /// waited for and downloaded, once.
+    /// Returns a tensor's bytes on the host, from its first element to its last, with its strides.
+    /// For CUDA memory, the first call synchronizes and downloads.
     pub fn host_bytes(&self, index: usize) -> Result<&[u8], Error> {
         let (Placed { tensor, memory, offset }, map) =
             (self.placed(index)?, &self.host_maps[index]);
@@ -97,12 +97,12 @@ impl Sample {
         bytemuck::try_cast_slice(self.host_bytes(index)?).map_err(misaligned)
     }
 
-    /// The device address of a tensor, for the work that is queued on `stream` from now until this
-    /// is dropped. It does not wait.
+    /// Returns a tensor's device address, for work that is queued on `stream` from now until the
+    /// sample is dropped. It does not block the host.
     ///
     /// # Safety
     /// `stream` is a `CUstream` of the memory's context, or null for the default one, and outlives
-    /// this.
+    /// the sample.
     #[allow(unsafe_code, reason = "takes a driver handle")]
     pub unsafe fn device_address(&self, index: usize, stream: *mut c_void) -> Result<u64, Error> {
         // SAFETY: as the caller promises.
@@ -113,9 +113,10 @@ impl Sample {
         Ok(address)
     }
 
-    /// The device address of a tensor, for work on streams that are not known or may not outlive
-    /// this. Only `first` is ordered after the producer; for others, call [`Self::wait`]. When this
-    /// is dropped, the memory's next writer waits for all that is then queued in the context.
+    /// Returns a tensor's device address, for work on streams that are unknown or may not outlive
+    /// the sample. Only `first` is ordered after the producer; for others, call [`Self::wait`].
+    /// When the sample is dropped, the memory's next writer waits for all that is then queued in
+    /// the context.
     ///
     /// # Safety
     /// `first` is a live `CUstream` of the memory's context, or null for the default one.
@@ -150,7 +151,7 @@ impl Sample {
         self.lease.as_ref().ok_or_else(|| Error("The sample is in host memory".into()))
     }
 
-    /// The map may queue an upload, so this comes before the ordering.
+    /// Mapping may queue an upload, so call this before ordering a stream after the memory's.
     fn address(&self, index: usize) -> Result<u64, Error> {
         let (placed, _) = (self.placed(index)?, self.lease()?);
         let memory = as_cuda(&placed.memory).ok_or_else(unmappable)?;

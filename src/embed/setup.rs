@@ -10,7 +10,7 @@ use super::Error;
 use crate::caps;
 use crate::cuda::backend;
 
-/// What a sink takes beside video and tensors.
+/// The media types that a sink accepts besides video and tensors.
 const BYTES: [&str; 5] =
     ["application/x-ndjson", "image/jpeg", "image/png", "video/x-h264", "video/x-h265"];
 
@@ -51,7 +51,7 @@ pub fn prefer_cuda(appsink: &impl IsA<gst::Element>) -> Result<(), Error> {
         BYTES.into_iter().for_each(|name| wanted.merge_structure(gst::Structure::new_empty(name)));
         sink.set_property("caps", wanted);
     }
-    // After the sink's own answer there would be no call: it declines the query.
+    // Answer in a pad probe before the sink, which declines the query and so skips any later probe.
     pad.add_probe(gst::PadProbeType::QUERY_DOWNSTREAM, |_, probe| {
         let Some(gst::QueryViewMut::Allocation(query)) = probe.query_mut().map(|it| it.view_mut())
         else {

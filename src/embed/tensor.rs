@@ -22,12 +22,12 @@ macro_rules! data_types {
         }
 
         impl DataType {
-            /// As in the caps, and in NumPy.
+            /// The type's name in the caps and in NumPy.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            /// Of one element.
+            /// The size of one element.
             pub const fn bytes(self) -> usize {
                 match self { $(Self::$variant => size_of::<$element>(),)* }
             }
@@ -61,13 +61,13 @@ data_types! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tensor {
-    /// That of a model's output, else empty.
+    /// The name of the model's output, or empty for anything else.
     pub name: String,
     pub data_type: DataType,
     /// Outermost first. A plane is rows, columns and, if it has several, channels. RGBP and BGRP
     /// are one tensor of channels, rows and columns.
     pub shape: Vec<usize>,
-    /// In bytes, for each axis.
+    /// The stride of each axis, in bytes.
     pub strides: Vec<usize>,
 }
 
@@ -80,7 +80,7 @@ impl Tensor {
     fn of_plane(format: Format, plane: usize, layout: PlaneLayout) -> Self {
         let is_deep = format.deep_shift().is_some() || format == Format::Gray16;
         let data_type = if is_deep { DataType::Uint16 } else { DataType::Uint8 };
-        // OpenCV takes these as two channels.
+        // OpenCV treats packed 4:2:2 as two channels.
         let is_in_pairs = matches!(format, Format::Yuy2 | Format::Uyvy);
         let pixel_bytes = if is_in_pairs { 2 } else { format.pixel_bytes()[plane] };
         let mut shape = vec![layout.extent.rows, layout.extent.row_bytes / pixel_bytes];
@@ -90,7 +90,7 @@ impl Tensor {
         tensor
     }
 
-    /// From the first element to the end of the last.
+    /// The number of bytes from the first element to the end of the last.
     pub(super) fn bytes(&self) -> usize {
         let reach = self
             .shape
@@ -133,7 +133,7 @@ fn of_video(
     planes.map(|(plane, &it)| place(Tensor::of_plane(format, plane, it), it.offset)).collect()
 }
 
-/// Anything but video and tensors is one row of bytes.
+/// Locates the tensors in `buffer`. Anything but video and tensors is one row of bytes.
 pub fn find(buffer: &gst::BufferRef, caps: &gst::CapsRef) -> Result<Vec<Placed>, Error> {
     let unreadable = || Error::Buffer(format!("its caps are none that cudavision gives: {caps}"));
     let fields = caps.structure(0).ok_or_else(unreadable)?;

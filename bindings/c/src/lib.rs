@@ -36,7 +36,7 @@ fn report<T>(result: Result<T, impl Display>, error: ErrorSlot<'_>) -> Option<T>
     result.ok()
 }
 
-/// The Rust bindings must hear of GStreamer's start, even if the program has made it.
+/// gstreamer-rs needs its own `init` call, even if the program has already initialised GStreamer.
 fn started(error: &mut ErrorSlot<'_>) -> Option<()> {
     report(gst::init(), error.as_deref_mut())
 }
@@ -53,7 +53,8 @@ pub unsafe extern "C" fn cudavision_prefer_cuda(
 ) -> gboolean {
     let prefer = || {
         started(&mut error)?;
-        // SAFETY: it is an element, or null. A reference of our own would sink a floating one.
+        // SAFETY: it is an element, or null. It is borrowed, since taking a reference would sink a
+        // floating one.
         let sink: Borrowed<Option<gst::Element>> = unsafe { from_glib_borrow(appsink) };
         let sink =
             report(Option::as_ref(&sink).ok_or("The appsink is NULL"), error.as_deref_mut())?;
@@ -82,7 +83,7 @@ pub unsafe extern "C" fn cudavision_sample_new(
     mut error: ErrorSlot<'_>,
 ) -> Option<Box<Sample>> {
     started(&mut error)?;
-    // SAFETY: it is a sample, or null, as an appsink gives at its end.
+    // SAFETY: it is a sample, or the null that an appsink returns at end of stream.
     let sample: Option<gst::Sample> = unsafe { from_glib_none(sample) };
     let sample = report(sample.ok_or("The sample is NULL"), error.as_deref_mut())?;
     let inner = report(gstcudavision::Sample::new(sample), error)?;

@@ -1,4 +1,5 @@
-//! The header's structs. Each goes on past what C sees, with what its pointers point to.
+//! The header's structs. Each has extra fields after those that C sees, which own the data behind
+//! its pointers.
 
 use std::ffi::{CString, c_char, c_int, c_uint};
 

@@ -57,14 +57,15 @@ impl Managed for Versioned {
     const CAPSULE: &CStr = c"dltensor_versioned";
 }
 
-/// The shape and then the strides, and the memory's owner.
+/// What an export keeps alive: the shape followed by the strides, and the sample that owns the
+/// memory.
 type Held = (Vec<i64>, Arc<Sample>);
 
 #[repr(C)]
 struct Export<M>(M, Held);
 
 unsafe extern "C" fn delete<M>(managed: *mut M) {
-    // SAFETY: it is the first field of a leaked box, and is deleted once.
+    // SAFETY: `managed` is the first field of a leaked box, and the deleter runs only once.
     drop(unsafe { Box::from_raw(managed.cast::<Export<M>>()) });
 }
 
@@ -89,7 +90,7 @@ fn capsule<M: Managed>(python: Python<'_>, managed: M, held: Held) -> PyResult<B
 }
 
 /// `address` is that of the tensor's first element, on `device` or else on the host. It goes in
-/// `data`, since PyTorch may ignore `byte_offset`.
+/// `data` with no offset, since PyTorch may ignore `byte_offset`.
 pub fn export<'py>(
     python: Python<'py>,
     sample: &Arc<Sample>,
@@ -120,7 +121,7 @@ pub fn export<'py>(
     if !is_versioned {
         return capsule(python, Legacy { tensor, context, deleter: delete }, held);
     }
-    // CuPy refuses memory that is marked so.
+    // Device memory is not flagged read-only, since CuPy would refuse it.
     let flags = if device.is_none() { READ_ONLY } else { 0 };
     capsule(python, Versioned { version: [1, 0], context, deleter: delete, flags, tensor }, held)
 }

@@ -14,14 +14,15 @@ use crate::sample::Sample;
 use crate::{failure, properties};
 
 const CUDA_CONTEXT: &str = "gst.cuda.context";
-/// Enough to overlap the pipeline with its consumer. A batch can take hundreds of megabytes.
+/// This is enough to overlap the pipeline with its consumer, and a batch can take hundreds of
+/// megabytes.
 const QUEUE_LENGTH: u32 = 2;
-/// Older ones give way while no one polls.
+/// Beyond this many, the oldest warnings are dropped until the application polls.
 const MAX_WARNINGS: usize = 256;
 
 #[derive(Default)]
 struct News {
-    /// The first, since those that follow are its effects.
+    /// Only the first error is kept, since later ones are its consequences.
     error: Option<String>,
     warnings: VecDeque<String>,
     has_ended: bool,
@@ -46,7 +47,7 @@ impl Inbox {
     fn receive(&self, message: &gst::Message) {
         let text = |error: glib::Error, details: Option<glib::GString>| {
             let name = message.src().map(|source| source.name()).unwrap_or_default();
-            // Its first line is a place in the element's source code.
+            // The first line of the debug text is a location in the element's source code.
             let details = details.as_ref().and_then(|it| it.split_once('\n'));
             format!(
                 "{name}: {error}{}",
@@ -78,14 +79,15 @@ fn device_of(element: &gst::Element) -> Option<u32> {
     Some(value?.transform::<i64>().ok()?.get::<i64>().ok()?.max(0) as u32)
 }
 
-/// A decoder or an encoder would make a context of its own, which PyTorch cannot use.
+/// Without this, a decoder or an encoder creates a context of its own, which PyTorch cannot use.
 fn give_primary_context(element: &gst::Element) {
     if let Ok(context) = gstcudavision::primary_context(device_of(element).unwrap_or(0)) {
         element.set_context(&context);
     }
 }
 
-/// For a pipeline whose bus is the application's.
+/// Prepares a sink in the application's own pipeline. We cannot answer `need-context` on its bus,
+/// so the contexts are set in advance.
 pub fn prepare_foreign_sink(sink: &gst::Element) -> Result<(), gstcudavision::Error> {
     gstcudavision::prefer_cuda(sink)?;
     let top = std::iter::successors(sink.parent(), |object| object.parent()).last();
@@ -94,7 +96,7 @@ pub fn prepare_foreign_sink(sink: &gst::Element) -> Result<(), gstcudavision::Er
         let users =
             elements.filter(|it| device_of(it).is_some() && it.context(CUDA_CONTEXT).is_none());
         users.for_each(|element| give_primary_context(&element));
-        // For the decoders that are made later.
+        // Decoders that are created later inherit the pipeline's context.
         if pipeline.context(CUDA_CONTEXT).is_none()
             && let Ok(context) = gstcudavision::primary_context(0)
         {
@@ -212,7 +214,7 @@ impl Pipeline {
         self.inbox.news.lock().has_ended
     }
 
-    /// From another thread: a source takes the event only once the sinks have room.
+    /// Sends EOS from another thread, since a source takes the event only once the sinks have room.
     fn send_eos(&self) {
         self.pipeline.call_async(|pipeline| _ = pipeline.send_event(gst::event::Eos::new()));
     }

@@ -23,13 +23,13 @@ fn find(
     })
 }
 
-/// `text` is as in a pipeline's description, but a string is taken as it is.
+/// `text` has the syntax of a pipeline description, except that a string is taken verbatim.
 #[allow(unsafe_code, reason = "the bindings check a value only by panicking")]
 pub fn set(pipeline: &gst::Pipeline, path: &str, text: &str) -> PyResult<()> {
     let (object, spec) = find(pipeline, path, glib::ParamFlags::WRITABLE)?;
     let value = match spec.value_type() {
         _ if text.contains('\0') => None,
-        // GStreamer would wrap it around.
+        // GStreamer would wrap a negative number around.
         glib::Type::U32 | glib::Type::U64 if text.trim_start().starts_with('-') => None,
         glib::Type::STRING => Some(text.to_value()),
         _ => glib::Value::deserialize_with_pspec(text, &spec).ok(),

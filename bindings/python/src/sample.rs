@@ -10,7 +10,7 @@ use pyo3::types::PyTuple;
 
 use crate::{dlpack, failure};
 
-/// These have the fields of the package's classes, in order.
+/// These tuples have the fields of the Python package's classes, in the same order.
 type TensorFields = (String, &'static str, Vec<usize>, Vec<usize>);
 type RegionFields = (
     String,
@@ -37,7 +37,7 @@ type SlotFields = (
     Option<std::time::SystemTime>,
 );
 
-/// A tuple of tuples, so that a region can be hashed.
+/// Converts to a tuple of tuples, so that a region can be hashed.
 struct Keypoints(Vec<[f64; 3]>);
 
 impl<'py> IntoPyObject<'py> for Keypoints {
@@ -120,7 +120,7 @@ impl Sample {
         Ok(python.detach(|| self.0.host_bytes(index)).map_err(failure)?.as_ptr() as u64)
     }
 
-    /// Orders `stream`, a live one, after the producer.
+    /// Makes `stream`, which must be live, wait for the producer.
     fn device_address(
         &self,
         python: Python<'_>,

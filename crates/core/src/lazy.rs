@@ -1,4 +1,4 @@
-//! Makes things when they are first needed.
+//! Lazy initialisation that can fail.
 
 /// `Option::get_or_insert_with`, for a constructor that can fail.
 pub fn get_or_try<T, E>(

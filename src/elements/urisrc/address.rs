@@ -34,7 +34,7 @@ impl Kind {
 #[derive(Clone)]
 pub struct Address {
     pub kind: Kind,
-    /// In lower case. Empty for a plain path.
+    /// The scheme in lower case, or empty for a plain path.
     pub scheme: String,
     /// What follows the scheme and the login.
     pub rest: String,
@@ -42,7 +42,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// An error never quotes the text, since there is no telling where its password is.
+    /// An error never quotes `text`, since in a malformed URI the password could be anywhere.
     pub fn parse(text: &str) -> Result<Self, String> {
         let Some((scheme, rest)) = text.trim().split_once("://") else {
             return match text.trim().split_once(':').and_then(|it| Kind::of_camera(it.0)) {
@@ -56,7 +56,7 @@ impl Address {
         }
         let kind = Kind::of_camera(&scheme)
             .ok_or("its scheme must be rtsp, rtsps, http, https, rtmp, rtmps, srt, udp or file")?;
-        // People do not escape an @ in a password, so the last one ends it.
+        // Users often leave an @ in a password unescaped, so the last @ ends the login.
         let authority = rest.split('/').next().unwrap_or_default();
         let is_in_value =
             |at: usize| rest[..at].split_once('?').is_some_and(|it| it.1.contains('='));
@@ -92,22 +92,23 @@ impl Address {
         Ok(Self { kind: Kind::File(path), scheme: scheme.into(), rest: rest.into(), login: None })
     }
 
-    /// With no login.
+    /// The URI without its login.
     pub fn location(&self) -> String {
         let separator = if self.scheme.is_empty() { "" } else { "://" };
         format!("{}{separator}{}", self.scheme, self.rest)
     }
 
-    /// `text`, fit for a message.
+    /// Masks the secrets of any URI in `text`, so that it can go in a message.
     pub fn redacted(&self, text: &str) -> String {
         match self.kind {
             Kind::File(_) => text.into(),
-            // Ours first, since it may have spaces.
+            // Mask our own URI first, since it may contain spaces, at which `masked_text` splits.
             _ => masked_text(&text.replace(&self.rest, &masked_uri(&self.rest))),
         }
     }
 
-    /// The URI, fit for a message. A path that leads nowhere may be a camera's URI with a typo.
+    /// The URI with its secrets masked. A path that does not exist is masked too, since it may be a
+    /// camera's URI with a typo.
     pub fn shown(&self) -> String {
         match &self.kind {
             Kind::File(path) if !self.scheme.is_empty() || path.exists() => self.location(),
@@ -116,7 +117,8 @@ impl Address {
     }
 }
 
-/// The path that follows `file://`, with its escapes undone unless only the text as typed names a file.
+/// Returns the path that follows `file://`. It is unescaped, unless only the literal text names a
+/// file.
 fn path_of(rest: &str) -> Result<PathBuf, String> {
     let typed = rest.strip_prefix("localhost").unwrap_or(rest);
     if !typed.starts_with('/') {
@@ -124,7 +126,7 @@ fn path_of(rest: &str) -> Result<PathBuf, String> {
     }
     let unescaped = glib::filename_from_uri(&format!("file://{}", typed.replace('#', "%23")));
     let unescaped = unescaped.ok().map(|(path, _)| path);
-    // GLib cuts a query off.
+    // GLib drops everything after a `?`, which may be part of the file's name.
     let is_whole = |path: &PathBuf| !typed.contains('?') || path.to_string_lossy().contains('?');
     let is_meant = |path: &PathBuf| path.exists() || !Path::new(typed).exists();
     Ok(unescaped.filter(is_whole).filter(is_meant).unwrap_or_else(|| typed.into()))

@@ -14,11 +14,11 @@ use super::feed::Feed;
 use super::stage::{link, make, pad};
 use super::{parse, retime, thin};
 
-/// What differs from one try to the next.
+/// The choices that can differ from one attempt to the next.
 #[derive(Clone, Copy)]
 pub struct Way {
     pub decoders: Decoders,
-    /// Through HTTP's tunnel, where `protocols` allows that and more.
+    /// Whether to tunnel RTSP through HTTP, if `protocols` allows both that and a direct transport.
     pub is_second: bool,
 }
 
@@ -27,11 +27,11 @@ pub struct Attempt {
     bin: AttemptBin,
     connection: Connection,
     pub decode: Decode,
-    /// Takes the decoded frames.
+    /// The pad that receives the decoded frames.
     pub intake: gst::Pad,
 }
 
-/// Gives what is missing, before any try.
+/// Fails with the name of a missing element, so that it is reported before the first attempt.
 pub fn check_installed(kind: &Kind) -> Result<(), String> {
     [factory_of(kind), "parsebin", "decodebin", "videoconvert"]
         .into_iter()
@@ -39,7 +39,7 @@ pub fn check_installed(kind: &Kind) -> Result<(), String> {
 }
 
 impl Attempt {
-    /// Its errors reach `feed`.
+    /// Builds the attempt's elements. Errors that they post later are reported to `feed`.
     pub fn new(
         parent: &gst::Bin,
         feed: &Arc<Feed>,
@@ -64,7 +64,7 @@ impl Attempt {
         Ok(Self { parent: parent.clone(), bin, connection, decode, intake })
     }
 
-    /// A demuxer that pulls starts its source by itself, which must be open by then.
+    /// The source goes to READY first, since a demuxer in pull mode activates it by itself.
     pub fn play(&self) -> bool {
         self.connection.set_state(gst::State::Ready)
             && self.bin.set_state(gst::State::Playing).is_ok()
@@ -86,7 +86,7 @@ impl Attempt {
 }
 
 impl Drop for Attempt {
-    /// It leaves the parent first, whose state changes would otherwise wait for this one.
+    /// Removes the bin before stopping it, or the parent's state changes would wait for this one.
     fn drop(&mut self) {
         self.connection.silence();
         let _ = self.parent.remove(&self.bin);

@@ -6,21 +6,22 @@ use super::timeline::{Clock, Lateness, MAX_LATENESS, USUAL_STEP, shifted, signed
 
 /// A frame is stale when it is this much older than the latency allows.
 const STALE: ClockTime = ClockTime::from_mseconds(250);
-/// A paced file may hold a picture for so long. A longer gap is cut out.
+/// A paced file may show one picture for this long. A longer gap is cut out.
 const MAX_PAUSE: ClockTime = ClockTime::from_seconds(10);
-/// A camera that is further off than this has not had its clock set.
+/// A camera whose clock differs from ours by more than this has not had it set.
 const MAX_CLOCK_ERROR: ClockTime = ClockTime::from_seconds(5);
 /// From 1900, where NTP starts, to 1970.
 const UNIX_EPOCH_IN_NTP: ClockTime = ClockTime::from_seconds(2_208_988_800);
 
 #[derive(Default)]
 pub struct Playout {
-    /// From a paced file's timeline to running time. With none, the next frame is due at once.
+    /// The offset from a paced file's timeline to running time. If `None`, the next frame is due at
+    /// once.
     pub offset: Option<i128>,
     lateness: Lateness,
     last: Option<ClockTime>,
     end: ClockTime,
-    /// Stale frames are dropped until then.
+    /// Stale frames may be dropped until this running time.
     may_drop_until: ClockTime,
 }
 
@@ -35,12 +36,14 @@ impl Playout {
         self.last.map_or(ClockTime::ZERO, |last| last + ClockTime::NSECOND)
     }
 
-    /// For a file that keeps its own times. A frame with none follows the one before.
+    /// Times a frame of a file that keeps its own timestamps. A frame with none follows the
+    /// previous one.
     pub fn complete(&mut self, given: Option<ClockTime>, duration: Option<ClockTime>) -> ClockTime {
         self.shown(given.unwrap_or(self.end), duration)
     }
 
-    /// For a camera, with the present as `otherwise`, or for a loop. Times never stand still.
+    /// Times a frame of a camera or of a looping file, so that times strictly increase. `otherwise`
+    /// stands in for a missing time, and for a camera is the present.
     pub fn follow(
         &mut self,
         given: Option<ClockTime>,
@@ -50,8 +53,9 @@ impl Playout {
         self.shown(given.or(otherwise).unwrap_or(self.end).max(self.earliest()), duration)
     }
 
-    /// For a live file. Its clock starts with its first decoded frame, so that none is lost while
-    /// a decoder or a model starts, and again if decoding or fetching cannot keep up.
+    /// Times a frame of a file that is played live. The file's clock starts at its first decoded
+    /// frame, so that none is lost while a decoder or a model starts, and restarts if decoding or
+    /// fetching cannot keep up.
     pub fn pace(
         &mut self,
         given: Option<ClockTime>,
@@ -69,8 +73,8 @@ impl Playout {
         self.shown(time, duration)
     }
 
-    /// Dropping helps only where downstream took the time, so it may go on for as long as that
-    /// took. A slow decoder would otherwise lose every frame.
+    /// Allows stale frames to be dropped for as long again as this push blocked. Dropping helps
+    /// only if downstream caused the delay; with a slow decoder it would lose every frame.
     pub fn note_push(&mut self, start: ClockTime, end: ClockTime) {
         self.may_drop_until = self.may_drop_until.max(end + end.saturating_sub(start));
     }
@@ -80,7 +84,7 @@ impl Playout {
     }
 }
 
-/// Since 1970: the camera's own time, from RTCP, if that is near the one that we reckon.
+/// Returns a frame's Unix time: the camera's own, from RTCP, if it is close to ours, and else ours.
 pub fn time_of_day(cameras_ntp: Option<ClockTime>, ours: ClockTime) -> ClockTime {
     let cameras = cameras_ntp.and_then(|time| time.checked_sub(UNIX_EPOCH_IN_NTP));
     cameras.filter(|time| time.absdiff(ours) <= MAX_CLOCK_ERROR).unwrap_or(ours)
@@ -96,7 +100,7 @@ mod tests {
         Clock { now: MS(now), latency: MS(200) }
     }
 
-    /// The ages of the frames that a reader gets of 25 a second, each of which costs so much.
+    /// Returns the ages of the frames that a reader gets at 25 fps, given each frame's costs in ms.
     fn ages(decoding: u64, reading: u64) -> Vec<u64> {
         let (mut playout, mut now, mut ages) = (Playout::default(), 0, Vec::new());
         for time in (0..60_000).step_by(40) {

@@ -1,12 +1,12 @@
-//! Words an attempt's error for the user.
+//! Phrases an attempt's error for the user.
 
-/// Caps may hold kilobytes of codec headers.
+/// Cuts a line at its first buffer value, since caps may hold kilobytes of codec headers.
 fn without_headers(line: &str) -> String {
     line.split_once("=(buffer)").map_or(line.into(), |(start, _)| format!("{start}=...)"))
 }
 
 pub fn reason_of(error: &glib::Error, debug: &str, allows_software: bool) -> String {
-    // The first line is a place in the source.
+    // The first line is a location in the element's source code.
     let lines = debug.lines().skip(1).filter(|line| !line.is_empty());
     if error.matches(gst::CoreError::MissingPlugin) && !allows_software {
         return "it has no video that NVDEC takes, and backend=cuda allows no other decoder".into();

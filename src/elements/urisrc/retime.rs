@@ -1,7 +1,7 @@
 //! The third stage: puts the compressed frames on the source's timeline.
 //!
-//! A plain file keeps its timestamps, and only its segments are moved, to start at 0. All else gets
-//! new ones, which go on from one connection or loop to the next.
+//! A plain file keeps its timestamps, and only its segments are moved, to start at 0. Every other
+//! source gets new timestamps, which continue from one connection or loop to the next.
 
 use std::sync::Arc;
 
@@ -16,8 +16,8 @@ use crate::error::Error;
 
 type Segment = FormattedSegment<ClockTime>;
 
-/// New timestamps lie this far above their running time, so that frames which are only decoded, to
-/// show those after them, can lie before the start.
+/// New timestamps lie this far above their running time, so that decode-only frames can lie before
+/// the segment's start.
 pub const HEADROOM: ClockTime = ClockTime::from_seconds(1000 * 3600);
 
 /// The stream time at which a plain file's earliest stream starts. A player shows that as 0.
@@ -52,7 +52,7 @@ fn rebased(mut segment: Segment, origin: ClockTime) -> Segment {
     segment
 }
 
-/// The seek that the demuxer must make for `seek`.
+/// Shifts `seek` by `origin`, into the demuxer's own times.
 fn with_origin(seek: &gst::event::Seek, origin: ClockTime) -> Option<gst::Event> {
     use gst::GenericFormattedValue::Time;
     let (rate, flags, start_type, Time(start), stop_type, Time(stop)) = seek.get() else {
@@ -74,7 +74,7 @@ fn running_time(segment: &Segment, time: Option<ClockTime>) -> Option<i128> {
 
 struct Retime {
     feed: Arc<Feed>,
-    /// Upstream's. Ours follows from it and the next frame.
+    /// Upstream's segment. Ours is derived from it and the next frame.
     segment: Option<gst::event::Segment<gst::Event>>,
     is_announced: bool,
     frames: u64,
@@ -88,7 +88,7 @@ impl Retime {
         }
     }
 
-    /// What is served over HTTP with a length and with timestamps is a file, and not a camera.
+    /// Whether the source is a file. An HTTP stream with a length and timestamps counts as one.
     fn is_paced(&self, first: &gst::BufferRef) -> bool {
         let config = &self.feed.config;
         let is_clip =
@@ -96,7 +96,7 @@ impl Retime {
         config.is_file() || (config.address.kind == Kind::Http && is_clip())
     }
 
-    /// Gives the segment that would start with this frame.
+    /// Gives `frame` its new timestamps, and returns the segment that would start with it.
     fn stamp(&self, segment: &Segment, frame: &mut gst::BufferRef, is_reordered: bool) -> Segment {
         let [pts, dts, start, stop] = [frame.pts(), frame.dts(), segment.start(), segment.stop()]
             .map(|time| running_time(segment, time));
@@ -121,7 +121,7 @@ impl Retime {
         let moved = |time: Option<i128>| shifted(time?, offset + signed(HEADROOM));
         match given {
             Some(_) => (frame.set_pts(moved(pts)), frame.set_dts(moved(dts))),
-            // The decoder hands such times out in the order of showing.
+            // Set only the DTS, which the decoder hands out to frames in presentation order.
             None if is_reordered => ((), frame.set_dts(HEADROOM + time)),
             None => (frame.set_pts(HEADROOM + time), ()),
         };
@@ -155,7 +155,8 @@ impl Step for Retime {
 
         let given = self.segment.as_ref().map(|event| event.segment().clone()).unwrap_or_default();
         let ours = match given.downcast_ref::<ClockTime>() {
-            // These are pieces of a picture that only its decoder can read.
+            // Without a time segment, the buffers are pieces of a picture that only its decoder can
+            // read.
             None => given,
             Some(segment) if self.feed.config.is_plain_file() => {
                 let origin = &mut self.feed.state.lock().attempt.origin;
@@ -164,7 +165,7 @@ impl Step for Retime {
             }
             Some(segment) => {
                 let is_reordered = !is_intra_only(output.current_caps());
-                // The next stage tells by this number what the queue has dropped.
+                // The next stage uses gaps in these numbers to see what the queue has dropped.
                 frame.make_mut().set_offset(self.frames);
                 self.stamp(segment, frame.make_mut(), is_reordered).upcast()
             }
@@ -173,7 +174,8 @@ impl Step for Retime {
         push(output, frame)
     }
 
-    /// Caps wait for the first frame, so that the tags after them are known when it is decoded.
+    /// Sticky events wait for the first frame, so that the tags after the caps are known when it is
+    /// decoded.
     fn event(&mut self, event: gst::Event, output: &gst::Pad) -> Result<(), Error> {
         match event.view() {
             gst::EventView::Segment(segment) => {
@@ -193,7 +195,8 @@ impl Step for Retime {
     }
 }
 
-/// Moves seeks, and tells decoders that a camera is live, so that they hold no frames back.
+/// Adds a pad probe that shifts a plain file's seeks by its origin, and answers latency queries as
+/// live for a camera, so that decoders hold no frames back.
 fn answer_upstream(output: &gst::Pad, feed: Arc<Feed>) {
     use gst::PadProbeType as Type;
     output.add_probe(Type::PUSH | Type::QUERY_UPSTREAM | Type::EVENT_UPSTREAM, move |_, probe| {

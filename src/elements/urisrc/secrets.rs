@@ -39,7 +39,7 @@ pub fn masked_uri(uri: &str) -> String {
     shown
 }
 
-/// For a message, which may also quote where a server redirected us.
+/// Masks every URI in a message, which may also quote where a server redirected us.
 pub fn masked_text(text: &str) -> String {
     let words = text.split_inclusive(char::is_whitespace).map(|piece| {
         let word = piece.trim_end();

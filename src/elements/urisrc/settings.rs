@@ -1,4 +1,4 @@
-//! The values of `cudaurisrc`'s properties, and what they come to for one run.
+//! The values of `cudaurisrc`'s properties, and the configuration that one run derives from them.
 
 use cudavision_core::ops::PlanError;
 
@@ -14,7 +14,7 @@ pub const DEFAULT_LATENCY: u32 = 200;
 pub const DEFAULT_RETRY_INTERVAL: u32 = 500;
 pub const DEFAULT_TIMEOUT: u32 = 5000;
 
-/// With the values of `GstRTSPLowerTrans`.
+/// The values are those of `GstRTSPLowerTrans`.
 #[glib::flags(name = "GstCudaVisionProtocols")]
 pub enum Protocols {
     #[flags_value(name = "UDP", nick = "udp")]
@@ -70,7 +70,7 @@ fn verifier(settings: &Settings, address: &Address) -> Result<Option<Verifier>, 
         }
         _ => address.scheme == "https",
     };
-    // Whoever names a certificate does not want the password sent in clear text.
+    // A user who names a certificate does not want the password sent in clear text.
     if !uses_tls && fingerprint.or(ca_file).is_some() && !matches!(address.kind, Kind::File(_)) {
         return Err("tls-fingerprint and tls-ca-file need an rtsps:// or https:// uri".into());
     }
@@ -80,14 +80,14 @@ fn verifier(settings: &Settings, address: &Address) -> Result<Option<Verifier>, 
 pub struct Config {
     pub settings: Settings,
     pub address: Address,
-    /// For RTSP and HTTP over TLS.
+    /// Checks the server's certificate, if RTSP or HTTP runs over TLS.
     pub verifier: Option<Verifier>,
     pub decoders: Decoders,
     pub context: Option<gst::Context>,
 }
 
 impl Config {
-    /// For decoding in software.
+    /// The result decodes in software until [`Self::on`] gives it a GPU.
     pub fn new(settings: Settings, backend: Backend) -> Result<Self, Error> {
         let uri = settings.uri.as_deref().ok_or_else(|| PlanError("uri is not set".into()))?;
         let address = Address::parse(uri)

@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 use crate::caps;
 use crate::error::Error;
 
-/// It sees all that is in order with the stream, and pushes on `output` what follows from that.
+/// A step receives the stream's buffers and serialized events, and pushes its results on `output`.
 pub trait Step: Send + 'static {
-    /// Whether seeks, and questions about them, go upstream. It is read while the step is at work.
+    /// Returns a flag that lets seeks, and seeking and duration queries, pass upstream. It is
+    /// shared, since it is read while the step is locked.
     fn can_seek(&self) -> Arc<AtomicBool> {
         Arc::new(true.into())
     }
@@ -26,7 +27,7 @@ pub fn push(output: &gst::Pad, buffer: gst::Buffer) -> Result<(), Error> {
     output.push(buffer).map(drop).map_err(Error::Flow)
 }
 
-/// For the pads that an element always has.
+/// Returns a pad that the element always has.
 pub fn pad(element: &impl IsA<gst::Element>, name: &str) -> gst::Pad {
     element.static_pad(name).expect("it always has it")
 }
@@ -36,7 +37,7 @@ pub fn make(factory: &str) -> Result<gst::Element, String> {
     element.map_err(|_| format!("GStreamer's {factory} is not installed"))
 }
 
-/// With no checks: caps are not known yet, and the pads may be of different bins.
+/// Links with no checks, since caps are not known yet and the pads may be in different bins.
 pub fn link(output: &gst::Pad, input: &gst::Pad) -> bool {
     output.link_full(input, gst::PadLinkCheck::empty()).is_ok()
 }

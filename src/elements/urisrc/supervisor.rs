@@ -1,5 +1,5 @@
-//! The thread that starts attempts, watches them, and starts others. No state change waits for a
-//! camera, because only this thread ever does.
+//! The thread that starts an attempt, watches it, and starts another when it fails. Only this
+//! thread waits for a camera, so no state change does.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,8 +20,8 @@ use crate::log::log;
 const MAX_BACKOFF: u32 = 16;
 /// How long a camera that has not failed yet may be quiet before gaps are sent.
 const SILENCE: Duration = Duration::from_secs(2);
-/// While packets come, the wait for a key frame may take so many times `timeout`. Cameras with smart
-/// codecs send one every half minute.
+/// While packets arrive, the wait for a key frame may take this many times `timeout`. Cameras with
+/// smart codecs send one only every half minute.
 const KEY_FRAME_TIMEOUTS: u32 = 12;
 const NO_FRAME: &str = "it has no frame that can be decoded";
 
@@ -52,7 +52,7 @@ impl Supervisor {
         }
     }
 
-    /// Gives whether the stream has ended, rather than been called off.
+    /// Returns true if the stream ended, and false if it was stopped or sent EOS.
     fn keep_trying(&mut self) -> bool {
         let feed = self.feed.clone();
         let config = &feed.config;
@@ -69,13 +69,13 @@ impl Supervisor {
                 Outcome::Refused => return true,
                 Outcome::Failed { reason, blame } => (reason, blame),
                 Outcome::Ended if !had_frames => (NO_FRAME.into(), Blame::MaybeTheDecoder),
-                // A snapshot or a clip ends every time.
+                // A snapshot or a clip over HTTP always ends, so that earns no warning.
                 Outcome::Ended if config.address.kind == Kind::Http => {
                     self.back_off("the stream ended", None);
                     continue;
                 }
                 Outcome::Ended if !config.is_file() => ("the stream ended".into(), Blame::Source),
-                // It could not seek, and is opened afresh.
+                // The file could not seek back to its start, so it is reopened.
                 Outcome::Ended if config.settings.looping => continue,
                 Outcome::Ended => return true,
             };
@@ -102,7 +102,7 @@ impl Supervisor {
         false
     }
 
-    /// A live source first waits until it plays.
+    /// Returns false once the source is called off. A live source first blocks until it is playing.
     fn may_go_on(&self) -> bool {
         let mut state = self.feed.state.lock();
         self.feed.news.wait_while(&mut state, |state| {
@@ -115,7 +115,8 @@ impl Supervisor {
         self.element.imp().logins.lock().wait(Instant::now())
     }
 
-    /// Gives the reason in full. Where the URI has no secret, no account can be locked.
+    /// Starts the wait after a refused login, and returns the reason for the user. A URI with no
+    /// secret gets no wait, since it cannot lock an account.
     fn note_refusal(&self, reason: &str) -> String {
         let address = &self.feed.config.address;
         if address.login.is_none() && !address.rest.contains('=') {
@@ -132,7 +133,8 @@ impl Supervisor {
         )
     }
 
-    /// Gives how it ended and whether it decoded on the GPU, unless it was called off.
+    /// Runs one attempt. Returns its outcome and whether it used the GPU, or `None` if it was
+    /// called off.
     fn attempt(&mut self, way: Way) -> Option<(Outcome, bool)> {
         self.announce(Connection::Connecting, None);
         let (parent, intake) = (self.element.upcast_ref(), self.output.new_intake());
@@ -147,7 +149,8 @@ impl Supervisor {
         outcome
     }
 
-    /// Why a network source is given up, after `silence` with no decoded frame.
+    /// Returns the reason to give up on a network source that has decoded nothing for `silence`, if
+    /// any.
     fn time_out(&self, progress: &Progress, silence: Duration) -> Option<String> {
         let config = &self.feed.config;
         let timeout = Duration::from_millis(config.settings.timeout.into());
@@ -217,7 +220,7 @@ impl Supervisor {
         }
     }
 
-    /// A decoder adds its own to the camera's.
+    /// Queries the latency at the decoder's output, since a decoder adds its own to the camera's.
     fn learn_latency(&self, attempt: &Attempt) {
         let mut query = gst::query::Latency::new();
         if !attempt.intake.peer_query(&mut query) || !query.result().0 {
@@ -231,7 +234,8 @@ impl Supervisor {
         }
     }
 
-    /// Warns once in each outage, and again if a login is refused. What has no blame is routine.
+    /// Waits before the next attempt. It warns once per outage, and again if a login is refused. A
+    /// `blame` of `None` is routine, and gives no warning.
     fn back_off(&mut self, reason: &str, blame: Option<Blame>) {
         let feed = self.feed.clone();
         let factor = 2u32.saturating_pow(self.failures).min(MAX_BACKOFF);

@@ -11,14 +11,16 @@ use super::stage::{Step, make, push, stage};
 use super::timeline::Lateness;
 use crate::error::Error;
 
-/// Ten seconds of a usual camera. Past either limit its oldest frames are dropped.
+/// This is ten seconds of a usual camera. Past this or the byte limit, the oldest frames are
+/// dropped.
 const CAMERA_FRAMES: u32 = 256;
 const MAX_QUEUED_BYTES: u32 = 32 << 20;
 const FILE_FRAMES: u32 = 8;
-/// A decoder that stays so far behind, beyond the latency, cannot keep up.
+/// A decoder that stays this far behind, beyond the latency, cannot keep up.
 const OVERLOAD: gst::ClockTime = gst::ClockTime::from_mseconds(500);
 
-/// A frame that refers to one that was not decoded would come out grey or smeared.
+/// Blocks frames until the next key frame, since one whose reference was not decoded would come out
+/// grey or smeared.
 #[derive(Default)]
 struct KeyFrameGate {
     is_open: bool,
@@ -81,7 +83,7 @@ impl Step for Thin {
     }
 }
 
-/// Gives the queue, and the element that follows it.
+/// Returns the queue, and the element that follows it.
 pub fn new(feed: &Arc<Feed>) -> Result<(gst::Element, gst::Element), String> {
     let queue = make("queue")?;
     queue.set_properties(&[

@@ -1,12 +1,12 @@
-//! Gives the compressed frames of one connection after another times that go on. They come in the
-//! order of decoding, so a frame may lie a little before the last.
+//! Gives compressed frames times that continue from one connection to the next. Frames arrive in
+//! decoding order, so one may lie a little before the previous one.
 
 use gst::ClockTime;
 
 /// A frame may come this much later than its latency allows before its time is doubted.
 pub const MAX_LATENESS: ClockTime = ClockTime::from_seconds(1);
-/// It may be later still while a backlog comes in, as after a stall. Moving the first of those to the
-/// present would put the rest in the future.
+/// A frame may be this late while a backlog arrives, as after a stall. Moving the backlog's first
+/// frame to the present would put the rest in the future.
 const MAX_BACKLOG: ClockTime = ClockTime::from_seconds(15);
 const TIME_TO_CATCH_UP: ClockTime = ClockTime::from_seconds(2);
 /// A camera's frame is never taken to lie further ahead than this, so a fast clock is reined in.
@@ -16,7 +16,7 @@ const JUMP: ClockTime = ClockTime::from_seconds(1);
 /// A codec may hold back 16 frames.
 const MAX_REORDERED: u64 = 16;
 
-/// For frames that say nothing of their rate.
+/// The duration assumed for frames that say nothing about their rate.
 pub const USUAL_STEP: ClockTime = ClockTime::from_mseconds(40);
 
 #[derive(Clone, Copy)]
@@ -38,14 +38,14 @@ pub struct Lateness {
 }
 
 impl Lateness {
-    /// Call it for each frame.
+    /// Returns whether the stream has been late for `TIME_TO_CATCH_UP`. Call it for every frame.
     pub fn has_lasted(&mut self, is_late: bool, now: ClockTime) -> bool {
         self.since = is_late.then(|| self.since.unwrap_or(now));
         self.since.is_some_and(|since| now >= since + TIME_TO_CATCH_UP)
     }
 }
 
-/// `None` if that is before 0, or centuries away.
+/// Returns `time + offset`, or `None` if that is negative or centuries away.
 pub fn shifted(time: i128, offset: i128) -> Option<ClockTime> {
     u64::try_from(time + offset).ok().filter(|&it| it < u64::MAX / 2).map(ClockTime::from_nseconds)
 }
@@ -56,8 +56,8 @@ pub fn signed(time: ClockTime) -> i128 {
 
 #[derive(Default)]
 pub struct Timeline {
-    /// From the stream's own running time to ours. With none, the next frame lies at the present,
-    /// or where the last one ended.
+    /// The offset from the stream's own running time to ours. If `None`, the next frame is placed
+    /// at the present, or where the last one ended.
     pub offset: Option<i128>,
     last: Option<ClockTime>,
     end: ClockTime,
@@ -65,7 +65,7 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// Where a frame with no time belongs. Only a camera has a clock.
+    /// Returns the time for a frame that has none. `clock` is given only for a camera.
     fn next(&self, clock: Option<Clock>) -> ClockTime {
         clock.map_or(self.end, |clock| clock.now)
     }
@@ -137,7 +137,7 @@ mod tests {
         }
     }
 
-    /// Frames 40 ms apart from time 0 on, of which number `n` comes at `arrival(n)`.
+    /// Places frames stamped 40 ms apart from time 0, where frame `n` arrives at `arrival(n)`.
     fn camera_times(arrival: impl Fn(u64) -> u64) -> Vec<u64> {
         let mut timeline = Timeline { offset: Some(0), ..Timeline::default() };
         let place = |frame| {

@@ -19,7 +19,7 @@ static DRIVER: LazyLock<Option<Library>> = LazyLock::new(|| {
 });
 
 /// # Safety
-/// `F` is the type of the driver's function `name`.
+/// `F` must be the type of the driver's function `name`.
 unsafe fn function<F: Copy>(name: &str) -> Option<F> {
     // SAFETY: the caller vouches for the type, and the library is never closed.
     unsafe { DRIVER.as_ref()?.get::<F>(name) }.ok().map(|symbol| *symbol)
@@ -33,8 +33,8 @@ pub struct Error {
 }
 
 thread_local! {
-    /// cust's enums lack the codes of newer drivers, and its errors do not name the call. So
-    /// forwarders leave the failure here, and tell cust only that there was one.
+    /// cust's enums lack the codes of newer drivers, and its errors do not name the call. So the
+    /// forwarders store the real failure here, and return only a generic error to cust.
     static LAST_FAILURE: Cell<Error> = const { Cell::new(Error::UNKNOWN) };
 }
 
@@ -92,7 +92,7 @@ fn report(call: &'static str, code: Option<c_uint>) -> CUresult {
 
 macro_rules! forward {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
-        // Exported, a forwarder would capture the calls of other CUDA libraries in the process.
+        // If it were exported, a forwarder would intercept other CUDA libraries' calls.
         std::arch::global_asm!(concat!(".hidden ", stringify!($name)));
 
         #[unsafe(no_mangle)]

@@ -42,13 +42,13 @@ impl DevicePlane {
         Extent { row_bytes: self.row_bytes as usize, rows: self.rows as usize }
     }
 
-    /// The top left part of the plane.
+    /// Returns the top left part of the plane, no larger than `extent`.
     pub fn limited_to(self, extent: Extent) -> Self {
         let row_bytes = self.row_bytes.min(extent.row_bytes as u32);
         Self { row_bytes, rows: self.rows.min(extent.rows as u32), ..self }
     }
 
-    /// Always three planes, as a kernel's argument has room for.
+    /// Pads `planes` with zeroed ones to the three that a kernel's argument holds.
     pub fn triple(planes: &[Self]) -> [Self; 3] {
         [0, 1, 2].map(|index| planes.get(index).copied().unwrap_or_else(Self::zeroed))
     }
@@ -98,14 +98,14 @@ impl DeviceSpan {
         self.address
     }
 
-    /// Queues a copy of `bytes` to its start. Work that is already queued sees the old contents.
+    /// Queues a copy of `bytes` to the start of the span. Earlier work sees the old contents.
     ///
     /// # Safety
     /// The memory stays allocated until the copy has run.
     pub unsafe fn write(self, queue: &Queue<'_>, bytes: &[u8]) -> Result<()> {
         assert!(bytes.len() <= self.bytes);
         let (host, stream) = (bytes.as_ptr().cast(), queue.stream().raw());
-        // SAFETY: they fit, and the driver has read pageable memory by the time it returns.
+        // SAFETY: the bytes fit, and the driver has read pageable memory by the time it returns.
         check(unsafe { sys::cuMemcpyHtoDAsync_v2(self.address, host, bytes.len(), stream) })
     }
 
@@ -119,7 +119,7 @@ impl DeviceSpan {
         })
     }
 
-    /// Whether each row starts on a vector, and its last vector lies within this memory.
+    /// Whether each row is aligned for vector access, and its last vector lies within this memory.
     pub fn suits_kernels(self, mut layout: PlaneLayout) -> bool {
         layout.extent.row_bytes = layout.extent.row_bytes.next_multiple_of(ROW_ALIGNMENT);
         self.plane(layout)
@@ -127,7 +127,7 @@ impl DeviceSpan {
     }
 }
 
-/// Device memory of our own. Drop it only once the work that uses it has run.
+/// An owned device allocation. Drop it only after the work that uses it has run.
 pub struct DeviceMemory(InContext<DeviceBuffer<u8>>);
 
 impl DeviceMemory {
@@ -137,7 +137,7 @@ impl DeviceMemory {
         Ok(Self(InContext::new(queue.context(), buffer)))
     }
 
-    /// For the kernels that are queued after this call.
+    /// The memory is cleared in stream order, so only work that is queued later sees zeros.
     pub fn zeroed(queue: &Queue<'_>, bytes: usize) -> Result<Self> {
         let memory = Self::allocate(queue, bytes)?;
         memory.clear(queue)?;
@@ -146,13 +146,13 @@ impl DeviceMemory {
 
     /// Work that is already queued still sees the old contents.
     pub fn clear(&self, queue: &Queue<'_>) -> Result<()> {
-        // SAFETY: it has so many bytes.
+        // SAFETY: the length is that of the allocation.
         check(unsafe {
             sys::cuMemsetD8Async(self.address(), 0, self.0.len(), queue.stream().raw())
         })
     }
 
-    /// A table for the kernels that are queued after this call.
+    /// Allocates memory and queues an upload of `table`, for the kernels that are queued later.
     pub fn with_table(queue: &Queue<'_>, table: &[impl Pod]) -> Result<Self> {
         let memory = Self::allocate(queue, size_of_val(table))?;
         memory.write(queue, table)?;
@@ -162,14 +162,14 @@ impl DeviceMemory {
     /// Work that is already queued still sees the old contents.
     pub fn write(&self, queue: &Queue<'_>, table: &[impl Pod]) -> Result<()> {
         let span = DeviceSpan::new(self.address(), self.0.len());
-        // SAFETY: it is dropped only once its work has run.
+        // SAFETY: owners drop this memory only after the work that uses it has run.
         unsafe { span.write(queue, bytemuck::cast_slice(table)) }
     }
 
-    /// Queues a copy that fills this from the memory of another context.
+    /// Queues a peer copy that fills this memory from another context's.
     ///
     /// # Safety
-    /// There are as many bytes at `address`, and they stay allocated until the copy has run.
+    /// `address` has at least this memory's size, and stays allocated until the copy has run.
     pub unsafe fn fetch(&self, queue: &Queue<'_>, address: u64, owner: &Context) -> Result<()> {
         let (ours, theirs, stream) =
             (queue.context().handle(), owner.handle(), queue.stream().raw());
@@ -184,8 +184,8 @@ impl DeviceMemory {
     }
 }
 
-/// Pinned memory, which kernels reach under the same address. Touch or drop it only once the work
-/// that uses it has run.
+/// Pinned host memory, which kernels can access at the same address. Touch or drop it only after
+/// the work that uses it has run.
 pub struct HostMemory(InContext<LockedBuffer<u8>>);
 
 impl HostMemory {
@@ -193,10 +193,10 @@ impl HostMemory {
         Ok(Self(InContext::new(queue.context(), LockedBuffer::new(&0, bytes)?)))
     }
 
-    /// Queues a copy of as many bytes from the device.
+    /// Queues a copy that fills this memory from the device.
     ///
     /// # Safety
-    /// They are there at `address`, and stay allocated until the copy has run.
+    /// `address` has at least this memory's size, and stays allocated until the copy has run.
     pub unsafe fn fetch(&mut self, queue: &Queue<'_>, address: u64) -> Result<()> {
         let (host, stream) = (self.as_mut_ptr().cast(), queue.stream().raw());
         // SAFETY: as the caller promises.
@@ -222,7 +222,7 @@ impl DerefMut for HostMemory {
     }
 }
 
-/// Planes of our own, aligned as kernels need them.
+/// A frame in device memory that we own, with rows aligned as kernels need them.
 pub struct DeviceFrame {
     pub(super) memory: DeviceMemory,
     pub(super) layouts: PerPlane<PlaneLayout>,

@@ -25,10 +25,10 @@ impl Pinned {
     }
 }
 
-/// Drop it only once its copies have run.
+/// Uploads frames through pinned staging. Drop it only after its copies have run.
 pub struct Uploader {
     frame: DeviceFrame,
-    /// Two, so that the host fills one while the other is still being copied.
+    /// Staging is double-buffered, so that the host fills one buffer while the other is copied.
     pinned: [Pinned; 2],
 }
 
@@ -39,7 +39,7 @@ impl Uploader {
         Ok(Self { frame, pinned })
     }
 
-    /// Gives planes that hold `source` for the work queued next.
+    /// Queues the upload, and returns planes that hold `source` for the work that is queued next.
     pub fn upload(&mut self, queue: &Queue<'_>, source: &[Plane<'_>]) -> Result<&[DevicePlane]> {
         self.send(queue, self.frame.bytes, |pinned, frame| {
             pinned.planes(frame).zip(source).for_each(|(mut to, from)| to.copy_from(*from));
@@ -47,7 +47,7 @@ impl Uploader {
         Ok(self.frame.planes())
     }
 
-    /// Copies the first `bytes` of what `fill` stages.
+    /// Has `fill` write a staging buffer, and queues a copy of its first `bytes` to the device.
     fn send(
         &mut self,
         queue: &Queue<'_>,
@@ -60,7 +60,8 @@ impl Uploader {
         pinned.copied.wait()?;
         fill(pinned, frame);
         let (host, stream) = (pinned.bytes.as_ptr().cast(), queue.stream().raw());
-        // SAFETY: both hold as much, and the host waits for `copied` before it writes there again.
+        // SAFETY: both buffers hold `bytes`, and the host waits for `copied` before it reuses this
+        // one.
         check(unsafe { sys::cuMemcpyHtoDAsync_v2(frame.memory.address(), host, bytes, stream) })?;
         pinned.copied.record(queue.stream())
     }
@@ -71,13 +72,14 @@ impl Uploader {
 pub struct ByteUploader(Option<Uploader>);
 
 impl ByteUploader {
-    /// Gives an address that holds `parts`, one after the other, for the work queued next.
+    /// Uploads `parts` back to back, and returns their address for the work that is queued next.
     pub fn upload(&mut self, queue: &Queue<'_>, parts: &[&[u8]]) -> Result<u64> {
         let bytes: usize = parts.iter().map(|part| part.len()).sum();
         let uploader = match &mut self.0 {
             Some(uploader) if uploader.frame.bytes >= bytes => uploader,
             slot => {
-                // What has outgrown its room once will do so again.
+                // Leave headroom, since data that has outgrown its buffer once is likely to do so
+                // again.
                 let row_bytes = if slot.is_some() { 2 * bytes } else { bytes };
                 slot.as_ref().map(|old| old.pinned[0].copied.synchronize(queue)).transpose()?;
                 slot.insert(Uploader::new(queue, &[Extent { row_bytes, rows: 1 }])?)
@@ -104,12 +106,12 @@ impl Downloader {
         Ok(Self { pinned: Pinned::like(queue, &frame)?, frame })
     }
 
-    /// Where kernels write what [`Self::download`] fetches.
+    /// The planes that kernels must write for [`Self::download`] to fetch.
     pub fn planes(&self) -> &[DevicePlane] {
         self.frame.planes()
     }
 
-    /// Waits for all that is queued.
+    /// Copies the planes to `target`. This synchronizes the stream.
     pub fn download(&mut self, queue: &Queue<'_>, target: &mut [PlaneMut<'_>]) -> Result<()> {
         let (frame, pinned) = (&self.frame, &mut self.pinned);
         // SAFETY: the sizes agree, and the host reads the copy only after it has run.

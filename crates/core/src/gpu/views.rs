@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::DevicePlane;
 use crate::image::{Component, Luma};
 
-/// `Component` in `cuda/source.cuh`.
+/// Mirrors `Component` in `cuda/source.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct DeviceComponent {
@@ -21,7 +21,7 @@ impl DeviceComponent {
     }
 }
 
-/// `Luma` in `cuda/luma.cuh`.
+/// Mirrors `Luma` in `cuda/luma.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct DeviceLuma {

@@ -10,7 +10,8 @@ pub fn mirrored(at: isize, size: usize) -> usize {
     at.rem_euclid(period).min(period - at.rem_euclid(period)) as usize
 }
 
-/// Ties go to even, for values up to 2^22. Unlike a cast, it vectorises.
+/// Rounds to the nearest integer, with ties to even, for magnitudes up to 2^22. Unlike a cast, this
+/// vectorises.
 #[inline(always)]
 pub fn nearest(value: f32) -> i32 {
     const WHOLE: f32 = (3 << 22) as f32;

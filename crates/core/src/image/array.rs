@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-/// The type of an array's numbers.
+/// The type of an array's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scalar {
-    /// As in NNStreamer's caps.
+    /// The type's name in NNStreamer's caps.
     pub name: &'static str,
     pub bytes: usize,
 }
@@ -31,10 +31,10 @@ impl Scalar {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Array {
-    /// Empty if it has none.
+    /// Empty if the tensor has no name.
     pub name: String,
     pub scalar: Scalar,
-    /// Outermost first.
+    /// The shape, outermost axis first.
     pub sides: Vec<usize>,
 }
 
@@ -43,7 +43,7 @@ impl Array {
         self.sides.iter().fold(self.scalar.bytes, |bytes, &side| bytes.saturating_mul(side))
     }
 
-    /// As in NNStreamer's caps: innermost first.
+    /// Formats the shape as NNStreamer's caps do, innermost axis first.
     pub fn dimensions(&self) -> String {
         let sides: Vec<_> = self.sides.iter().rev().map(usize::to_string).collect();
         if sides.is_empty() { "1".into() } else { sides.join(":") }

@@ -41,13 +41,13 @@ pub struct Colorimetry {
 impl Colorimetry {
     pub const JPEG: Self = Self { matrix: Matrix::Bt601, range: Range::Full };
 
-    /// What video of this height is taken to be when nothing says.
+    /// The colorimetry to assume for untagged video of this height.
     pub const fn assumed(height: u32) -> Self {
         let matrix = if height > 576 { Matrix::Bt709 } else { Matrix::Bt601 };
         Self { matrix, range: Range::Limited }
     }
 
-    /// With 8 bits, by the standard's formula.
+    /// Converts 8-bit RGB to 8-bit YUV with the standard's formula.
     pub fn to_yuv(self, rgb: [u8; 3]) -> [u8; 3] {
         let ([r, g, b], (red, blue)) = (rgb.map(|it| f64::from(it) / 255.0), self.matrix.weights());
         let y = red * r + (1.0 - red - blue) * g + blue * b;
@@ -59,7 +59,7 @@ impl Colorimetry {
         [black + luma * y, 128.0 + chroma * u, 128.0 + chroma * v].map(|it| it.round() as u8)
     }
 
-    /// The gain of luma, and of U and V in red, green and blue, for samples of `bits` bits.
+    /// Returns the gain of luma, and those of U and V in red, green and blue, for `bits`-bit input.
     fn gains(self, bits: u32) -> (i32, [[i32; 2]; 3]) {
         if bits == 8 && self == (Self { matrix: Matrix::Bt601, range: Range::Limited }) {
             // OpenCV's own constants, which it derived from a formula rounded to three decimals.
@@ -86,12 +86,12 @@ const FRACTION_BITS: u32 = 20;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Conversion {
-    /// Darker luma counts as this.
+    /// Luma below this level is clamped to it.
     black: i32,
     luma: i32,
     /// For each output channel, the gains of the first and the second chroma sample.
     chroma: [[i32; 2]; 3],
-    /// The rounding, and the offsets of luma and chroma.
+    /// Each channel's rounding term, with the offsets of luma and chroma folded in.
     bias: [i32; 3],
 }
 

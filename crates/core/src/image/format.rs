@@ -45,7 +45,7 @@ pub struct Component {
 }
 
 impl Format {
-    /// Those with a plane of 8-bit luma.
+    /// The YUV formats that have a separate plane of 8-bit luma.
     pub const PLANAR_YUV: [Self; 7] =
         [Self::Nv12, Self::Nv21, Self::I420, Self::Yv12, Self::Nv16, Self::Y42b, Self::Y444];
     pub const RGB: [Self; 8] = [
@@ -124,7 +124,7 @@ impl Format {
         }
     }
 
-    /// From a pixel's position to its chroma sample's, across and down.
+    /// The right shifts from a pixel's x and y to those of its chroma sample.
     pub const fn chroma_shift(self) -> [u32; 2] {
         match self {
             Self::Nv12 | Self::Nv21 | Self::I420 | Self::Yv12 | Self::P010 | Self::I420Deep => {
@@ -141,7 +141,7 @@ impl Format {
         if plane > 0 || self.pixel_bytes().len() == 1 { (1 << across, 1 << down) } else { (1, 1) }
     }
 
-    /// For 10-bit samples, how far up their 16-bit word they lie.
+    /// The left shift of a 10-bit sample within its 16-bit word, or `None` for other formats.
     pub const fn deep_shift(self) -> Option<u32> {
         match self {
             Self::P010 => Some(6),
@@ -159,8 +159,8 @@ impl Format {
         matches!(self, Self::Nv21 | Self::Yv12 | Self::Bgr | Self::Bgra | Self::Bgrx | Self::Bgrp)
     }
 
-    /// The three colour components in the order they are stored, luma first. Grey gives its
-    /// highest byte thrice.
+    /// The three colour components in storage order, luma first. For grey, all three are the
+    /// sample's most significant byte.
     pub fn components(self) -> [Component; 3] {
         let at = |plane, offset, step| Component { plane, offset, step };
         match (self, self.pixel_bytes()) {
@@ -251,7 +251,7 @@ impl TensorLayout {
         }
     }
 
-    /// What belongs to the axes, outermost first.
+    /// Reorders per-axis values from NCHW into this layout's order.
     pub fn ordered<T>(self, [batch, channels, height, width]: [T; 4]) -> [T; 4] {
         match self {
             Self::Nchw => [batch, channels, height, width],
@@ -263,7 +263,7 @@ impl TensorLayout {
 /// The most pictures in a tensor.
 pub const MAX_BATCH: u32 = 1024;
 
-/// Pictures, one after the other, as a dense tensor.
+/// A batch of pictures as one dense tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tensor {
     pub element: ElementType,
@@ -287,7 +287,7 @@ impl Tensor {
         Array { name: String::new(), scalar, sides: sides.map(|side| side as usize).into() }
     }
 
-    /// The planes of one of the pictures.
+    /// The layout of the planes of the picture in `slot`.
     pub fn slot_layouts(self, slot: usize) -> PerPlane<PlaneLayout> {
         let (mut layouts, bytes) = PlaneLayout::stacked(&Shape::Tensor(self).extents(), 1);
         layouts.iter_mut().for_each(|layout| layout.offset += slot * bytes);
@@ -323,7 +323,7 @@ impl Shape {
         }
     }
 
-    /// Of a tensor, those of one picture.
+    /// The extent of each plane. For a tensor, these cover a single slot.
     pub fn extents(self) -> PerPlane<Extent> {
         match self {
             Self::Picture(picture) => picture.extents(),

@@ -89,7 +89,7 @@ impl Affine {
         ])
     }
 
-    /// The image of a box, clipped to a picture of `size`; `None` if nothing of it is left.
+    /// Maps a box and clips it to a picture of `size`. Returns `None` if nothing is left.
     pub fn map_edges(self, [left, top, right, bottom]: [f64; 4], size: Size) -> Option<[f64; 4]> {
         let (near, far) = (self.apply(left, top), self.apply(right, bottom));
         let clip =
@@ -99,7 +99,7 @@ impl Affine {
         (left < right && top < bottom).then_some([left, top, right, bottom])
     }
 
-    /// The image of `rect`, clipped to `bounds` and rounded; `None` if nothing of it is left.
+    /// Maps `rect`, clips it to `bounds` and rounds it. Returns `None` if nothing is left.
     pub fn map_rect(self, rect: Rect, bounds: Rect) -> Option<Rect> {
         let (x, y) = (f64::from(rect.x), f64::from(rect.y));
         let near = self.apply(x, y);
@@ -108,7 +108,7 @@ impl Affine {
             let edge = |at: f64| (at.round() as u32).clamp(start, start + length);
             let (low, high) = (a.min(b), a.max(b));
             let overlaps = high > f64::from(start) && low < f64::from(start + length);
-            // What is visible at all keeps at least one pixel.
+            // A rectangle that overlaps `bounds` at all keeps at least one pixel.
             let first = edge(low).min(start + length.saturating_sub(1));
             overlaps.then(|| (first, (edge(high) - first).max(1)))
         };

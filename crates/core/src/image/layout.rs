@@ -29,8 +29,8 @@ pub struct PlaneLayout {
 }
 
 impl PlaneLayout {
-    /// Lays planes out one after the other, each row padded to a multiple of `alignment` bytes.
-    /// Also gives the bytes that they take.
+    /// Lays planes out back to back, with each row padded to a multiple of `alignment` bytes. Also
+    /// returns their total size in bytes.
     pub fn stacked(extents: &[Extent], alignment: usize) -> (PerPlane<Self>, usize) {
         let mut bytes = 0;
         let planes = extents.iter().map(|&extent| {
@@ -42,7 +42,7 @@ impl PlaneLayout {
         (planes.collect(), bytes)
     }
 
-    /// The bytes from the first sample to the last, if memory of `available` bytes holds them.
+    /// Returns the byte range from the first sample to the last, if it fits in `available` bytes.
     pub fn span_within(self, available: usize) -> Result<Range<usize>, LayoutError> {
         let Extent { row_bytes, rows } = self.extent;
         if self.stride < row_bytes {

@@ -4,11 +4,11 @@ use super::{Component, Family, Format, Plane};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LumaKind {
-    /// The first component, which is the high byte of deeper samples.
+    /// Reads one byte of the first component, which is the high byte if samples are wider.
     Bytes,
     LowTenBits,
     Rgb,
-    /// GRAY16 as it is, for `Luma::at` alone.
+    /// Reads GRAY16 at full depth. Only `Luma::at` supports it.
     SixteenBits,
 }
 
@@ -43,14 +43,14 @@ impl Luma {
         self.kind == LumaKind::Bytes && self.components[0].step == 1
     }
 
-    /// As `cv2.cvtColor`.
+    /// Converts RGB to grey exactly as `cv2.cvtColor` does.
     #[inline(always)]
     pub fn of_rgb([red, green, blue]: [u8; 3]) -> u8 {
         ((u32::from(red) * 9798 + u32::from(green) * 19235 + u32::from(blue) * 3735 + 16384) >> 15)
             as u8
     }
 
-    /// One channel of RGB, as grey.
+    /// Returns a reader that takes one channel of RGB as grey.
     pub fn channel(self, index: usize) -> Self {
         Self { components: [self.components[index]; 3], kind: LumaKind::Bytes }
     }

@@ -1,14 +1,14 @@
-//! Where something lies in a picture: a box, which may be turned, and key points.
+//! An object's position in a picture: a box, which may be rotated, and key points.
 
 use super::{Affine, Size};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outline {
-    /// Left, top, right and bottom, before the box is turned.
+    /// Left, top, right and bottom, before the box is rotated.
     pub edges: [f64; 4],
     /// Degrees clockwise about the box's centre.
     pub angle: Option<f64>,
-    /// x, y and a confidence.
+    /// Each point is x, y and a confidence.
     pub keypoints: Vec<[f64; 3]>,
 }
 
@@ -22,7 +22,7 @@ impl Outline {
         ((left + right) / 2.0, (top + bottom) / 2.0)
     }
 
-    /// Clockwise, from the one that is at the top left before the box is turned.
+    /// The corners in clockwise order, starting with the top left one of the unrotated box.
     pub fn corners(&self) -> [(f64, f64); 4] {
         let ([left, top, right, bottom], (x, y)) = (self.edges, self.centre());
         let (sine, cosine) = self.angle.unwrap_or(0.0).to_radians().sin_cos();
@@ -42,8 +42,8 @@ impl Outline {
             .fold(first, |a, b| [a[0].min(b[0]), a[1].min(b[1]), a[2].max(b[2]), a[3].max(b[3])])
     }
 
-    /// Its image in a picture of `size`; `None` if that misses the picture. Key points and an
-    /// upright box are clipped. A turned box is not, since it would be a box no more.
+    /// Maps the outline into a picture of `size`, or returns `None` if it falls outside. Key points
+    /// and an upright box are clipped. A rotated box is not, since it would stop being a rectangle.
     pub fn mapped(mut self, map: Affine, size: Size) -> Option<Self> {
         let clipped = map.map_edges(self.bounds(), size)?;
         for [x, y, _] in &mut self.keypoints {
@@ -52,7 +52,8 @@ impl Outline {
         }
         let Some(angle) = self.angle else { return Some(Self { edges: clipped, ..self }) };
 
-        // A stretch makes it a parallelogram. The box keeps that one's area and its longer side.
+        // A stretch makes the box a parallelogram. The result keeps that shape's area, and the
+        // length and direction of the box's longer side.
         let ([a, b, _, c, d, _], [left, top, right, bottom]) = (map.0, self.edges);
         let is_tall = bottom - top > right - left;
         let (sine, cosine) = (angle + if is_tall { 90.0 } else { 0.0 }).to_radians().sin_cos();
@@ -76,7 +77,7 @@ mod tests {
     fn a_stretch_keeps_a_thin_box_on_its_axis() {
         let (stretch, size) = (Affine([3.0, 0.0, 10.0, 0.0, 4.0, 0.0]), Size::new(99, 99));
         let root = 2_f64.sqrt();
-        // Both run from (0, 0) to (2, 2), and so from (10, 0) to (16, 8).
+        // Both boxes run from (0, 0) to (2, 2), and so from (10, 0) to (16, 8) when stretched.
         let wide =
             ([1.0 - root, 0.9, 1.0 + root, 1.1], 45.0, [10.0, 0.24 * 2.0 * root, 53.130_102]);
         let tall =

@@ -72,7 +72,8 @@ impl<'a> PlaneMut<'a> {
         &mut self.data[y * self.stride..][..self.extent.row_bytes]
     }
 
-    /// Its rows, the last with its padding if the memory has that.
+    /// Returns the raw bytes and the stride. The last row's padding is included if the memory has
+    /// it.
     pub fn with_stride(&mut self) -> (&mut [u8], usize) {
         (self.data, self.stride)
     }

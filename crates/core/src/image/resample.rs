@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 /// OpenCV's fixed-point 1.
 const WEIGHT_ONE: f32 = 2048.0;
-/// Pillow's.
+/// Pillow's fixed-point 1.
 const FINE_WEIGHT_ONE: f64 = (1 << 22) as f64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
@@ -30,14 +30,14 @@ pub enum Interpolation {
 #[derive(Clone, Debug)]
 pub struct Scaling {
     pub source: Range<u32>,
-    /// The length after resizing.
+    /// The length of the axis after resizing.
     pub scaled: u64,
-    /// The part of that length that is wanted.
+    /// The part of the resized axis to compute.
     pub wanted: Range<u64>,
 }
 
-/// The two source pixels of one output pixel, along one axis. A pixel with no weight has the
-/// index of the other, so that reading it costs nothing.
+/// The two source pixels of one output pixel, along one axis. A pixel of weight 0 repeats the
+/// other's index, so that it costs no extra memory traffic.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct LinearTap {
@@ -52,7 +52,7 @@ impl LinearTap {
     }
 }
 
-/// How a [`Filter`]'s weighted sums become levels. Rows are summed across first.
+/// How a [`Filter`]'s weighted sums become levels. The horizontal pass comes first.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Arithmetic {
     /// Integers, with 22 fractional bits after both passes.
@@ -61,7 +61,7 @@ pub enum Arithmetic {
     Antialias,
     /// Floats, summed in order with no fused multiply-add.
     Coverage,
-    /// The plain sum, times a float.
+    /// An unweighted sum, multiplied by `reciprocal`.
     Mean { reciprocal: f32 },
 }
 
@@ -97,7 +97,7 @@ impl Filter {
     }
 }
 
-/// Each pair is for columns, then rows.
+/// Each pair holds the horizontal taps, then the vertical ones.
 #[derive(Clone, Debug)]
 pub enum Resampling {
     Linear([Vec<LinearTap>; 2]),
@@ -106,7 +106,7 @@ pub enum Resampling {
 
 impl Resampling {
     pub fn new(interpolation: Interpolation, axes: [&Scaling; 2]) -> Self {
-        // OpenCV gives up the weights at the left and right edges, but not at the top and bottom.
+        // OpenCV snaps to the edge pixel at the left and right, but not at the top and bottom.
         let linear = |position: fn(&Scaling, u64) -> (i64, f32)| {
             Self::Linear([0, 1].map(|axis| axes[axis].linear_taps(position, axis == 0)))
         };
@@ -124,7 +124,7 @@ impl Resampling {
             Interpolation::Cubic => filtered(Scaling::cubic, Arithmetic::Cubic),
             Interpolation::Antialias => filtered(Scaling::triangle, Arithmetic::Antialias),
             Interpolation::Area if steps.iter().any(|&step| step < 1.0) => linear(Scaling::overlap),
-            // Halving rounds half up, as the linear taps do.
+            // OpenCV rounds half up when it halves a picture, and so do the linear taps.
             Interpolation::Area if steps == [2.0; 2] => linear(Scaling::centre),
             Interpolation::Area
                 if steps.iter().all(|step| (step - step.round()).abs() < f64::EPSILON) =>
@@ -150,7 +150,7 @@ impl Scaling {
         self.source.len() as i64 - 1
     }
 
-    /// Source pixels to an output pixel. The double division is OpenCV's.
+    /// Source pixels per output pixel. Dividing twice reproduces OpenCV's rounding.
     fn step(&self) -> f64 {
         1.0 / (self.scaled as f64 / self.length())
     }
@@ -198,7 +198,7 @@ impl Scaling {
         self.wanted.clone().map(tap).collect()
     }
 
-    /// Taps past an edge add their weight to the edge's.
+    /// A tap that lies past an edge adds its weight to the edge pixel.
     fn cubic(&self, output: u64) -> (i64, Vec<u32>) {
         const A: f32 = -0.75;
         let (floor, x) = self.centre(output);

@@ -15,15 +15,15 @@ pub struct Source {
     pub components: [Component; 3],
     /// `None` unless the format is YUV.
     pub conversion: Option<Conversion>,
-    /// From a pixel's position to its chroma sample's, across and down.
+    /// The right shifts from a pixel's x and y to those of its chroma sample.
     pub chroma_shift: [u32; 2],
-    /// If chroma is interpolated: how many quarters of a sample its grid lies past luma's.
+    /// The offset of chroma's grid from luma's, in quarters of a sample, if chroma is interpolated.
     pub chroma_lag: Option<[u32; 2]>,
     pub last_chroma: [u32; 2],
 }
 
 impl Source {
-    /// With a `siting` chroma is interpolated, else repeated.
+    /// Chroma is interpolated if a `siting` is given, and otherwise repeated.
     pub fn new(
         picture: Picture,
         colorimetry: Colorimetry,
@@ -52,7 +52,7 @@ impl Source {
         }
     }
 
-    /// Fills each row of `levels` with one channel of the pixels `columns` of row `y`.
+    /// Reads the pixels at `columns` of row `y` into `levels`, with one vector per channel.
     #[inline(always)]
     pub fn read(
         &self,

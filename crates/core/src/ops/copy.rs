@@ -1,4 +1,4 @@
-//! A picture as it is, for an element that then changes it in place.
+//! Copies a picture unchanged, for planes that pass through or are then edited in place.
 #![allow(unsafe_code, reason = "queues copies")]
 
 use super::{LoadedPlan, Plan};

@@ -1,13 +1,13 @@
-//! Spaces out the logins that a camera refuses. Cameras lock an account after about five.
+//! Spaces out logins after a camera refuses one. Cameras lock an account after about five failures.
 
 use std::time::{Duration, Instant};
 
-/// Taken in turn. They add up to more than half an hour, so no half hour sees four logins. The first
-/// is short, since a camera may refuse while it boots.
+/// These waits are used in rotation. They add up to more than half an hour, so no half hour sees
+/// four logins. The first is short, since a camera may refuse logins while it boots.
 const WAITS: [Duration; 3] =
     [Duration::from_secs(30), Duration::from_secs(5 * 60), Duration::from_secs(25 * 60)];
 
-/// It outlasts a stop, but not a change of the URI.
+/// This state survives stopping the element, but not a change of the URI.
 #[derive(Clone, Copy, Default)]
 pub struct Logins {
     refusals: usize,
@@ -20,7 +20,7 @@ impl Logins {
         self.refusals += 1;
     }
 
-    /// Until the next may be tried.
+    /// Returns how long to wait before the next login.
     pub fn wait(&self, now: Instant) -> Duration {
         self.not_before.map_or(Duration::ZERO, |time| time.saturating_duration_since(now))
     }

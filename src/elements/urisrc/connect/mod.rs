@@ -18,9 +18,9 @@ use super::feed::Feed;
 use super::settings::Config;
 use super::stage::{link, make};
 
-/// Long enough to say goodbye to a camera that answers.
+/// This is long enough to close the session with a camera that still answers.
 const LONGEST_STOP: Duration = Duration::from_millis(500);
-/// The kernel drops what does not fit, and a key frame comes in one burst.
+/// The kernel drops packets that overflow the socket's buffer, and a key frame comes in one burst.
 const UDP_BUFFER_BYTES: i32 = 4 << 20;
 const FILE_BLOCK_BYTES: u32 = 64 << 10;
 
@@ -50,17 +50,18 @@ fn source(config: &Config, is_second_way: bool) -> Result<gst::Element, String> 
     };
     match &address.kind {
         Kind::File(path) => {
-            // A URI, since the name may not be UTF-8.
+            // Set a URI rather than `location`, since the file's name may not be UTF-8.
             let path = std::path::absolute(path).map_err(|error| error.to_string())?;
             set_uri(&source, &glib::filename_to_uri(&path, None).map_err(|it| it.to_string())?)?;
-            // A pipe would be waited for until a block is full.
+            // Only regular files get large blocks, since a read from a pipe would wait for a full
+            // one.
             if path.is_file() {
                 source.set_property("blocksize", FILE_BLOCK_BYTES);
             }
         }
         Kind::Rtsp => rtsp::configure(&source, config, is_second_way),
         Kind::Http => {
-            // The watchdog and the retries are ours.
+            // Disable `souphttpsrc`'s timeout and retries, since the supervisor does both.
             source.set_properties(&[
                 ("location", &address.location()),
                 ("retries", &0),
@@ -85,7 +86,8 @@ fn source(config: &Config, is_second_way: bool) -> Result<gst::Element, String> 
     Ok(source)
 }
 
-/// Notes each packet for the watchdog, and keeps the HTTP headers, which hold the login, back.
+/// Adds a pad probe that notes each packet for the watchdog, and drops the `http-headers` event,
+/// which holds the login.
 fn watch(output: &gst::Pad, feed: Arc<Feed>) {
     use gst::PadProbeType as Type;
     let kinds = Type::PUSH | Type::BUFFER | Type::BUFFER_LIST | Type::EVENT_DOWNSTREAM;
@@ -109,8 +111,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// It runs on the clock of `owner`, and pushes to `next`. `is_second_way` picks the other way
-    /// to the camera, where `protocols` allows two.
+    /// The source runs on the clock of `owner`, and pushes to `next`. `is_second_way` picks the
+    /// HTTP tunnel, if `protocols` allows both that and a direct transport.
     pub fn new(
         owner: &gst::Element,
         feed: &Arc<Feed>,
@@ -146,7 +148,7 @@ impl Connection {
         self.bin.set_state(state).is_ok()
     }
 
-    /// What it says from now on is of no attempt.
+    /// Detaches the bus, so that late errors are not blamed on the next attempt.
     pub fn silence(&self) {
         self.bin.set_bus(None::<&gst::Bus>);
     }

@@ -1,5 +1,5 @@
-//! Makes room for the open files that the process's sources need. Linux allows 1024 unless it is
-//! asked for more, and when they run out GStreamer only prints failed assertions.
+//! Raises the limit on open files to fit the process's sources. Linux allows 1024 by default, and
+//! when they run out GStreamer only prints failed assertions.
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -7,7 +7,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::elements::urisrc::address::Kind;
 use crate::elements::urisrc::settings::{Config, Protocols};
 
-/// A camera and its branch were measured at 8 and 18 on GStreamer 1.22, and 2 and 8 on 1.28.
+/// A camera and its branch were measured at 8 files (18 with UDP) on GStreamer 1.22, and at 2 (8)
+/// on 1.28.
 const FOR_ANY_SOURCE: u64 = 10;
 const FOR_UDP: u64 = 20;
 
@@ -16,7 +17,7 @@ static CLAIMED: Mutex<u64> = Mutex::new(0);
 pub struct Claim(u64);
 
 impl Claim {
-    /// Also gives a warning, for the one source that takes the total past the hard limit.
+    /// Also returns a warning, but only for the source that takes the total past the hard limit.
     pub fn new(config: &Config) -> (Self, Option<String>) {
         let uses_udp = config.address.kind == Kind::Rtsp
             && (config.address.scheme.ends_with('u')
@@ -26,7 +27,7 @@ impl Claim {
         let before = *claimed;
         *claimed += count;
         let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-        // As many again are left to the rest of the program.
+        // Ask for twice the claims, to leave as many files for the rest of the program.
         let wanted = (2 * *claimed).min(maximum.unwrap_or(u64::MAX));
         if current.is_some_and(|current| current < wanted) {
             let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });

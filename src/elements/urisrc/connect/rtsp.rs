@@ -9,8 +9,8 @@ use gst::prelude::*;
 
 use crate::elements::urisrc::settings::{Config, Protocols};
 
-/// `rtspsrc` takes TLS and the tunnel from the scheme alone, whatever its `protocols` say. Gives
-/// that scheme, and what may carry the video.
+/// Returns the scheme and the transports to give `rtspsrc`. It takes TLS and tunnelling from the
+/// scheme alone, whatever its `protocols` say.
 fn route(scheme: &str, protocols: Protocols, is_second_way: bool) -> (&'static str, Protocols) {
     let allowed = match scheme.chars().last() {
         Some('u') => Protocols::UDP | Protocols::UDP_MULTICAST,
@@ -42,7 +42,7 @@ pub fn configure(source: &gst::Element, config: &Config, is_second_way: bool) {
         ("add-reference-timestamp-meta", &true),
     ]);
     source.set_property_from_str("protocols", &transports.bits().to_string());
-    // It must give up on UDP, and try TCP, before we give up on it.
+    // `rtspsrc` must time out on UDP and fall back to TCP before our own timeout ends the attempt.
     if settings.timeout > 0 {
         source.set_property("timeout", u64::from(settings.timeout) * 1000 / 3);
     }
@@ -54,7 +54,7 @@ pub fn configure(source: &gst::Element, config: &Config, is_second_way: bool) {
 
 fn select_first_video(source: &gst::Element) {
     let has_video = Arc::new(AtomicBool::new(false));
-    // It asks again when it falls back from UDP to TCP.
+    // `rtspsrc` selects streams again when it falls back from UDP to TCP, so reset on each SDP.
     let for_sdp = has_video.clone();
     source.connect("on-sdp", false, move |_| {
         for_sdp.store(false, Relaxed);
@@ -68,11 +68,11 @@ fn select_first_video(source: &gst::Element) {
     });
 }
 
-/// `rtspsrc` tries the login in its location once, and that in its properties eight times, which
-/// locks an account if it is wrong. So the properties get it only when the camera has taken it, for
-/// cameras that ask again, or when a redirect has replaced the location.
+/// `rtspsrc` tries a login in its location once, but one in its properties eight times, which locks
+/// the account if it is wrong. So the properties are set only after the camera has accepted the
+/// login, for cameras that ask again, or after a redirect has replaced the location.
 fn repeat_login_once_taken(source: &gst::Element, location: String, login: (String, String)) {
-    /// OPTIONS and DESCRIBE.
+    /// A camera that wants no login sends its SDP after just OPTIONS and DESCRIBE.
     const REQUESTS_WITH_NO_LOGIN: u32 = 2;
     let element =
         |values: &[glib::Value]| values[0].get::<gst::Element>().expect("it is the first");

@@ -9,12 +9,12 @@ use glib::translate::*;
 use parking_lot::Mutex;
 
 enum Trust {
-    /// In lower-case hex.
+    /// The certificate's SHA-256, in lower-case hex.
     Fingerprint(String),
     Authorities(TlsDatabase),
 }
 
-/// Takes it bare, or as `openssl x509 -fingerprint` or a browser shows it.
+/// Accepts bare hex, or a fingerprint as `openssl x509 -fingerprint` or a browser shows it.
 fn parse_fingerprint(text: &str) -> Result<String, String> {
     let digits = text.rsplit('=').next().unwrap_or_default();
     let digits = digits.replace(|it: char| it == ':' || it.is_whitespace(), "").to_lowercase();
@@ -29,7 +29,7 @@ fn parse_fingerprint(text: &str) -> Result<String, String> {
 
 fn read_authorities(path: &str) -> Result<TlsDatabase, String> {
     let failure = |reason: &dyn std::fmt::Display| format!("tls-ca-file {path:?}: {reason}");
-    // The database would take any file, and trust no one.
+    // `GTlsFileDatabase` would accept a file with no certificates, and then trust nothing.
     if TlsCertificate::list_new_from_file(path).map_err(|error| failure(&error))?.is_empty() {
         return Err(failure(&"it has no certificate in PEM format"));
     }
@@ -66,7 +66,7 @@ unsafe impl Send for Verifier {}
 unsafe impl Sync for Verifier {}
 
 impl Verifier {
-    /// With neither, the system's authorities are trusted.
+    /// With neither a fingerprint nor a CA file, the system's authorities are trusted.
     pub fn new(fingerprint: Option<&str>, ca_file: Option<&str>) -> Result<Self, String> {
         let backend = gio::TlsBackend::default();
         if !backend.supports_tls() {
@@ -77,7 +77,8 @@ impl Verifier {
             (None, Some(path)) => Trust::Authorities(read_authorities(path)?),
             (None, None) => Trust::Authorities(backend.default_database()),
         };
-        // It is initable if its parent is, which `base_type` decides.
+        // The type implements `GInitable` if its parent does, and `base_type` picks that at run
+        // time.
         let verifier: Self = if Self::static_type().is_a(gio::Initable::static_type()) {
             let made = gio::Initable::with_type(Self::static_type(), gio::Cancellable::NONE);
             made.map_err(|error| error.to_string())?.downcast().expect("it has this type")
@@ -155,8 +156,9 @@ impl ObjectSubclass for Imp {
 
 impl ObjectImpl for Imp {}
 
-/// Up to glib-networking 2.80, the OpenSSL backend takes any database for one of its own, and reads
-/// its private fields. So there ours derives from that one. GnuTLS's would bypass `verify_chain`.
+/// Up to glib-networking 2.80, the OpenSSL backend assumes that any database is one of its own, and
+/// reads its private fields. So with that backend ours derives from its class. Deriving from
+/// GnuTLS's class would bypass `verify_chain`.
 fn base_type() -> glib::Type {
     let own = gio::TlsBackend::default().default_database().type_();
     if own.name() == "GTlsDatabaseOpenssl" { own } else { TlsDatabase::static_type() }

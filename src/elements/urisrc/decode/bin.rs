@@ -1,5 +1,5 @@
-//! The bin that holds an attempt's elements. It gives them their camera's CUDA context, whichever
-//! others the pipeline has, and keeps decoders away from OpenGL, which we never output.
+//! The bin that holds an attempt's elements. It gives them their camera's CUDA context, whatever
+//! other contexts the pipeline has, and keeps decoders away from OpenGL, which we never output.
 //!
 //! `nvh264dec` of GStreamer 1.22, and the MPEG decoders of any version, open a display unless they
 //! are given one. Under `decodebin` they do so on a pooled thread, which ends some time after the
@@ -19,11 +19,11 @@ use crate::cuda::gstcuda::CONTEXT_TYPE;
 
 const DISPLAY: &str = "gst.gl.GLDisplay";
 
-/// A display of the base class, which is what GStreamer itself falls back to with no window system.
+/// Makes a context with a plain `GstGLDisplay`, as GStreamer does when there is no window system.
 fn dummy() -> Option<gst::Context> {
     type GetType = unsafe extern "C" fn() -> GType;
     type Set = unsafe extern "C" fn(*mut gst::ffi::GstContext, *mut GObject);
-    // SAFETY: its initialisers are sound. It registers types, so it is never closed.
+    // SAFETY: the library's initialisers are sound. It registers types, so it is never closed.
     static LIBRARY: LazyLock<Option<Library>> =
         LazyLock::new(|| unsafe { Library::new("libgstgl-1.0.so.0") }.ok());
     let (library, context) = (LIBRARY.as_ref()?, gst::Context::new(DISPLAY, false));
@@ -40,12 +40,13 @@ fn dummy() -> Option<gst::Context> {
 }
 
 glib::wrapper! {
-    /// It answers by itself, since a decoder may still be opening after the bin has left its parent.
+    /// The bin answers `need-context` itself, since a decoder may still be opening after the bin
+    /// has left its parent.
     pub struct AttemptBin(ObjectSubclass<Imp>) @extends gst::Bin, gst::Element, gst::Object;
 }
 
 impl AttemptBin {
-    /// Its state is its owner's alone.
+    /// The bin's state is locked, so the parent's state changes do not reach it.
     pub fn new(cuda: Option<&gst::Context>) -> Self {
         let bin: Self = glib::Object::builder().property("async-handling", true).build();
         bin.set_locked_state(true);
@@ -73,7 +74,8 @@ impl ObjectImpl for Imp {}
 impl GstObjectImpl for Imp {}
 
 impl ElementImpl for Imp {
-    /// A pipeline hands the context that was announced last to all its elements.
+    /// Keeps the camera's CUDA context, since a pipeline hands all its elements the one announced
+    /// last.
     fn set_context(&self, context: &gst::Context) {
         if context.context_type() != CONTEXT_TYPE || self.cuda.get().is_none() {
             self.parent_set_context(context);

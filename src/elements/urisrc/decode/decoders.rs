@@ -21,8 +21,8 @@ pub fn is_video_decoder(factory: &gst::ElementFactory) -> bool {
     classes.contains(&"Decoder") && (classes.contains(&"Video") || classes.contains(&"Image"))
 }
 
-/// The GPU of one of nvcodec's decoders. The number in a name such as `nvh264device1dec` counts only
-/// the GPUs that have the codec, so an element is asked.
+/// Returns the GPU of one of nvcodec's decoders. This asks an instance, since the number in a name
+/// such as `nvh264device1dec` counts only the GPUs that have the codec.
 fn gpu_of(factory: &gst::ElementFactory) -> Option<u32> {
     static KNOWN: Mutex<BTreeMap<String, Option<u32>>> = Mutex::new(BTreeMap::new());
     factory.plugin_name().filter(|plugin| plugin == "nvcodec" && is_video_decoder(factory))?;
@@ -42,7 +42,7 @@ impl Decoders {
         gpu_of(factory).or(self.gpu.filter(|_| is_ours(factory))).is_some()
     }
 
-    /// Has one of our elements work where the decoder does.
+    /// Makes one of our elements run on the decoder's GPU, or on the CPU if there is none.
     pub fn set_backend(self, element: &gst::Element) {
         element.set_property("backend", self.gpu.map_or(Backend::Cpu, |_| Backend::Cuda));
         element.set_property("cuda-device-id", self.gpu.map_or(-1, |gpu| gpu as i32));
@@ -56,10 +56,11 @@ impl Decoders {
         }
     }
 
-    /// Lower places are tried first, and `None` is never tried.
+    /// Returns the factory's priority. Lower values are tried first, and `None` is never tried.
     pub fn place_of(self, factory: &gst::ElementFactory) -> Option<u8> {
         match gpu_of(factory) {
-            // Ours does their work. The first fails on a bad frame, and the second spins a core.
+            // `cudajpegdec` replaces both: `jpegparse` fails on a bad frame, and `nvjpegdec` spins
+            // a core.
             _ if ["jpegparse", "nvjpegdec"].contains(&factory.name().as_str()) => None,
             // Parsers and the like keep their place ahead of the decoders.
             _ if !is_video_decoder(factory) => Some(0),

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use self::decoders::{Decoders, is_video_decoder};
 use super::stage::{link, make, pad};
 
-/// Has `parsebin` or `decodebin` try only the factories that `is_allowed` agrees to.
+/// Makes `parsebin` or `decodebin` try only the factories that `is_allowed` accepts.
 pub fn choose_factories(
     bin: &gst::Element,
     is_allowed: impl Fn(&gst::ElementFactory) -> bool + Send + Sync + 'static,
@@ -95,7 +95,7 @@ impl Decode {
         orientation: Arc<Mutex<Orientation>>,
         next: &gst::Pad,
     ) -> Result<Self, String> {
-        // It lets all that downstream takes pass untouched, in CUDA memory too.
+        // `videoconvert` passes through any format that downstream accepts, in CUDA memory too.
         let (converter, uses_gpu) = (make("videoconvert")?, Arc::<AtomicBool>::default());
         let decoder = decoder(decoders, nvjpeg, pad(&converter, "sink"), uses_gpu.clone())?;
         bin.add_many([&decoder, &converter]).map_err(|error| error.to_string())?;

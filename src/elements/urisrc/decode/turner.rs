@@ -1,4 +1,4 @@
-//! The element that turns and mirrors video.
+//! The element that rotates and mirrors video.
 
 use cudavision_core::image::{Format, Shape};
 use cudavision_core::ops::orient::{Orient, Orientation};

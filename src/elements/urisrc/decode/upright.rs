@@ -1,5 +1,5 @@
-//! Deinterlaces and turns decoded frames where they are. Each element joins the stream only once a
-//! frame needs it, so that other video pays nothing.
+//! Deinterlaces and rotates decoded frames on the decoder's device. Each element is inserted only
+//! once a frame needs it, so that other video pays nothing.
 
 use std::sync::Arc;
 
@@ -23,7 +23,8 @@ const TAG_VALUES: [&str; 8] = [
     "rotate-270",
 ];
 
-/// Takes the orientation out of the tags that pass `pad`, so that no one turns the frames again.
+/// Removes the orientation from the tags that pass `pad`, so that nothing downstream rotates the
+/// frames again. The returned value tracks the latest orientation.
 pub fn take_orientation(pad: &gst::Pad) -> Arc<Mutex<Orientation>> {
     let orientation = Arc::<Mutex<Orientation>>::default();
     let found = orientation.clone();
@@ -53,7 +54,8 @@ fn insert_after(earlier: &gst::Element, element: &gst::Element) -> Option<()> {
     element.sync_state_with_parent().ok()
 }
 
-/// Puts what the frames need behind `converter`, before that chooses a format for them.
+/// Adds a pad probe that inserts the elements that the caps call for after `converter`, before it
+/// negotiates a format.
 pub fn add_when_needed(
     converter: &gst::Element,
     orientation: Arc<Mutex<Orientation>>,
@@ -67,7 +69,7 @@ pub fn add_when_needed(
             let ([turns, deinterlaces], orientation) = (&mut *added.lock(), *orientation.lock());
             let is_first = |has: &mut bool, needs: bool| needs && !std::mem::replace(has, true);
             let may_be_interlaced = deinterlacer::may_be_needed(announced.caps());
-            // The later one comes to stand first.
+            // Each is inserted right after the converter, so the deinterlacer ends up first.
             let needed = [
                 is_first(turns, !orientation.is_upright()).then(|| turner::new(orientation)),
                 is_first(deinterlaces, may_be_interlaced).then(deinterlacer::new),

@@ -15,7 +15,7 @@ const TRAILER_BYTES: usize = 8;
 const MAX_PACKET_BYTES: usize = 32 << 20;
 /// JPEG, predicted frames and key frames. The others are sound and data.
 const VIDEO: std::ops::RangeInclusive<u8> = 0xfb..=0xfd;
-/// For a frame whose counter stands still.
+/// The milliseconds to advance when a frame's counter has not changed.
 const USUAL_STEP: u64 = 40;
 
 /// A header has both the date, to the second, and a counter of milliseconds that wraps.
@@ -34,13 +34,13 @@ impl Stamp {
         Self { seconds: date.ok().map(|date| date.to_unix()), counter }
     }
 
-    /// The counter, unless the dates show a longer pause, as between two motion events.
+    /// Uses the counter, unless the dates show a longer pause, as between two motion events.
     fn milliseconds_since(self, earlier: Self) -> u64 {
         let counted = u64::from(self.counter.wrapping_sub(earlier.counter));
         let dated = self.seconds.zip(earlier.seconds).map(|(now, then)| (now - then) * 1000);
         match dated {
             Some(dated) if dated > counted as i64 + 2000 => dated as u64,
-            // A counter that restarts seems to have run on for up to a minute.
+            // A counter that was reset looks as if it had advanced by up to a minute.
             Some(dated) if counted as i64 > dated + 2000 => dated.max(USUAL_STEP as i64) as u64,
             _ if counted == 0 => USUAL_STEP,
             _ => counted,
@@ -51,12 +51,12 @@ impl Stamp {
 #[derive(Default)]
 pub struct Dahua {
     channel: Option<u8>,
-    /// Only key frames name it.
+    /// The caps from the last key frame, since only key frames name the codec.
     caps: Option<gst::Caps>,
     last: Option<(Stamp, ClockTime)>,
 }
 
-/// The codec's number and the frame rate.
+/// Finds the codec's number and the frame rate among a packet's extras.
 fn codec_in(mut extras: &[u8]) -> Option<(u8, u8)> {
     loop {
         extras = match *extras {
@@ -142,7 +142,7 @@ mod tests {
     use super::super::unpack::frames_of;
     use super::*;
 
-    /// At so many milliseconds after noon on 17 May 2024.
+    /// Builds a packet dated `time` milliseconds after noon on 17 May 2024.
     fn packet(kind: u8, time: u32, frame: &[u8]) -> Vec<u8> {
         let extras = [0x80, 0, 20, 12, 0x88, 0, 0, 0, 0, 0, 0, 0, 0x81, 0, 8, 25];
         let length = (HEADER_BYTES + extras.len() + frame.len() + TRAILER_BYTES) as u32;
@@ -162,7 +162,7 @@ mod tests {
             let (frame, stray) = ([&noise()[..], b"DHAV"].concat(), noise());
             file.extend([packet(0xfd, time, &frame), packet(0xf0, time, b"sound"), stray].concat());
             frames.push((time.into(), frame));
-            // The last is longer than the counter runs.
+            // The last step is longer than the counter's period.
             time += random.choice([33, 40, 1000, 30_000, 70_000]).unwrap();
         }
         (file, frames)

@@ -22,7 +22,7 @@ use super::stage::{link, make, pad};
 /// Whether the bytes must go through [`unpack`], which keeps a demuxer from seeking as it likes.
 fn needs_unpacking(kind: &Kind) -> bool {
     match kind {
-        // A pipe's opening cannot be read twice.
+        // A pipe's first bytes cannot be read twice, so only regular files are probed here.
         Kind::File(path) if path.is_file() => {
             let mut opening = Vec::new();
             let read = std::fs::File::open(path)
@@ -45,8 +45,8 @@ fn needs_no_parser(stream: &gst::StructureRef) -> bool {
         || (stream.name() == "video/x-h264" && stream.get("parsed") == Ok(true))
 }
 
-/// `parsebin` filters a parser's output to suit the best decoder that is installed. A parser that so
-/// converts to a byte stream marks its first frame as a key frame, whatever that is.
+/// `parsebin` filters a parser's output to suit the best installed decoder. If that makes the
+/// parser convert to byte-stream, it marks its first frame as a key frame, even when it is not.
 fn keep_stream_format(filter: &gst::Element) {
     let caps: gst::Caps = filter.property("caps");
     let codec = caps.structure(0).map(|fields| fields.name().as_str());
@@ -59,14 +59,15 @@ fn configure(element: &gst::Element) {
     colorimetry::prefer_the_streams_own(element);
     trimmed::keep_the_end(element);
     match element.factory().map(|factory| factory.name()).as_deref() {
-        // Or MJPEG would be held back until the camera hangs up, in case another stream follows.
+        // Otherwise MJPEG is held back until the camera hangs up, in case another stream follows.
         Some("multipartdemux") => element.set_property("single-stream", true),
         Some("capsfilter") => keep_stream_format(element),
         _ => {}
     }
 }
 
-/// Drops a stream that is not wanted. Its start is the file's, if it is the earliest.
+/// Drops an unwanted stream with a pad probe. Its timestamps still count towards the file's start
+/// time.
 fn discard(output: &gst::Pad, feed: Arc<Feed>, video: gst::Pad) {
     output.add_probe(gst::PadProbeType::DATA_DOWNSTREAM, move |output, probe| {
         if let Some(event) = probe.event() {
@@ -83,10 +84,10 @@ fn discard(output: &gst::Pad, feed: Arc<Feed>, video: gst::Pad) {
     });
 }
 
-/// Adds the stage to `bin`, with its frames going to `next`, and gives the pad that takes its input.
+/// Adds the stage to `bin`, with its frames going to `next`, and returns its input pad.
 pub fn build(bin: &gst::Bin, feed: &Arc<Feed>, next: gst::Pad) -> Result<gst::Pad, String> {
     let parser = make("parsebin")?;
-    // It fails on a bad frame, and `cudajpegdec` needs no parser.
+    // `jpegparse` fails on a bad frame, and `cudajpegdec` needs no parser.
     choose_factories(&parser, |factory| factory.name() != "jpegparse");
     parser.connect("autoplug-continue", false, |values| {
         let is_done =
@@ -97,7 +98,7 @@ pub fn build(bin: &gst::Bin, feed: &Arc<Feed>, next: gst::Pad) -> Result<gst::Pa
     inside.connect_element_added(|_, element| configure(element));
     let owner = feed.clone();
     parser.connect_pad_added(move |_, output| {
-        // It has no current caps yet.
+        // Query the caps, since a new pad has no current caps yet.
         if !(is_video(&output.query_caps(None)) && link(output, &next)) {
             discard(output, owner.clone(), next.clone());
         }

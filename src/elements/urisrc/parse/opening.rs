@@ -3,11 +3,11 @@
 use cudavision_core::ops::jpeg::SIGNATURE;
 use memchr::memmem;
 
-/// Any stream is known by so many bytes.
+/// This many bytes are enough to identify any stream.
 pub const OPENING_BYTES: usize = 2048;
-/// A binary format is known by so many.
+/// This many bytes are enough to identify a binary format.
 const HEADER_BYTES: usize = 32;
-/// `typefind` looks little further than this for a part's type.
+/// `typefind` looks little further than this for a multipart stream's content type.
 const TYPED_WITHIN: usize = 240;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,10 +15,11 @@ pub enum Container {
     Stock,
     /// A recorder's MPEG program stream. `mpegpsdemux` hides its first frame if it may seek in it.
     ProgramStream,
-    /// One or more, with anything between them but the headers that `multipartdemux` can read. That
-    /// sets other media aside, and lets a part with no picture be counted.
+    /// One or more JPEGs, with anything between them except proper multipart headers. Those are
+    /// left to `multipartdemux`, which sets other media aside and lets a part with no picture be
+    /// counted.
     Jpeg,
-    /// A format for which GStreamer has no decoder, or one that goes wrong.
+    /// An image format that GStreamer cannot decode, or decodes wrongly.
     Picture,
     Dahua,
 }
@@ -32,7 +33,7 @@ fn is_picture(bytes: &[u8]) -> bool {
     use codecs::ImageFormat::*;
     match codecs::guess_format(bytes) {
         Ok(Gif | Tiff) => true,
-        // Its signature is only two letters, but its header is short.
+        // BMP's signature is only two letters, so also check that its header size is small.
         Ok(Bmp) => bytes.get(15..18) == Some(&[0; 3]),
         // `pngdec` mixes up the bytes of 16-bit samples.
         Ok(Png) => bytes.get(24) == Some(&16),
@@ -41,7 +42,7 @@ fn is_picture(bytes: &[u8]) -> bool {
 }
 
 impl Container {
-    /// `None` while more bytes are needed, unless there are no more.
+    /// Returns `None` if more bytes are needed. `is_all` says that no more will come.
     pub fn of(bytes: &[u8], is_all: bool) -> Option<Self> {
         let is_all = is_all || bytes.len() >= OPENING_BYTES;
         let bytes = &bytes[..bytes.len().min(OPENING_BYTES)];
@@ -103,7 +104,7 @@ mod tests {
         ];
         let mut random = fastrand::Rng::with_seed(22);
         for _ in 0..3000 {
-            // A format's own letters are followed by no JPEG.
+            // Keep a JPEG signature from directly following another format's magic letters.
             let mut bytes = random.choice(pieces).unwrap().to_vec();
             bytes.extend(bytes[0].is_ascii_uppercase().then_some(0));
             bytes.extend((0..12).flat_map(|_| random.choice(pieces).unwrap()));

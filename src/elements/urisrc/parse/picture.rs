@@ -11,7 +11,7 @@ use gst_video::{VideoFormat, VideoInfo};
 use super::unpack::{Emit, Reader};
 use crate::error::Error;
 
-/// The decoders' own limit on a picture's memory is the same.
+/// This matches the decoders' own limit on a picture's memory.
 const MAX_FILE_BYTES: usize = 512 << 20;
 /// What browsers and ffmpeg make of a GIF's delay of 0.
 const USUAL_DELAY: ClockTime = ClockTime::from_mseconds(100);
@@ -30,7 +30,7 @@ fn limits() -> Limits {
     limits
 }
 
-/// Colour keeps the high byte of each sample, as in OpenCV.
+/// 16-bit colour is reduced to the high byte of each sample, as in OpenCV.
 fn pixels_of(picture: DynamicImage) -> (VideoFormat, Vec<u8>) {
     let high_bytes = |samples: Vec<u16>| samples.iter().map(|it| (it >> 8) as u8).collect();
     let colour = picture.color();

@@ -1,6 +1,6 @@
-//! Before 1.22.3, `qtdemux` ends a trimmed MP4 early, by as much as its edit list skips: it holds
-//! times in a track against the length of the movie. So it is told that the movie is as long as its
-//! longest track. The edit list still says what is shown.
+//! Before 1.22.3, `qtdemux` ends a trimmed MP4 early, by as much as its edit list skips, because it
+//! compares times in a track with the length of the movie. So the header is patched to make the
+//! movie as long as its longest track. The edit list still decides what is shown.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -18,7 +18,7 @@ struct Header {
 }
 
 impl Header {
-    /// `name` is the place of the box's name, which its version follows.
+    /// `name` is the offset of the box's four-letter name, which its version follows.
     fn at(bytes: &[u8], name: usize) -> Option<Self> {
         let (scale, length) =
             if *bytes.get(name + 4)? == 1 { (name + 24, 8) } else { (name + 16, 4) };
@@ -55,7 +55,7 @@ pub fn keep_the_end(element: &gst::Element) {
     let true_duration = Arc::<OnceLock<Option<ClockTime>>>::default();
     let noted = true_duration.clone();
     input.add_probe(Type::BUFFER, move |input, probe| {
-        // The header is read before there is any stream.
+        // The header has been read once the demuxer has source pads, so the probe can go.
         if input.parent_element().is_some_and(|demuxer| demuxer.num_src_pads() > 0) {
             return gst::PadProbeReturn::Remove;
         }

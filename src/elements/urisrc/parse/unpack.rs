@@ -15,13 +15,14 @@ use crate::error::{Error, unmappable};
 pub type Emit<'a> = dyn FnMut(gst::Caps, gst::Buffer) -> Result<(), Error> + 'a;
 
 pub trait Reader: Send {
-    /// Emits the frames that `bytes` complete, and gives how many of those it is done with. The
-    /// others are given again, with what follows them.
+    /// Emits the complete frames in `bytes`, and returns how many bytes it has consumed. The rest
+    /// are passed again in the next call, with what follows them.
     fn read(&mut self, bytes: &[u8], is_last: bool, emit: &mut Emit<'_>) -> Result<usize, Error>;
 }
 
 enum Mode {
-    /// With the segment, which is not ours if we read the bytes.
+    /// The container is not known yet. Upstream's segment is held, and forwarded only if we pass
+    /// through.
     Unknown(Option<gst::Event>),
     Passing,
     Reading(Box<dyn Reader>),
@@ -31,7 +32,7 @@ struct Unpack {
     mode: Mode,
     is_passing: Arc<AtomicBool>,
     bytes: Vec<u8>,
-    /// How many of those the reader is done with.
+    /// How many of `bytes` the reader has consumed.
     done: usize,
 }
 
@@ -79,7 +80,8 @@ impl Unpack {
             push(output, frame)
         };
         self.done += reader.read(&self.bytes[self.done..], is_last, &mut emit)?;
-        // No sooner, or a reader that waits for much would have it moved with each block.
+        // Compact only once half is consumed, or a large backlog would be moved again for every
+        // block.
         if 2 * self.done >= self.bytes.len() {
             self.bytes.drain(..std::mem::take(&mut self.done));
         }
@@ -91,7 +93,7 @@ impl Unpack {
 }
 
 impl Step for Unpack {
-    /// A parser would otherwise take the file's bytes for its own, and seek in them.
+    /// Seeks are refused unless we pass through, or a parser would seek in the file's raw bytes.
     fn can_seek(&self) -> Arc<AtomicBool> {
         self.is_passing.clone()
     }
@@ -120,7 +122,7 @@ impl Step for Unpack {
     }
 }
 
-/// The frames of `bytes`, which come in blocks of the sizes that `block` gives.
+/// Feeds `bytes` to `reader` in blocks of the sizes that `block` gives, and returns the frames.
 #[cfg(test)]
 pub fn frames_of(
     mut reader: impl Reader,

@@ -7,23 +7,24 @@ use crate::image::{Plane, PlaneMut};
 struct Run {
     y: u16,
     start: u16,
-    /// Past its last pixel.
+    /// The column after the run's last pixel.
     end: u16,
-    /// An earlier run of its component, or itself. In the end, the index of the component.
+    /// The index of an earlier run of the same component, or its own. `sum_up` replaces it with the
+    /// component's index.
     parent: u32,
 }
 
-/// Its lists are kept from frame to frame, to spare their allocation.
+/// The vectors are kept from frame to frame, to avoid reallocating them.
 #[derive(Default)]
 pub struct Labeller {
     runs: Vec<Run>,
-    /// Each with its place in OpenCV's order.
+    /// Each component, with the key that sorts it into OpenCV's order.
     components: Vec<(Blob, u32)>,
-    /// Of each component.
+    /// Each component's label, which is 0 if it was filtered out.
     labels: Vec<u32>,
 }
 
-/// A bit for each of up to 64 pixels that is not zero.
+/// Packs up to 64 pixels into a bit mask of the nonzero ones.
 fn foreground(pixels: &[u8]) -> u64 {
     const LOW: u64 = 0x7f7f_7f7f_7f7f_7f7f;
     let (eights, rest) = pixels.as_chunks::<8>();
@@ -95,7 +96,7 @@ impl Labeller {
             blob.sums[1] += u64::from(y) * length;
             blob.area += length as u32;
             (blob.first[0], blob.last) = (blob.first[0].min(start), [blob.last[0].max(end - 1), y]);
-            // With diagonals, OpenCV goes by blocks of 2x2 pixels.
+            // With 8-connectivity, OpenCV scans blocks of 2x2 pixels.
             *place = (*place).min(u32::from(y >> u8::from(by_blocks)) << 16 | u32::from(start));
         }
     }
@@ -123,7 +124,7 @@ impl Labeller {
         BlobList { blobs: listed.collect(), total: kept.len() }
     }
 
-    /// Of the mask that was searched last.
+    /// Writes the label of each pixel of the mask that was last given to `find`.
     pub fn paint(&self, labels: &mut PlaneMut<'_>) {
         (0..labels.extent().rows).for_each(|y| labels.row(y).fill(0));
         for run in &self.runs {

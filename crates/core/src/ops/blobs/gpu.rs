@@ -20,7 +20,7 @@ const PAINTED_WORDS: usize = 4;
 struct Args {
     mask: DevicePlane,
     labels: DevicePlane,
-    /// Bits, parents, records, tops, roots and counts.
+    /// The addresses of the kernel's `bits`, `parents`, `records`, `tops`, `roots` and `counts`.
     scratch: [u64; 6],
     results: u64,
     total: u64,
@@ -36,7 +36,7 @@ pub struct Loaded {
     launches: Vec<(Kernel, Grid)>,
     args: Args,
     paints_labels: bool,
-    /// The kernel writes to the host by itself, so nothing else crosses the bus.
+    /// The kernel writes straight to this pinned memory, so no download is needed.
     results: HostMemory,
     total: HostMemory,
     _scratch: Vec<DeviceMemory>,

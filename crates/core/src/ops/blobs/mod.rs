@@ -18,18 +18,18 @@ pub struct Params {
     pub min_area: u32,
     pub max_area: u32,
     pub max_blobs: u32,
-    /// Whether the output is a plane of 32-bit labels, and not the mask again.
+    /// Whether the output is a plane of 32-bit labels rather than a copy of the mask.
     pub paints_labels: bool,
 }
 
-/// `cuda/blobs.cu` writes these.
+/// A component's statistics, in the layout that `cuda/blobs.cu` writes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 pub struct Blob {
-    /// Of its pixels' columns, and of their rows.
+    /// The sums of the pixels' x and y coordinates.
     pub sums: [u64; 2],
     pub area: u32,
-    /// Its first column and row, and its last.
+    /// `first` and `last` are the inclusive corners of the bounding box, as x and y.
     pub first: [u16; 2],
     pub last: [u16; 2],
     unused: u32,
@@ -38,7 +38,7 @@ pub struct Blob {
 #[derive(Debug, Default, PartialEq)]
 pub struct BlobList {
     pub blobs: Vec<Blob>,
-    /// With those that were cut off.
+    /// The number of blobs before the list was cut to `max_blobs`.
     pub total: usize,
 }
 

@@ -17,7 +17,7 @@ fn clash(a: &Detection, b: &Detection, iou: f32) -> bool {
     shared / (area(a.edges) + area(b.edges) - shared) > iou
 }
 
-/// The normal distribution with a turned box's mean and covariance.
+/// The normal distribution with a rotated box's mean and covariance.
 struct Gaussian {
     class: u32,
     x: f32,
@@ -25,7 +25,7 @@ struct Gaussian {
     xx: f32,
     yy: f32,
     xy: f32,
-    /// The root of the covariance's determinant.
+    /// The square root of the covariance's determinant.
     spread: f32,
 }
 
@@ -44,7 +44,7 @@ impl Gaussian {
         }
     }
 
-    /// Whether the square of their Bhattacharyya coefficient is above `bound`.
+    /// Whether both have the same class and a squared Bhattacharyya coefficient above `bound`.
     fn clashes_with(&self, other: &Self, bound: f32) -> bool {
         if self.class != other.class {
             return false;
@@ -58,7 +58,7 @@ impl Gaussian {
 }
 
 impl Boxes {
-    /// One picture's boxes.
+    /// Decodes the boxes of the picture in `slot`.
     pub fn run(&self, outputs: &Outputs, slot: usize) -> Detections {
         let head = &self.head;
         let at = |row| Row { head, outputs, slot, row };

@@ -10,7 +10,7 @@ use crate::gpu::{DeviceMemory, Grid, HostMemory, Kernel, Ptx, Queue, Result, WAR
 const FIND_THREADS: usize = 128;
 const SELECT_THREADS: usize = 512;
 
-/// All zeros for one that the head lacks.
+/// Mirrors `Field` in `cuda/boxes.cu`. It is all zeros if the head lacks the field.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Field {
@@ -76,7 +76,7 @@ struct TurnedArgs {
     bound: f32,
 }
 
-/// For each slot, a key for each candidate, and their count.
+/// Each slot's list of candidate keys, and the length of each list.
 struct Keys {
     keys: DeviceMemory,
     counts: DeviceMemory,
@@ -91,7 +91,7 @@ impl Keys {
     }
 }
 
-/// Suppresses turned boxes, between the finding and the selecting.
+/// The launch that suppresses rotated boxes, between `boxes_find` and `boxes_select`.
 struct Turned {
     kernel: Kernel,
     kept: Keys,
@@ -105,10 +105,10 @@ pub struct Loaded {
     turned: Option<Turned>,
     select: Kernel,
     gather: Option<(Kernel, HostMemory)>,
-    /// All but the fields.
+    /// `launch` fills in `fields`, which depend on the outputs' addresses.
     args: Args,
     found: Keys,
-    /// The kernel writes to the host by itself, so nothing else crosses the bus.
+    /// The kernel writes straight to this pinned memory, so no download is needed.
     results: HostMemory,
     result_counts: HostMemory,
     _scratch: [DeviceMemory; 2],
@@ -119,7 +119,7 @@ impl Loaded {
         let head = plan.head.clone();
         let bytes = head.slots * head.anchors() * size_of::<Detection>();
         let (candidates, found) = (DeviceMemory::allocate(queue, bytes)?, Keys::new(queue, &head)?);
-        // Never empty.
+        // The extra byte avoids an empty allocation.
         let wanted = DeviceMemory::with_table(queue, &[&plan.wanted[..], &[0]].concat())?;
         let for_each_box = |bytes| HostMemory::allocate(queue, head.slots * plan.max_boxes * bytes);
         let results = for_each_box(size_of::<Detection>())?;
@@ -177,11 +177,11 @@ impl Loaded {
         })
     }
 
-    /// Queues the work for the first `slots` pictures, of which there is at least one.
+    /// Queues the work for the first `slots` pictures. `slots` must be at least 1.
     ///
     /// # Safety
-    /// There is an address for each of the model's outputs. Those that the head reads are of whole
-    /// outputs, which stay allocated until the work has run.
+    /// `outputs` has an address for each of the model's outputs. Each output that the head reads is
+    /// complete, and stays allocated until the work has run.
     pub unsafe fn launch(
         &mut self,
         queue: &Queue<'_>,
@@ -228,7 +228,7 @@ impl Loaded {
         }
     }
 
-    /// One picture's boxes, once the work has run.
+    /// Returns the boxes of the picture in `slot`. Call it only after the work has run.
     pub fn detections(&self, slot: usize) -> Detections {
         let count = bytemuck::cast_slice::<_, u32>(&self.result_counts)[slot] as usize;
         let (first, numbers) = (slot * self.args.max_boxes as usize, self.head.keypoint_numbers());

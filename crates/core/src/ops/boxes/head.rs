@@ -2,7 +2,7 @@
 
 use crate::image::{Scalar, Size};
 
-/// Those that a field can have. `cuda/boxes.cu` mirrors this and the next.
+/// The types that a field can have. `cuda/boxes.cu` mirrors their order, and that of [`Scoring`].
 pub const NUMBER_TYPES: [Scalar; 4] =
     [Scalar::FLOAT32, Scalar::FLOAT16, Scalar::INT32, Scalar::INT64];
 
@@ -10,13 +10,13 @@ pub const NUMBER_TYPES: [Scalar; 4] =
 pub enum Scoring {
     /// The best of a row's scores.
     Plain,
-    /// That, times the number after the box.
+    /// The best of a row's scores, times the objectness that follows the box.
     Objectness,
     /// A row has one score, and names its class.
     Listed,
     /// Each of a row's logits is a candidate of its own.
     Sigmoid,
-    /// Over one more logit than there are classes.
+    /// A softmax over the classes' logits and one more, for "no object".
     Softmax,
 }
 
@@ -26,7 +26,8 @@ impl Scoring {
     }
 }
 
-/// What a box's four numbers are. Unless it says otherwise, they are in the input's pixels.
+/// What a box's four numbers mean. They are in the input's pixels unless the variant says
+/// otherwise.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Coding {
     /// The centre and the size.
@@ -34,7 +35,8 @@ pub enum Coding {
     CentreInFractions,
     Corners,
     CornersInFractions,
-    /// The centre from a cell's corner and the size's logarithm, both in cells.
+    /// The centre's offset from its grid cell's corner and the logarithm of the size, both in
+    /// cells.
     Cells,
 }
 
@@ -50,7 +52,7 @@ impl Coding {
     }
 }
 
-/// Some of the channels of an output. The distances are in numbers, not bytes.
+/// A strided view of some channels of an output. The offset and steps count elements, not bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
     pub output: usize,
@@ -65,26 +67,27 @@ pub struct Field {
 pub struct Keypoints {
     pub field: Field,
     pub count: usize,
-    /// In each: x, y and perhaps a confidence.
+    /// The values per key point: 2 for x and y, or 3 with a confidence.
     pub numbers: usize,
 }
 
 #[derive(Clone, Debug)]
 pub struct Head {
-    /// Of floats. Unless the scoring is [`Scoring::Listed`], the scores have the same type.
+    /// Boxes are always floats. Scores have the same type, unless the scoring is
+    /// [`Scoring::Listed`].
     pub boxes: Field,
     pub scores: Field,
-    /// A list's classes.
+    /// Each row's class, for heads that output a list of boxes.
     pub labels: Option<Field>,
     /// How many of a list's rows are filled.
     pub count: Option<Field>,
     /// The slot that each row belongs to, where one list serves the whole batch.
     pub owners: Option<Field>,
-    /// In radians, clockwise.
+    /// Each box's rotation, in radians clockwise.
     pub angles: Option<Field>,
     pub keypoints: Option<Keypoints>,
     pub slots: usize,
-    /// For each slot: a row for each anchor, query or listed box.
+    /// The rows per slot. A row is an anchor, a query or a listed box.
     pub rows: usize,
     /// How many scores a row has.
     pub classes: usize,
@@ -100,7 +103,7 @@ impl Head {
         if self.scoring == Scoring::Sigmoid { self.rows * self.classes } else { self.rows }
     }
 
-    /// From the units of boxes and key points to pixels.
+    /// The factors from the units of boxes and key points to pixels.
     pub(super) fn scale(&self) -> [f32; 2] {
         match self.coding {
             Coding::CentreInFractions | Coding::CornersInFractions => {

@@ -1,4 +1,5 @@
-//! Functions that `cuda/boxes.cuh` has too. The system's would differ from the GPU's in the last bit.
+//! Mirrors the functions in `cuda/boxes.cuh`, since libm's would differ from the GPU's in the last
+//! bit.
 
 pub fn exponential(x: f32) -> f32 {
     if x < -87.0 {
@@ -13,7 +14,7 @@ pub fn exponential(x: f32) -> f32 {
     sum * f32::from_bits(((power as i32 + 127) as u32) << 23)
 }
 
-/// Of `angle` less a multiple of a half turn, which turns a box into itself.
+/// Reduces `angle` modulo a half turn first. That may flip both signs, which leaves a box the same.
 pub fn sine_and_cosine(angle: f32) -> (f32, f32) {
     let turns = (angle * std::f32::consts::FRAC_1_PI).round_ties_even();
     let rest = angle - turns * std::f32::consts::PI;

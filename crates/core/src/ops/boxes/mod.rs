@@ -1,7 +1,7 @@
-//! A detector's output to boxes in the pixels of its input: the best class of each anchor, a
-//! threshold, and suppression within each class.
+//! Decodes a detector's output to boxes in the pixels of its input. It takes each anchor's best
+//! class, applies a threshold, and runs non-maximum suppression within each class.
 //!
-//! Upright boxes are suppressed greedily. Turned ones are suppressed as Ultralytics does it: by
+//! Upright boxes are suppressed greedily. Rotated ones are suppressed as Ultralytics does it: by
 //! their probabilistic IoU with every better box, even one that is suppressed itself.
 
 mod cpu;
@@ -18,43 +18,44 @@ pub use self::row::{Outputs, Row};
 use super::PlanError;
 use crate::image::MAX_BATCH;
 
-/// Only the best so many upright boxes are considered, as in Ultralytics. It bounds a frame's time.
+/// Only this many of the best upright boxes enter suppression, as in Ultralytics. That bounds the
+/// time per frame.
 pub const MAX_CANDIDATES: u32 = 30_000;
 pub const MAX_CLASS: u32 = 65_535;
-/// A quantised model's scores pass 1 by a step or two.
+/// A quantised model's scores can exceed 1 by a quantisation step or two.
 pub const MAX_SCORE: f32 = 1.02;
-/// In radians: a little more than a full turn.
+/// The largest valid angle in radians, which is a little more than a full turn.
 pub const MAX_ANGLE: f32 = 7.0;
-/// In a batch. Each takes 40 bytes of scratch memory.
+/// The limit for a whole batch. Each anchor takes 40 bytes of scratch memory.
 const MAX_ANCHORS: usize = 1 << 26;
 
 pub struct Params {
     pub confidence: f32,
     pub iou: f32,
-    /// Empty for all.
+    /// The classes to keep. An empty list keeps all of them.
     pub classes: Vec<u32>,
     pub max_boxes: u32,
 }
 
-/// `cuda/boxes.cu` writes these.
+/// One box, in the layout that `cuda/boxes.cu` writes.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 pub struct Detection {
-    /// Left, top, right and bottom, before it is turned.
+    /// Left, top, right and bottom, before the box is rotated.
     pub edges: [f32; 4],
     pub score: f32,
     pub class: u32,
     row: u32,
-    /// In radians, clockwise about its centre.
+    /// The rotation about the box's centre, in radians clockwise.
     angle: f32,
 }
 
-/// One picture's.
+/// The detections in one picture.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Detections {
-    /// Best first.
+    /// The boxes are sorted by descending score.
     pub boxes: Vec<Detection>,
-    /// The model's own numbers, box after box.
+    /// The model's raw key point values for each box, concatenated.
     keypoints: Vec<f32>,
 }
 
@@ -100,20 +101,22 @@ impl Boxes {
         if self.head.needs_nms && self.head.angles.is_none() { self.iou } else { f32::INFINITY }
     }
 
-    /// If turned boxes are to be suppressed, the square of the Bhattacharyya coefficient at which
-    /// their probabilistic IoU, `1 - sqrt(1 + 1e-7 - coefficient)`, is the threshold.
+    /// Returns the squared Bhattacharyya coefficient at which the probabilistic IoU,
+    /// `1 - sqrt(1 + 1e-7 - coefficient)`, reaches the threshold. It is `None` unless rotated boxes
+    /// are to be suppressed.
     fn turned_bound(&self) -> Option<f32> {
         let coefficient = 1.0 + 1e-7 - (1.0 - f64::from(self.iou)).powi(2);
         let suppresses = self.head.needs_nms && self.head.angles.is_some() && self.iou < 1.0;
         suppresses.then_some(coefficient.powi(2) as f32)
     }
 
-    /// In degrees, if the model turns its boxes.
+    /// Returns the box's angle in degrees, if the model outputs rotated boxes.
     pub fn angle_of(&self, found: &Detection) -> Option<f64> {
         self.head.angles.map(|_| f64::from(found.angle).to_degrees())
     }
 
-    /// Those of the box with that index: x and y in the input's pixels, and the confidence.
+    /// Returns the key points of box `index`, each as x and y in the input's pixels and a
+    /// confidence.
     pub fn keypoints_of(&self, found: &Detections, index: usize) -> Vec<[f64; 3]> {
         let Some(Keypoints { count, numbers, .. }) = self.head.keypoints else { return Vec::new() };
         let [across, down] = self.head.scale();

@@ -52,13 +52,13 @@ impl<'a> Row<'a> {
         [0, 1, 2, 3].map(|channel| self.number(self.head.boxes, channel))
     }
 
-    /// Whether the row is a filled one of its slot.
+    /// Whether the row is in use and belongs to this slot.
     pub fn is_listed(self) -> bool {
         self.head.count.is_none_or(|field| (self.row as f32) < self.number(field, 0))
             && self.head.owners.is_none_or(|field| self.number(field, 0) == self.slot as f32)
     }
 
-    /// The first of the highest. A NaN never is.
+    /// Returns the highest score and its class. The first wins a tie, and a NaN never wins.
     fn best_class(self) -> (f32, usize) {
         fn best(scores: impl Iterator<Item = f32>) -> (f32, usize) {
             let better = |best: (f32, usize), (class, score)| {
@@ -81,7 +81,7 @@ impl<'a> Row<'a> {
         1.0 / (1.0 + exponential(-self.number(self.head.scores, class)))
     }
 
-    /// The score, and the class as the model gives it.
+    /// Returns the row's best score and its class, which is not yet checked to be a valid index.
     pub(super) fn best(self) -> (f32, f32) {
         let head = self.head;
         if let Some(labels) = head.labels {

@@ -1,8 +1,9 @@
-//! Makes a whole picture of a frame's first field, with no delay.
+//! Makes a progressive picture from a frame's first field, without waiting for the next frame.
 //!
-//! A sample of the other field becomes the mean of those above and below it. That is then held near
-//! the mean of what this frame and the one before have there, as near as the place is still. So
-//! what moves is interpolated, and what stands keeps all its rows.
+//! Each sample of the other field starts as the mean of those above and below it. It is then
+//! clamped around the mean of its values in this frame and the previous one, within a range that
+//! grows with local motion. So moving areas are interpolated, and still ones keep their full
+//! resolution.
 
 mod gpu;
 
@@ -10,7 +11,7 @@ use super::{LoadedPlan, Plan};
 use crate::gpu::{Queue, Result};
 use crate::image::{Format, Picture, Plane, PlaneMut};
 
-/// With the parity of its rows.
+/// The discriminant is the parity of the field's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
     Top = 0,
@@ -20,11 +21,11 @@ pub enum Field {
 pub struct Deinterlace {
     picture: Picture,
     kept: Field,
-    /// The planes of the frame before, on the CPU. Empty before the first.
+    /// The CPU backend's copy of the previous frame's planes. It is empty before the first frame.
     previous: Vec<Vec<u8>>,
 }
 
-/// Each has the samples above, at and below the one that is made.
+/// `now` and `before` each hold the samples above, at and below the one to compute.
 fn interpolated(now: [i32; 3], before: Option<[i32; 3]>) -> i32 {
     let between = (now[0] + now[2] + 1) / 2;
     let Some(before) = before else { return between };
@@ -66,7 +67,7 @@ impl Deinterlace {
                 output.row(y).copy_from_slice(input.row(y));
                 continue;
             }
-            // Mirrored at the edges, which keeps to the field.
+            // Mirroring at the edges keeps both neighbours in the kept field.
             let above = y.checked_sub(1).unwrap_or(last.min(1));
             let rows = [above, y, if y < last { y + 1 } else { above }];
             let now = rows.map(|y| input.row(y));

@@ -11,7 +11,7 @@ fn sample_of<const BYTES: usize>(level: u16) -> [u8; BYTES] {
     std::array::from_fn(|byte| level.to_le_bytes()[byte])
 }
 
-/// Tiles reach past the picture, into its mirror image.
+/// Returns a tile's histogram. Where the tile extends past the picture, the picture is mirrored.
 fn counts_of<const BYTES: usize>(plan: Equalize, input: Plane<'_>, tile: u32) -> Vec<u32> {
     let (width, mut counts) = (plan.size.width as usize, vec![0; plan.levels()]);
     let left = (tile % plan.tiles * plan.tile.width) as usize;
@@ -28,7 +28,8 @@ fn counts_of<const BYTES: usize>(plan: Equalize, input: Plane<'_>, tile: u32) ->
 fn table_of(plan: Equalize, counts: Vec<u32>) -> impl Iterator<Item = u16> {
     let (levels, area) = (counts.len() as u32, plan.tile.width * plan.tile.height);
     let limited = move |count: u32| count.min(plan.clip.unwrap_or(u32::MAX));
-    // As a whole, the darkest level becomes 0. In a tile, what was clipped is spread over all levels.
+    // Global equalisation maps the darkest level to 0. CLAHE spreads clipped counts over all
+    // levels.
     let skipped =
         *counts.iter().find(|&&count| count > 0).filter(|_| plan.clip.is_none()).unwrap_or(&0);
     let clipped = area - counts.iter().copied().map(limited).sum::<u32>();

@@ -19,7 +19,7 @@ const MAPPED_ROWS: usize = 2;
 struct Args {
     input: DevicePlane,
     output: DevicePlane,
-    /// This frame's and the next one's.
+    /// The histograms for this frame and for the next, which are swapped at each launch.
     counts: [u64; 2],
     tables: u64,
     tiles: u32,

@@ -8,7 +8,7 @@ use super::{LoadedPlan, Plan};
 use crate::gpu::Queue;
 use crate::image::{Picture, Plane, PlaneMut, Size};
 
-/// On a side. With 16 bits, each tile takes 640 KiB.
+/// The most tiles along one side. With 16-bit samples, each tile takes 640 KiB.
 pub const MAX_TILES: u32 = 32;
 
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub struct Equalize {
     sample_bytes: usize,
     tiles: u32,
     tile: Size,
-    /// The most that a level may count in a tile; `None` to equalise as a whole.
+    /// CLAHE's clip limit for a histogram bin, or `None` for global equalisation.
     clip: Option<u32>,
 }
 
@@ -27,7 +27,7 @@ impl Equalize {
         Self { size, sample_bytes, tiles: 1, tile: size, clip: None }
     }
 
-    /// A `clip_limit` of 0 is none.
+    /// A `clip_limit` of 0 disables clipping.
     pub fn clahe(picture: Picture, tiles: u32, clip_limit: f64) -> Self {
         let (whole, Size { width, height }) = (Self::global(picture), picture.size);
         // If either side needs padding, OpenCV pads both.

@@ -1,4 +1,4 @@
-//! Spells each method out as steps.
+//! Translates each fusion method into a program of steps.
 
 use super::placement::{Homography, Placement};
 use super::program::*;
@@ -22,7 +22,7 @@ impl Input {
         Pixels { planes: self.planes.clone(), luma: Luma::of(self.sensor.picture.format) }
     }
 
-    /// Its black and its white.
+    /// The sensor's black and white levels.
     fn range(&self) -> [f32; 2] {
         let is_yuv = self.sensor.picture.format.family() == Family::Yuv;
         if is_yuv && self.sensor.colorimetry.range == Range::Limited {
@@ -63,7 +63,8 @@ impl Builder {
         self.program.steps.push(step);
     }
 
-    /// A pyramid's smallest level leaves most of a GPU idle, so the copy goes with that.
+    /// Attaches the copy to the last `Reduce` step, if any, since its small grid leaves the GPU
+    /// mostly idle.
     fn copy(&mut self, source: Place, target: Place) {
         let smallest = self.program.steps.iter_mut().rev().find_map(|step| match step {
             Step::Bands(bands) if bands.operation == BandOperation::Reduce => Some(bands),
@@ -123,8 +124,9 @@ impl Builder {
         target
     }
 
-    /// A sensor's luma on the canvas, in the range `to`. `field` is the first sensor, which the
-    /// canvas shows whole. With `may_map`, the range may be left to whoever reads the level.
+    /// Puts a sensor's luma on the canvas, scaled to the range `to`. `field` is the view of the
+    /// first sensor, which fills the canvas. With `may_map`, the scaling may be deferred to the
+    /// `Level`'s gain, which saves a pass.
     fn luma(
         &mut self,
         input: &Input,
@@ -177,7 +179,7 @@ impl Builder {
         }
     }
 
-    /// An operation from each of `first` to its `second`, which it gives back.
+    /// Adds a step that applies `operation` from each of `first` to `second`, and returns `second`.
     fn each(
         &mut self,
         operation: BandOperation,
@@ -202,7 +204,8 @@ impl Builder {
         }));
     }
 
-    /// Each level's size and planes, finest first.
+    /// Adds the steps of a Gaussian pyramid, and returns each level's size and planes, finest
+    /// first.
     fn pyramid(&mut self, finest: Vec<Level>) -> Vec<(Size, Vec<Level>)> {
         let mut pyramid = vec![(self.canvas, finest)];
         while let Some((size, fine)) = pyramid.last().cloned()
@@ -309,7 +312,7 @@ impl Builder {
         let placement = Placement::stretched(first.sensor.picture.size, self.canvas);
         let (colour, field) = (first.planes[0], View { pixels: first.pixels(), placement });
         let fine = inputs.get(1).filter(|input| input.sensor.weight > 0.0);
-        // With no grey picture it is read, and counts for nothing.
+        // With no second sensor the first one's luma stands in, and `UNCHANGED` gives it no weight.
         let grey =
             self.luma(fine.unwrap_or(&first), fine.and(Some(&field)), FULL_RANGE, false)?.place;
         let how = match self.params.method {

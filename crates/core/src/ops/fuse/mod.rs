@@ -1,6 +1,6 @@
-//! Several pictures of one scene to one. docs/fusion.md describes the methods.
+//! Fuses several pictures of one scene into one. docs/fusion.md describes the methods.
 //!
-//! `builder` spells a method out as a program of steps on planes, which both backends execute.
+//! `builder` translates a method into a program of steps on planes, which both backends execute.
 
 mod builder;
 mod cpu;
@@ -47,7 +47,7 @@ impl Method {
         matches!(self, Self::Pca | Self::Brovey | Self::Yiq)
     }
 
-    /// When the first sensor has `format`.
+    /// Returns the output's format, given the first sensor's.
     pub fn output_format(self, format: Format) -> Format {
         match format.family() {
             _ if self.sharpens() || self == Self::Seam => Format::Rgb,
@@ -58,7 +58,7 @@ impl Method {
     }
 }
 
-/// `cuda/fuse_bands.cu` mirrors it.
+/// `cuda/fuse_bands.cu` mirrors the order of the variants.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstCudaVisionFusionRule")]
 pub enum Rule {
@@ -80,25 +80,25 @@ pub struct Params {
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Sensor {
-    /// Below [`MAX_SENSORS`]. Its automatic window is kept under this.
+    /// The sensor's index, below [`MAX_SENSORS`]. It identifies its automatic window across plans.
     pub number: usize,
     pub picture: Picture,
     pub colorimetry: Colorimetry,
     pub weight: f32,
-    /// From its pixels to the first sensor's, or to the canvas of a seam.
+    /// Maps this sensor's pixels to the first sensor's, or for [`Method::Seam`] to the canvas.
     pub homography: Option<[f64; 9]>,
     /// The levels of GRAY16 that become black and white.
     pub window: Option<[f32; 2]>,
 }
 
-/// Its input is the planes of all sensors, one after the other.
+/// The plan's input is the planes of all sensors, concatenated in the sensors' order.
 pub struct Fuse {
     program: Program,
     machine: cpu::Machine,
 }
 
 impl Fuse {
-    /// But for a seam, the first sensor gives the colour.
+    /// The first sensor supplies the colour, except with [`Method::Seam`].
     pub fn plan(params: Params, sensors: &[Sensor], output: Picture) -> Result<Self, PlanError> {
         assert!((1..=MAX_SENSORS).contains(&sensors.len()));
         Ok(Self {

@@ -4,17 +4,17 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::image::Size;
 
-/// A border within the canvas fades over this share of the sensor's shorter side.
+/// A sensor's edge inside the canvas fades out over this fraction of the sensor's shorter side.
 const FADE: f32 = 1.0 / 32.0;
 
-/// Row by row.
+/// A 3x3 matrix in row-major order.
 #[derive(Clone, Copy)]
 pub struct Homography(pub [f64; 9]);
 
 impl Homography {
     pub const IDENTITY: Self = Self([1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0]);
 
-    /// As `cv2.resize` does.
+    /// Maps pixel centres as `cv2.resize` does.
     pub fn stretching(from: Size, to: Size) -> Self {
         let x = f64::from(to.width) / f64::from(from.width);
         let y = f64::from(to.height) / f64::from(from.height);
@@ -41,11 +41,11 @@ impl Homography {
     }
 }
 
-/// `cuda/fuse_pixels.cu` mirrors it.
+/// Mirrors `Placement` in `cuda/fuse_pixels.cu`.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 pub struct Placement {
-    /// From the canvas to the sensor. The third coordinate is positive in front of it.
+    /// Maps the canvas to the sensor. The third coordinate is positive in front of the camera.
     pub matrix: [f32; 9],
     pub size: [u32; 2],
 }
@@ -66,8 +66,8 @@ impl Placement {
         Self::new(Homography::stretching(from, to), from).expect("no side is 0")
     }
 
-    /// For the left, top, right and bottom edge: how much a pixel of distance from it adds to the
-    /// sensor's share. One that runs along the canvas's own, or outside it, is sharp.
+    /// Returns how fast the sensor's opacity rises, per pixel, from its left, top, right and bottom
+    /// edges. An edge on or outside the canvas's border does not fade.
     pub fn fades(self, canvas: Size) -> [f32; 4] {
         let to_canvas = Homography(self.matrix.map(f64::from)).inverse();
         let [right, bottom] = self.size.map(|side| f64::from(side - 1));

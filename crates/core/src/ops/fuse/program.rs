@@ -5,9 +5,9 @@ use super::{MAX_SENSORS, Rule};
 use crate::image::{Extent, Luma, PerPlane, Size};
 use crate::ops::Plan;
 
-/// Added to the owner of a pixel that no view shows, which is the nearest.
+/// A pixel that no view covers has the nearest view's index plus this as its owner.
 pub const UNSEEN: u8 = 128;
-/// A gain that leaves the levels of bytes as they are.
+/// The gain that leaves 8-bit levels unchanged.
 pub const UNIT_GAIN: u16 = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +24,7 @@ pub struct Level {
     /// 0 for signed 16-bit samples. Bytes are read as `black + byte * gain / UNIT_GAIN` levels.
     pub gain: u16,
     pub black: u8,
-    /// Whether it is only the even samples of the even rows.
+    /// Whether the level consists only of the plane's even samples in its even rows.
     pub is_sparse: bool,
 }
 
@@ -50,7 +50,7 @@ pub struct View {
 #[derive(Clone, Copy)]
 pub enum Window {
     Fixed([f32; 2]),
-    /// That sensor's.
+    /// The automatic window of the sensor with this number.
     Automatic(usize),
 }
 
@@ -61,7 +61,7 @@ pub struct Register {
     /// What shows where the source does not reach. With none, the source's edge is repeated.
     pub background: Option<View>,
     pub fades: [f32; 4],
-    /// The source's black and white, and the target's.
+    /// `from` is the source's black and white levels, and `to` is the target's.
     pub from: Window,
     pub to: [f32; 2],
     pub limits: [f32; 2],
@@ -70,24 +70,25 @@ pub struct Register {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum BandOperation {
-    /// Each of `first` to the next level of its pyramid, in `second`.
+    /// Downsamples each of `first` to the next level of its pyramid, in `second`.
     Reduce,
-    /// `coarse` enlarged, and a choice among each `first` less its `second` enlarged.
+    /// Fuses the inputs' Laplacians (`first` minus upsampled `second`), and adds upsampled
+    /// `coarse`.
     Expand,
     Average,
-    /// One axis of the wavelet, from each of `first` to `second`.
+    /// Applies the wavelet along one axis, from each of `first` to `second`.
     Lift {
         is_vertical: bool,
         is_inverse: bool,
     },
-    /// A choice among the wavelet details in `first`, around `coarse`.
+    /// Fuses the wavelet details in `first`, and interleaves them with the low-pass band `coarse`.
     Choose,
 }
 
 #[derive(Clone)]
 pub struct Bands {
     pub operation: BandOperation,
-    /// Of `first`.
+    /// The size of the levels in `first`.
     pub size: Size,
     pub first: Vec<Level>,
     pub second: Vec<Level>,
@@ -95,38 +96,38 @@ pub struct Bands {
     pub target: Option<Level>,
     pub rule: Rule,
     pub weights: Vec<f32>,
-    /// If there are any, they take the place of the rule and the weights.
+    /// Per-sample weights for each input. If present, they replace `rule` and `weights`.
     pub masks: Vec<Level>,
-    /// For `Reduce`: planes of one size to copy meanwhile, each with its target.
+    /// Planes of equal size that a `Reduce` launch also copies, each as a source and a target.
     pub copies: Vec<[Place; 2]>,
 }
 
-/// The steps that go by a byte for each pixel.
+/// The steps that are driven by a guide plane of one byte per pixel.
 #[derive(Clone, Copy)]
 pub enum Guided {
-    /// White where that view is the owner.
+    /// Writes white where the view with this index owns the pixel, and black elsewhere.
     Mask(u8),
-    /// The source's colour where there is an owner, else black.
+    /// Writes the source's colour where a view covers the pixel, and black elsewhere.
     Interleave,
-    /// The source's colour, moved to this luma.
+    /// Writes the source's colour, offset so that its luma is the guide's.
     Recolour,
 }
 
-/// `colour + direction * (gain * grey + offset - weights . colour)`, in that order of fields:
-/// direction, gain, weights, offset.
+/// The terms of `colour + direction * (gain * grey + offset - weights . colour)`, stored as
+/// direction (3), gain, weights (3) and offset.
 pub type Substitution = [f32; 8];
 
 #[derive(Clone, Copy)]
 pub enum Sharpening {
     Brovey,
     Fixed(Substitution),
-    /// By the step before.
+    /// Uses the substitution from the preceding [`Step::Fit`].
     Fitted,
 }
 
 #[derive(Clone)]
 pub enum Step {
-    /// To RGB, by the program's conversion of that index.
+    /// Converts to RGB with the plan at this index of [`Program::conversions`].
     Convert {
         conversion: usize,
         source: PerPlane<Place>,
@@ -142,7 +143,7 @@ pub enum Step {
         source: Place,
     },
     Register(Box<Register>),
-    /// The index of the view that has each pixel deepest inside it.
+    /// Writes, for each pixel, the index of the view in which it lies furthest from the edges.
     Owners {
         views: Vec<(Placement, f32)>,
         target: Place,
@@ -177,7 +178,7 @@ pub struct Program {
 /// The ends of each sensor's automatic window; both 0 before its first picture.
 pub type Windows = [[f32; 2]; MAX_SENSORS];
 
-/// From a pixel of a line of `to` samples to its place in one of `from`: the step and the shift.
+/// Returns the step and shift that map a pixel in a line of `to` samples to a line of `from`.
 pub fn enlarging(from: usize, to: usize) -> [f32; 2] {
     let step = from as f64 / to as f64;
     [step as f32, ((step - 1.0) / 2.0) as f32]

@@ -1,7 +1,7 @@
-//! Tells which part of an installation does not suit another, from ONNX Runtime's error.
+//! Diagnoses version mismatches in an installation from ONNX Runtime's error message.
 //!
-//! PyPI's onnxruntime-gpu is built for CUDA 12 up to 1.26, and for CUDA 13 from 1.27 on. All load
-//! TensorRT 10. The extras of 1.27 name packages that hold no libraries.
+//! PyPI's onnxruntime-gpu is built for CUDA 12 up to 1.26, and for CUDA 13 from 1.27 on. All these
+//! versions load TensorRT 10. The pip extras of 1.27 name packages that hold no libraries.
 
 pub const FOR_CUDA_13: &str = "pip install 'onnxruntime-gpu[cuda,cudnn]>=1.28'";
 pub const FOR_CUDA_12: &str = "pip install 'onnxruntime-gpu[cuda,cudnn]<1.27'";
@@ -22,7 +22,7 @@ impl Installed {
         }
     }
 
-    /// Another version of the library with that stem.
+    /// Says which version of the library `stem`, other than `needed`, is installed, if any.
     fn other_than(&self, stem: &str, needed: &str) -> String {
         let versions =
             self.libraries.iter().filter_map(|it| it.strip_prefix(stem)?.strip_prefix(".so."));

@@ -1,7 +1,7 @@
 //! The folders in which TensorRT's engines are kept.
 //!
-//! ONNX Runtime writes an engine in place, and loads whatever it finds. So a folder is locked while
-//! its model is built, and counts only if its manifest, which is written last, lists what it holds.
+//! ONNX Runtime writes an engine in place, and loads whatever it finds. So a folder is locked
+//! during a build, and is trusted only if its manifest, which is written last, matches its files.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -17,8 +17,9 @@ pub struct EngineCache {
     _lock: File,
 }
 
-/// ONNX Runtime knows an engine by the names of the file and its nodes, so a model that was trained
-/// again would get the old weights. The time covers weights in a file of their own.
+/// ONNX Runtime identifies an engine by the names of the file and its nodes, so a retrained model
+/// would get the old weights. So the key hashes the file, and also its modification time, in case
+/// the weights are in a separate file.
 fn key_of(model: &Path, variant: &str) -> io::Result<String> {
     let mut sum = glib::Checksum::new(glib::ChecksumType::Sha256).expect("GLib has it");
     let (mut file, mut block) = (File::open(model)?, vec![0; 1 << 16]);
@@ -30,8 +31,8 @@ fn key_of(model: &Path, variant: &str) -> io::Result<String> {
 }
 
 impl EngineCache {
-    /// `variant` is all else that an engine depends on. `before_waiting` is called if another
-    /// build has the folder.
+    /// `variant` describes everything besides the model that an engine depends on. `before_waiting`
+    /// is called if another build holds the folder's lock.
     pub fn open(
         root: &Path,
         model: &Path,
@@ -73,9 +74,9 @@ impl EngineCache {
         self.files()?.into_iter().try_for_each(fs::remove_file)
     }
 
-    /// Call it once the model is built.
+    /// Marks the folder as complete. Call it once the model is built.
     pub fn seal(self) -> io::Result<()> {
-        // After a power cut, a file can have its length and not its contents.
+        // Sync first, since after a power cut a file can have its length without its contents.
         self.files()?.into_iter().try_for_each(|file| File::open(file)?.sync_all())?;
         fs::write(self.folder.join(MANIFEST), self.listing()?)
     }

@@ -18,30 +18,31 @@ use crate::gpu::{Context, DeviceMemory, DeviceSpan, Event, Queue, StreamHandle};
 use crate::image::{Array, Tensor};
 use crate::ops::models::Recognised;
 
-/// ONNX Runtime frees its kernels' pinned arguments, some kilobytes a run, only in a run that waits.
+/// ONNX Runtime frees its kernels' pinned arguments, some kilobytes per run, only in a run that
+/// synchronizes.
 const RUNS_BETWEEN_WAITS: u32 = 256;
 
-/// What an input beside the picture holds, in the provider's kind of memory.
+/// The constant value of an extra input, in the provider's kind of memory.
 enum Constant {
-    /// In words, for their alignment.
+    /// Stored as `u64`, so that it is aligned for any element type.
     Host(Vec<u64>),
     Device(DeviceMemory),
 }
 
 pub struct Engine {
     session: ManuallyDrop<Session>,
-    /// `None` on the CPU.
+    /// The GPU's ordinal, or `None` on the CPU.
     ordinal: Option<u32>,
     stream: Option<(Arc<Context>, StreamHandle)>,
-    /// The session's pinned arena, which must outlive it.
+    /// The session's pinned arena, which must outlive the session.
     pinned: Option<Allocator>,
     runs_since_wait: u32,
     picture: (Port, Array),
     constants: Vec<(Port, Array, Constant)>,
     outputs: Vec<Output>,
-    /// The family of detectors that its outputs show, if any.
+    /// The family of detectors that the model's outputs match, if any.
     pub family: Recognised,
-    /// An output that has had more rows than it has room for.
+    /// Set when a variable-length output had more rows than its buffer holds.
     pub overflowed: Option<Array>,
 }
 
@@ -49,7 +50,7 @@ fn failure(error: impl ToString) -> ort::Error {
     ort::Error::new(error.to_string())
 }
 
-/// A tensor over memory that it does not own. `ort`'s own bindings would copy such an input.
+/// Wraps memory in a tensor without owning it. `ort`'s own I/O binding would copy such an input.
 ///
 /// # Safety
 /// `array.bytes()` at `address` stay allocated for as long as work uses the value.
@@ -72,7 +73,7 @@ unsafe fn view(
     Ok(unsafe { DynValue::from_ptr(value, Some(session.allocator())) })
 }
 
-/// The sides and the bytes of an output that ONNX Runtime has allocated, which it does on the host.
+/// Returns the shape and bytes of an output that ONNX Runtime allocated, which is on the host.
 fn contents<'a>(value: Option<&'a DynValue>, port: &Port) -> ort::Result<(Vec<usize>, &'a [u8])> {
     let value = value.ok_or_else(|| failure("the file has changed"))?;
     let tensor = value.view().downcast::<DynTensorValueType>()?;
@@ -82,7 +83,7 @@ fn contents<'a>(value: Option<&'a DynValue>, port: &Port) -> ort::Result<(Vec<us
     let array = port.array(tensor.shape().iter().map(|&side| side as usize).collect());
     let bytes = match array.bytes() {
         0 => &[][..],
-        // SAFETY: the value has so many bytes on the host, and outlives the slice.
+        // SAFETY: the value has `length` bytes on the host, and outlives the slice.
         length => unsafe { std::slice::from_raw_parts(tensor.data_ptr().cast(), length) },
     };
     Ok((array.sides, bytes))
@@ -134,7 +135,7 @@ impl Engine {
             family: None,
             overflowed: None,
         };
-        // Older versions know it only under GPU 0.
+        // Older versions of ONNX Runtime register the pinned arena only under GPU 0.
         let arena = |it: u32| pinned_arena(&engine.session, it);
         engine.pinned = engine.ordinal.map(|it| arena(it).or_else(|_| arena(0))).transpose()?;
         for input in &model.extra_inputs {
@@ -152,8 +153,8 @@ impl Engine {
     }
 
     /// # Safety
-    /// `picture` is the address of a whole tensor, on that GPU or else on the host, which stays
-    /// allocated for as long as work uses the values.
+    /// `picture` is the address of a whole tensor, on GPU `ordinal` or else on the host, which
+    /// stays allocated for as long as work uses the values.
     unsafe fn inputs(
         &self,
         picture: u64,
@@ -173,7 +174,7 @@ impl Engine {
         .collect()
     }
 
-    /// Waits, and learns the shapes of the outputs and the model's family.
+    /// Runs synchronously on a zeroed input, to learn the outputs' shapes and the model's family.
     fn run_on_black(&mut self, model: &Model, tensor: Tensor) -> ort::Result<()> {
         let mut zeros = vec![0_u32; self.picture.1.bytes().div_ceil(4)];
         // SAFETY: the run is over before the zeros are freed.
@@ -198,8 +199,9 @@ impl Engine {
         self.outputs.iter().map(|output| output.array.clone()).collect()
     }
 
-    /// A GPU provider queues the work on its stream, and seldom waits unless an output's length
-    /// varies. It makes the primary context current, so call this only while that already is.
+    /// A GPU provider queues the work on its stream, and seldom synchronizes unless an output's
+    /// length varies. It makes the primary context current, so that context must be current
+    /// already.
     ///
     /// # Safety
     /// The addresses are of whole, aligned tensors in the provider's kind of memory, which stay
@@ -243,7 +245,8 @@ impl Engine {
 }
 
 /// # Safety
-/// There is room at `address`: on the stream's GPU until its work has run, or with none on the host.
+/// `address` has room for `bytes`. With a `stream` it is device memory that stays allocated until
+/// the copy has run, and otherwise host memory.
 unsafe fn store(
     bytes: &[u8],
     address: u64,
@@ -262,14 +265,15 @@ unsafe fn store(
 }
 
 impl Drop for Engine {
-    /// The session frees leftover pinned arguments in a callback on the stream. If that held the
-    /// last reference to their arena it would free it, which CUDA forbids there, and abort.
+    /// The session frees leftover pinned arguments in a stream callback. If the callback held the
+    /// last reference to their arena, it would free the arena, which CUDA forbids in a callback,
+    /// and the process would abort. So the stream is synchronized before the arena is released.
     fn drop(&mut self) {
         let stream = self.stream.take();
         let queue = stream.as_ref().and_then(|(gpu, stream)| Queue::enter(gpu, *stream).ok());
         let drain = || _ = queue.as_ref().map(|it| Event::for_threads(it)?.synchronize(it));
         drain();
-        // SAFETY: it is not used again.
+        // SAFETY: the session is not used again.
         unsafe { ManuallyDrop::drop(&mut self.session) };
         drain();
         self.pinned = None;

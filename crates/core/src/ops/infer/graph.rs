@@ -1,5 +1,5 @@
-//! What ONNX Runtime does not tell of a model: the names of its layers, and which outputs have a
-//! length that depends on the picture.
+//! Reads from the ONNX graph what ONNX Runtime does not report: the names of the layers, and which
+//! outputs have a length that depends on the picture.
 
 use std::collections::HashSet;
 
@@ -22,7 +22,7 @@ const SHAPED_BY_VALUES: [(&str, &[usize]); 13] = [
     ("If", &[0]),
 ];
 
-// The parts of `onnx.proto` that we read, under its numbers.
+// The parts of `onnx.proto` that we read, with its field numbers.
 
 #[derive(Message)]
 struct ModelProto {
@@ -72,8 +72,8 @@ struct Dependents<'a> {
 }
 
 impl<'a> Dependents<'a> {
-    /// Gives whether any of the graph's values, and any of its shapes, depend on the picture.
-    /// ONNX lists each node after those that it reads.
+    /// Propagates the dependence through `graph`, and returns whether any of its values, and any of
+    /// its shapes, depend on the picture. One pass is enough, since ONNX sorts nodes topologically.
     fn follow(&mut self, graph: &'a Graph) -> (bool, bool) {
         let mut any = (false, false);
         for node in &graph.nodes {
@@ -97,7 +97,7 @@ impl<'a> Dependents<'a> {
 }
 
 impl Graph {
-    /// It is empty for ONNX Runtime's own format, which is no protocol buffer.
+    /// Returns an empty graph for ONNX Runtime's own format, which is not a protocol buffer.
     pub fn parse(file: &[u8]) -> Self {
         ModelProto::decode(file).ok().and_then(|model| model.graph).unwrap_or_default()
     }

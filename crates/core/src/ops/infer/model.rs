@@ -14,7 +14,7 @@ use super::{Runtime, reason_of};
 use crate::image::{Array, ElementType, MAX_SIDE, Tensor, TensorLayout};
 use crate::ops::models::{self, Card, Choice, Contents, Recognised, Signature};
 
-/// A `GstBuffer` holds no more memories.
+/// Each output takes one `GstMemory`, and a `GstBuffer` holds at most 16.
 pub const MAX_OUTPUTS: usize = 16;
 
 pub struct Model {
@@ -22,14 +22,14 @@ pub struct Model {
     pub path: PathBuf,
     pub(super) picture: Port,
     pub(super) extra_inputs: Vec<ExtraInput>,
-    /// Each with whether its shape may depend on the picture.
+    /// Each output, with whether its shape may depend on the picture.
     pub(super) outputs: Vec<(Port, bool)>,
-    /// Of the picture's axes. Those of fixed ones are empty.
+    /// The symbolic names of the picture's axes. A fixed axis has an empty name.
     pub(super) symbols: Vec<String>,
     pub element: ElementType,
     pub layout: TensorLayout,
     pub channels: u32,
-    /// `None` where the model takes any.
+    /// `batch`, `width` and `height` are `None` where the model's axis is dynamic.
     pub batch: Option<u32>,
     pub width: Option<u32>,
     pub height: Option<u32>,
@@ -122,15 +122,15 @@ impl Model {
         })
     }
 
-    /// The family of detectors that gives these outputs for `tensor`, if any does. Values that suit
-    /// none are for `cudaboxes` to report, since it sees real pictures.
+    /// Returns the family of detectors that matches these outputs for `tensor`, if any. A mismatch
+    /// is left for `cudaboxes` to report, since it sees real pictures.
     pub(super) fn family(&self, tensor: Tensor, outputs: &[Array], values: &[&[u8]]) -> Recognised {
         let (card, batch) = (&*self.card, tensor.batch as usize);
         let labels = Some(card.labels.len()).filter(|&count| count > 0);
         let signature = Signature { card, outputs, input: tensor.size, batch, labels };
         let mut candidates =
             models::candidates(&signature, Default::default(), Default::default()).ok()?;
-        // Any output of four axes would pass for a batch of matrices.
+        // Without this check, any 4-D output would pass for a batch of matrices.
         candidates.retain(|candidate| candidate.head.slots == batch);
         match models::choose(&candidates, outputs, values, 1) {
             Choice::Confirmed(index, _) | Choice::Unconfirmed(index) => {
@@ -152,7 +152,7 @@ impl Model {
     }
 }
 
-/// Its input.
+/// Describes the model's input tensor.
 impl fmt::Display for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let side =

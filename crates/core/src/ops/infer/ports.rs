@@ -1,15 +1,14 @@
-//! A model's inputs and outputs other than the picture: what goes into the former, and how the
-//! latter are given fixed shapes.
+//! Fills a model's inputs other than the picture, and gives its outputs fixed shapes.
 
 use ort::value::{Outlet, TensorElementType, ValueType};
 
 use crate::image::{Array, Scalar, Tensor};
 
-/// A list of varying length gets room for this many rows, or for the next for each picture if that
-/// is more. Exporters keep 100 to 1,000 boxes.
+/// A variable-length list gets room for this many rows, or for `LIST_ROWS_FOR_EACH` per picture if
+/// that is more. Exporters keep 100 to 1,000 boxes.
 const LIST_ROWS: usize = 4096;
 const LIST_ROWS_FOR_EACH: usize = 256;
-/// Unless its rows are so large, as masks are, that it would take more than this.
+/// Caps that room when rows are large, as masks are.
 const MAX_LIST_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
@@ -17,7 +16,7 @@ pub struct Port {
     pub name: String,
     pub kind: TensorElementType,
     pub scalar: Scalar,
-    /// As the model declares them; `None` for an open one.
+    /// The shape as the model declares it, with `None` for a dynamic axis.
     pub sides: Vec<Option<usize>>,
 }
 
@@ -29,7 +28,7 @@ impl Port {
         let &ValueType::Tensor { ty: kind, ref shape, .. } = outlet.dtype() else {
             return Err(refused);
         };
-        // The other names are NNStreamer's but for their case.
+        // Apart from `Bool`, `ort`'s type names in lower case are NNStreamer's.
         let scalar = match kind {
             TensorElementType::Bool => Scalar::from_name("uint8"),
             _ => Scalar::from_name(&format!("{kind:?}").to_lowercase()),
@@ -43,11 +42,11 @@ impl Port {
     }
 }
 
-/// An input beside the picture. It is the same for every run.
+/// An input other than the picture. Its value is the same for every run.
 #[derive(Clone)]
 pub struct ExtraInput {
     pub port: Port,
-    /// Hugging Face's mask of the pixels that are not padding, else the size to scale boxes to.
+    /// True for Hugging Face's `pixel_mask`, and false for the size that boxes are scaled to.
     is_mask: bool,
 }
 
@@ -67,7 +66,8 @@ impl ExtraInput {
         ))
     }
 
-    /// The tensor's own size keeps boxes in its pixels, whatever the source frames are.
+    /// Returns the input's shape and bytes. Passing the tensor's own size keeps boxes in the
+    /// tensor's pixels, whatever the size of the source frames.
     pub fn contents(&self, tensor: Tensor) -> Result<(Array, Vec<u8>), String> {
         let [batch, width, height] =
             [tensor.batch, tensor.size.width, tensor.size.height].map(|side| side as usize);
@@ -100,16 +100,16 @@ impl ExtraInput {
     }
 }
 
-/// An output, with the shape that it is given.
+/// An output, with the fixed shape that we give it.
 pub struct Output {
     pub port: Port,
     pub array: Array,
-    /// The axis whose length depends on the picture. It is filled up with zeros.
+    /// The axis whose length depends on the picture. It is padded with zeros.
     pub varying_axis: Option<usize>,
 }
 
 impl Output {
-    /// `sides` are those that one run gave.
+    /// `sides` is the shape that a trial run produced.
     pub fn new(port: Port, mut sides: Vec<usize>, may_vary: bool, batch: usize) -> Self {
         // YOLOv7 has one list for all pictures, and may even call its length "batch".
         let is_flat = matches!(port.sides[..], [_, Some(7)]);
@@ -124,7 +124,7 @@ impl Output {
         Self { array: port.array(sides), port, varying_axis }
     }
 
-    /// What a run gave, in this output's shape, and whether rows had to be left out.
+    /// Pads a run's result to this output's shape. Also returns whether rows had to be dropped.
     pub fn padded(&self, sides: &[usize], bytes: &[u8]) -> Result<(Vec<u8>, bool), String> {
         let ours = &self.array.sides;
         let differs = |axis| Some(axis) != self.varying_axis && sides[axis] != ours[axis];

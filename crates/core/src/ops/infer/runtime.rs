@@ -14,7 +14,7 @@ use super::advice::{FOR_CUDA_12, FOR_CUDA_13, Installed};
 const VARIABLE: &str = "ORT_DYLIB_PATH";
 const LIBRARY: &str = "libonnxruntime.so";
 
-/// The starts of the names of what the GPU providers need, each after what it needs itself.
+/// The file name prefixes of the libraries that the GPU providers need, in dependency order.
 const NVIDIA_LIBRARIES: [&str; 9] = [
     "libcudart.so",
     "libcublasLt.so",
@@ -36,7 +36,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// PyPI's packages have only names with a version after them.
+/// Matches by prefix, since PyPI's packages have only versioned file names.
 fn library_in(folder: &Path, start: &str) -> Option<PathBuf> {
     let has_start =
         |path: &PathBuf| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with(start));
@@ -47,7 +47,7 @@ fn library_in(folder: &Path, start: &str) -> Option<PathBuf> {
 fn installed_by_pip() -> Option<PathBuf> {
     let script = "import importlib.util as u; print(u.find_spec('onnxruntime').origin)";
     let mut python = Command::new("python3");
-    // It would look in the working folder first.
+    // Python searches the working directory first, so run it from a neutral one.
     python.args(["-c", script]).current_dir("/").stdin(Stdio::null());
     let origin = String::from_utf8(python.output().ok()?.stdout).ok()?;
     library_in(&Path::new(origin.trim_end()).with_file_name("capi"), LIBRARY)
@@ -86,19 +86,20 @@ fn find() -> Result<(ort::environment::EnvironmentBuilder, PathBuf), String> {
     ))
 }
 
-/// From 1.29 on, ONNX Runtime reports to Microsoft before its API can say no. It also matches the
-/// command line against a recursive pattern, and that of many cameras overflows the stack.
+/// From 1.29 on, ONNX Runtime sends telemetry to Microsoft before its API can turn that off. That
+/// code also runs a recursive pattern on the command line, and a line with many cameras overflows
+/// the stack.
 fn disable_telemetry() {
     const SWITCH: &str = "ORT_DISABLE_TELEMETRY";
     if std::env::var_os(SWITCH).is_none() {
-        // SAFETY: not wholly, as another thread may be in `getenv`. But there is no other switch,
-        // this happens once, and an application that sets the variable itself avoids it.
+        // SAFETY: this can race with `getenv` on another thread. But there is no other switch, it
+        // happens once, and an application avoids it by setting the variable itself.
         unsafe { std::env::set_var(SWITCH, "1") }
     }
 }
 
 impl Runtime {
-    /// A process can have only one, and it is never closed. `log` gets its warnings.
+    /// Returns the process's only runtime, which is never closed. `log` receives its warnings.
     pub fn get(log: fn(&str)) -> Result<&'static Self, String> {
         static OPENED: Mutex<Option<&Runtime>> = Mutex::new(None);
         let mut opened = OPENED.lock();
@@ -137,7 +138,7 @@ impl Runtime {
         });
     }
 
-    /// ONNX Runtime's `reason` for a failure, after what is amiss in the installation if anything is.
+    /// Prefixes ONNX Runtime's `reason` with advice, if the installation is at fault.
     pub(super) fn explain(&self, reason: String) -> String {
         let name = |path: &PathBuf| Some(path.file_name()?.to_str()?.to_owned());
         let libraries = self.nvidia_libraries().iter().filter_map(name).collect();

@@ -30,9 +30,9 @@ pub enum Precision {
     Half,
 }
 
-/// Where a GPU provider works.
+/// The GPU and stream that a GPU provider runs on.
 pub struct Place<'a> {
-    /// Of the GPU's primary context, the only one that ONNX Runtime can use.
+    /// A stream of the GPU's primary context, which is the only context that ONNX Runtime can use.
     pub queue: &'a Queue<'a>,
     pub ordinal: u32,
     pub tensorrt: TensorRtOptions<'a>,
@@ -42,12 +42,12 @@ pub struct Place<'a> {
 pub struct TensorRtOptions<'a> {
     pub cache: &'a Path,
     pub precision: Precision,
-    /// Is told what is about to take long.
+    /// Called with a message before each step that can take long.
     pub report: &'a dyn Fn(&str),
 }
 
-/// What `start` makes of the session. TensorRT's engines are kept only if it succeeds, since some
-/// are built only in the first run.
+/// Builds a session and returns what `start` makes of it. TensorRT's engines are cached only if
+/// `start` succeeds, since some are not built until the first run.
 ///
 /// # Safety
 /// The place's stream outlives the session.
@@ -62,14 +62,14 @@ pub unsafe fn build<T>(
     let build_with = |tensorrt: Option<ep::TensorRT>| {
         // Threads that spin would take the decoders' cores.
         let mut builder = Session::builder(environment)?.with_intra_op_spinning(false)?;
-        // With fixed sides, arithmetic on shapes folds away, and TensorRT needs no profile.
+        // With fixed dimensions, shape arithmetic is constant-folded and TensorRT needs no profile.
         for (symbol, &side) in model.symbols.iter().zip(&input.sides) {
             if !symbol.is_empty() {
                 builder = builder.with_dimension_override(symbol, side as i64)?;
             }
         }
         if let Some(place) = place {
-            // The host only queues work.
+            // One thread is enough, since the host only queues work.
             builder = builder.with_intra_threads(1)?;
             // Each provider runs the nodes that those before it cannot.
             tensorrt.map(|it| it.build().register(&mut builder)).transpose()?;
@@ -95,7 +95,7 @@ pub unsafe fn build<T>(
     let tensorrt =
         unsafe { ep::TensorRT::default().with_compute_stream(place.queue.stream().raw().cast()) };
     let tensorrt = tensorrt.with_device_id(place.ordinal as i32).with_fp16(is_half);
-    // Before any folder is made for it.
+    // Check that TensorRT loads before creating a cache folder for it.
     tensorrt.clone().build().register(&mut Session::builder(environment)?)?;
 
     let unusable =
@@ -106,7 +106,7 @@ pub unsafe fn build<T>(
     let mut cache = EngineCache::open(root, &model.path, &variant, waits).map_err(unusable)?;
     let tensorrt = tensorrt.with_engine_cache(true).with_engine_cache_path(cache.folder.display());
     if cache.is_filled {
-        // It fails if another version of TensorRT made the engines.
+        // Loading fails if another version of TensorRT made the engines, and then they are rebuilt.
         if let Ok(built) = build_with(Some(tensorrt.clone())) {
             return Ok(built);
         }

@@ -1,8 +1,9 @@
 //! Gathers the frames of all decoders in a context into batches for the hardware.
 //!
-//! nvJPEG runs one call after the other, and spreads only the frames of one call over its engines:
-//! on an H100, twelve threads with a frame each reach 825 frames/s, and two with six each 4,700.
-//! So while a batch runs, the next gathers. There is no thread: whoever completes a batch runs it.
+//! nvJPEG serialises its calls, and spreads only the frames of one call over its engines: on an
+//! H100, twelve threads with one frame each reach 825 frames/s, and two with six each 4,700. So the
+//! next batch gathers while one runs. There is no worker thread: a batch is run by one of the
+//! decoders' threads.
 #![allow(unsafe_code, reason = "decodes into device memory")]
 
 use std::collections::VecDeque;
@@ -14,21 +15,22 @@ use parking_lot::Mutex;
 use super::nvjpeg::{self, Image, Object};
 use crate::gpu::{Context, Event, OwnedStream, Queue};
 
-/// Two, so that the host prepares a batch while the engines work on another.
+/// Two batches may be in flight, so that the host prepares one while the engines decode the other.
 const LANES: usize = 2;
-/// Larger ones gain little, and delay their first frames.
+/// Larger batches gain little, and delay their first frames.
 const MAX_BATCH: usize = 28;
 
 struct Job {
-    /// Of bytes that the thread which waits for the job has borrowed.
+    /// The compressed frame's address. The thread that waits for the job keeps the bytes borrowed.
     address: usize,
     length: usize,
     target: Image,
-    /// Threads that shared a condition variable would wake one by one, while the engines idle.
+    /// Each job has its own channel, since a shared condition variable wakes threads one by one
+    /// while the engines idle.
     owner: mpsc::Sender<Call>,
 }
 
-/// What a job's thread is woken for.
+/// The reason that a job's thread is woken.
 enum Call {
     Run(Batch),
     Done(Result<(), String>),
@@ -51,17 +53,17 @@ struct Line {
     waiting: VecDeque<Job>,
 }
 
-/// A batch takes whole rounds of the engines, so on seven, 8 frames take as long as 14. Those that
-/// would start a round and not fill it wait for the next batch.
+/// Rounds a batch down to whole rounds of the engines, since on seven engines 8 frames take as long
+/// as 14. The remaining frames wait for the next batch.
 fn batch_size(waiting: usize, engines: usize) -> usize {
     let most = waiting.min(MAX_BATCH);
     if most > engines { most - most % engines } else { most }
 }
 
 pub struct Batcher {
-    // Before the handle, which its states need.
+    // This must drop before `handle`, which the lanes' states depend on.
     line: Mutex<Line>,
-    /// How many frames the hardware decodes at once. 0 if there is none.
+    /// How many frames the hardware decodes at once, or 0 if the GPU has no JPEG engines.
     engines: usize,
     pub decoders: AtomicUsize,
     pub handle: Object,
@@ -69,7 +71,7 @@ pub struct Batcher {
 }
 
 impl Batcher {
-    /// The one value for the context. Making it takes up to a second or two on an H100.
+    /// Returns the context's one batcher. Creating it takes up to two seconds on an H100.
     pub fn shared(queue: &Queue<'_>) -> Result<Arc<Self>, String> {
         static LIVE: Mutex<Vec<Weak<Batcher>>> = Mutex::new(Vec::new());
         let mut live = LIVE.lock();
@@ -84,7 +86,7 @@ impl Batcher {
     }
 
     fn new(queue: &Queue<'_>) -> Result<Self, String> {
-        // SAFETY: the functions belong together.
+        // SAFETY: `destroy` is the destructor for what `create` makes.
         let open = |backend| unsafe {
             Object::new(queue, |made| nvjpeg::create(backend, 0, 0, 0, made), nvjpeg::destroy)
         };
@@ -93,7 +95,8 @@ impl Batcher {
         let handle = hardware.or_else(|_| open(nvjpeg::BACKEND_DEFAULT))?;
         let mut line = Line::default();
         if engines > 0 {
-            // SAFETY: the handle is live. Versions that cannot tell know only the A100's five.
+            // SAFETY: the handle is live. Versions without this call support only the A100's five
+            // cores.
             let _ = unsafe { nvjpeg::count_engines(handle.raw, &mut engines, &mut cores) };
             for _ in 0..LANES {
                 line.idle.push(Lane {
@@ -112,10 +115,10 @@ impl Batcher {
         self.engines > 0
     }
 
-    /// Returns once the frame is decoded. It fails with any other frame of its batch.
+    /// Blocks until the frame is decoded. A bad frame fails its whole batch.
     ///
     /// # Safety
-    /// The hardware takes the frame, and `target` has its planes, which no queued work uses.
+    /// The hardware supports the frame, and `target` holds its planes, which no queued work uses.
     pub unsafe fn decode(&self, bytes: &[u8], target: Image) -> Result<(), String> {
         let (owner, calls) = mpsc::channel();
         let address = bytes.as_ptr().expose_provenance();
@@ -131,19 +134,20 @@ impl Batcher {
         }
     }
 
-    /// Changes the line, and takes the batch that is then due.
+    /// Applies `change` to the waiting line, and takes the batch that is then due, if any.
     fn due_after(&self, change: impl FnOnce(&mut Line)) -> Option<Batch> {
         let mut line = self.line.lock();
         change(&mut line);
         let company = self.decoders.load(Ordering::Relaxed).div_ceil(LANES).min(self.engines);
-        // Idle engines wait for no one.
+        // If no batch is in flight, start at once rather than wait for more frames.
         let least = if line.idle.len() == LANES { 1 } else { company.max(1) };
         let count = line.waiting.len();
         let lane = line.idle.pop_if(|_| count >= least)?;
         Some(Batch { lane, jobs: line.waiting.drain(..batch_size(count, self.engines)).collect() })
     }
 
-    /// No call is lost, since a thread listens until its job is done.
+    /// Decodes a batch and wakes its threads. No wake-up is lost, since each thread listens until
+    /// its job is done.
     fn run(&self, Batch { lane, jobs }: Batch) {
         let outcome = self.decode_together(&lane, &jobs);
         if let Some(next) = self.due_after(|line| line.idle.push(lane)) {
@@ -162,7 +166,7 @@ impl Batcher {
         let (lengths, mut targets): (Vec<_>, Vec<_>) =
             jobs.iter().map(|job| (job.length, job.target)).unzip();
         let (handle, state, stream) = (self.handle.raw, lane.state.raw, queue.stream().raw() as _);
-        // SAFETY: the lane is ours for now, and each job's thread waits until we have waited.
+        // SAFETY: we own the lane, and each job's thread stays blocked until we have synchronized.
         let queued = unsafe {
             nvjpeg::begin_batch(handle, state, jobs.len() as i32, 1, nvjpeg::OUTPUT_YUV).and_then(
                 |()| {
@@ -178,7 +182,8 @@ impl Batcher {
                 },
             )
         };
-        // Asleep. nvJPEG would spin if the next call came before this one's work was done.
+        // Sleep on the event, since nvJPEG would spin if it were called again before this work
+        // ended.
         queued.and(lane.finished.synchronize(&queue).map_err(|it| it.to_string()))
     }
 }

@@ -1,5 +1,6 @@
-//! Walks a frame's segments before any decoder sees them. nvJPEG's hardware engine reports no
-//! damage at all, and neither decoder forgives all that libjpeg does and that cameras rely on.
+//! Validates a frame's segments before any decoder sees them. nvJPEG's hardware engine reports no
+//! damage at all, and neither decoder tolerates all the quirks that libjpeg does, which cameras
+//! rely on.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -12,7 +13,7 @@ use super::{Damage, Jpeg, Kind};
 use crate::image::{Format, MAX_SIDE, Picture, Size};
 use crate::ops::orient::Orientation;
 
-/// Each is a pass over the whole picture. Encoders make about ten.
+/// Each scan is a pass over the whole picture. Encoders make about ten.
 pub const MAX_SCANS: usize = 100;
 const HUFFMAN_TABLES: u8 = 0xc4;
 const SCAN: u8 = 0xda;
@@ -38,7 +39,7 @@ fn malformed(what: &str) -> Damage {
     Damage(format!("its {what} is malformed"))
 }
 
-/// The tag NumberOfImages of a multi-picture index (CIPA DC-007), in either byte order.
+/// Reads the tag NumberOfImages from a multi-picture index (CIPA DC-007), in either byte order.
 fn pictures_in(index: &[u8]) -> Option<u32> {
     index.windows(12).find_map(|entry| match *entry {
         [0x01, 0xb0, 4, 0, 1, 0, 0, 0, a, b, c, d] => Some(u32::from_le_bytes([a, b, c, d])),
@@ -56,16 +57,16 @@ struct Component {
 
 #[derive(Default)]
 struct Walk {
-    /// What decoders get to see.
+    /// The byte ranges that are passed on to the decoders.
     kept: Vec<Range<usize>>,
     components: ArrayVec<Component, 3>,
     kind: Kind,
     width: usize,
     height: usize,
-    /// Where the frame header has the height, if that is 0 there.
+    /// The offset of the frame header's height among the kept bytes, if that height is 0.
     missing_height: Option<usize>,
     quantisation_tables: [bool; 4],
-    /// For DC and AC.
+    /// Which tables are defined, for DC and then for AC.
     huffman_tables: [[bool; 4]; 2],
     lacks_huffman_tables: bool,
     has_restarts: bool,
@@ -110,7 +111,7 @@ impl Walk {
             }
             self.components.push(Component { id, sampling, table, is_scanned: false });
         }
-        // After the marker, the length and the bits.
+        // The height follows the marker, the length and the sample precision.
         self.missing_height = (self.height == 0).then(|| self.kept_bytes() + 5);
         self.check_size()
     }
@@ -136,7 +137,7 @@ impl Walk {
             let class = self.huffman_tables.get_mut(usize::from(kind >> 4))?;
             *class.get_mut(usize::from(kind & 15))? = true;
             let (counts, symbols) = rest.split_first_chunk::<16>()?;
-            // There are only so many codes of each length.
+            // Reject a table with more codes of some length than a prefix code has room for.
             counts.iter().try_fold(1_u32, |free, &count| (2 * free).checked_sub(count.into()))?;
             let total: usize = counts.iter().map(|&count| usize::from(count)).sum();
             body = symbols.get(total..).filter(|_| total <= 256)?;
@@ -179,7 +180,7 @@ impl Walk {
         Ok(())
     }
 
-    /// Gives the end of the coded data that starts at `from`.
+    /// Returns the end of the entropy-coded data that starts at `from`.
     fn coded_data(&mut self, bytes: &[u8], from: usize) -> Result<usize, Damage> {
         let (mut at, mut due) = (from, RESTARTS.cycle());
         loop {
@@ -255,7 +256,7 @@ impl Walk {
         }
     }
 
-    /// As libjpeg decides it.
+    /// Tells RGB from YCbCr by libjpeg's rules.
     fn is_rgb(&self) -> bool {
         let is_so_named = self.components.iter().map(|it| it.id).eq(*b"RGB");
         !self.is_jfif && self.adobe_transform.map_or(is_so_named, |transform| transform == 0)
@@ -288,7 +289,7 @@ impl Walk {
             mended.to_mut()[at..at + 2].copy_from_slice(&(self.height as u16).to_be_bytes());
         }
         if self.lacks_huffman_tables {
-            // Those that the frame does have come later, and so win.
+            // The frame's own tables come later, so they override the standard ones.
             return [&mended[..2], STANDARD_HUFFMAN, &mended[2..]].concat().into();
         }
         mended
@@ -296,14 +297,15 @@ impl Walk {
 }
 
 impl<'a> Jpeg<'a> {
-    /// Leaves stray bytes out, and puts in omitted Huffman tables and a height that comes late.
+    /// Validates a frame and repairs it: drops stray bytes, inserts omitted Huffman tables, and
+    /// moves a height from a DNL segment into the frame header.
     pub fn check(bytes: &'a [u8]) -> Result<Self, Damage> {
         let walk = Walk::through(bytes)?;
         if walk.scans == 0 || walk.components.iter().any(|it| !it.is_scanned) {
             return Err(cut_short());
         }
         let size = Size::new(walk.width as u32, walk.height as u32);
-        // Each block takes at least a bit.
+        // Each 8x8 block takes at least one bit.
         if walk.height == 0 || walk.coded_bytes * 8 * 64 < walk.width * walk.height {
             refuse!("it claims to be {size}, with {} bytes of picture", walk.coded_bytes);
         }

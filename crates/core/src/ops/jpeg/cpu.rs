@@ -9,7 +9,7 @@ use super::check::MAX_SCANS;
 use super::{Damage, Jpeg};
 use crate::image::{Extent, Luma, MAX_SIDE, PerPlane, Plane, PlaneMut};
 
-/// As libjpeg does it: linearly up to twice the size, and beyond that by repeating.
+/// Upsamples a plane as libjpeg does: linearly by a factor of 2, and by repetition beyond that.
 fn stretch(source: Plane<'_>, [across, down]: [usize; 2], target: &mut PlaneMut<'_>) {
     let Extent { row_bytes, rows } = source.extent();
     let is_linear = across.max(down) == 2 && (across == 1 || row_bytes > 2);
@@ -29,7 +29,7 @@ fn stretch(source: Plane<'_>, [across, down]: [usize; 2], target: &mut PlaneMut<
     }
 }
 
-/// The planes are RGBP's.
+/// Overwrites the red plane of an RGBP picture with its luma.
 pub fn luma_into_red(planes: &mut [PlaneMut<'_>]) {
     let [red, green, blue] = planes else { unreachable!("RGBP has three") };
     for y in 0..red.extent().rows {
@@ -40,7 +40,7 @@ pub fn luma_into_red(planes: &mut [PlaneMut<'_>]) {
 }
 
 impl Jpeg<'_> {
-    /// The planes are those of `self.picture`.
+    /// `planes` must have the shapes of `self.picture`.
     pub fn decode_on_cpu(&self, planes: &mut [PlaneMut<'_>]) -> Result<(), Damage> {
         if !self.is_stretched() {
             return self.decode_as_stored(planes);

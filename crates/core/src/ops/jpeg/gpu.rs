@@ -1,4 +1,5 @@
-//! Decodes with nvJPEG: in a batch on the hardware engines, or else alone with its kernels.
+//! Decodes with nvJPEG: in batches on the hardware engines, or else one frame at a time with its
+//! CUDA kernels.
 #![allow(unsafe_code, reason = "decodes into device memory")]
 
 use std::sync::Arc;
@@ -13,14 +14,14 @@ use crate::gpu::{self, DevicePlane, Event, HostMemory, Queue};
 use crate::image::Format;
 use crate::lazy::get_or_try;
 
-/// Pinned memory is scarce, and cameras' frames are smaller.
+/// Larger frames are not staged, since pinned memory is scarce. Cameras' frames are smaller.
 const MAX_PINNED_BYTES: usize = 8 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decoded {
     ByHardware,
     ByKernels,
-    /// With the reason.
+    /// nvJPEG did not decode the frame, for this reason.
     Not(String),
 }
 
@@ -29,14 +30,14 @@ pub enum Decoded {
 pub struct KeptOpen(Arc<Mutex<Option<Arc<Batcher>>>>);
 
 pub struct Decoder {
-    /// For the kernels, and made when first needed.
+    /// The state for decoding with CUDA kernels, created on first use.
     state: Option<Object>,
     header: Object,
-    /// What `inspect` said of the last frame.
+    /// Caches the result of `inspect` for the last kind of frame.
     inspected: Option<(Kind, bool)>,
     pinned: Option<HostMemory>,
     finished: Event,
-    // Last, since it has the handle.
+    // This must drop last, since it owns the nvJPEG handle.
     batcher: Arc<Batcher>,
 }
 
@@ -48,7 +49,8 @@ impl Decoder {
             // SAFETY: the handle is live.
             unsafe { nvjpeg::create_header(batcher.handle.raw, made) }
         };
-        // SAFETY: the functions belong together, and the fields are dropped in their order.
+        // SAFETY: the destructor matches, and `header` drops before `batcher`, which owns the
+        // handle.
         let header = unsafe { Object::new(queue, create_header, nvjpeg::destroy_header)? };
         let finished = Event::for_threads(queue).map_err(|error| error.to_string())?;
         batcher.decoders.fetch_add(1, Ordering::Relaxed);
@@ -59,12 +61,13 @@ impl Decoder {
         *slot.0.lock() = Some(self.batcher.clone());
     }
 
-    /// Whether it is worth a try.
+    /// Whether nvJPEG may be able to decode the frame to the planes that we want.
     pub fn may_take(jpeg: &Jpeg<'_>) -> bool {
         !jpeg.is_stretched() && jpeg.picture.format != Format::Rgbp
     }
 
-    /// Gives whether the hardware takes the frame. Fails unless nvJPEG sees the planes that we do.
+    /// Returns whether the hardware supports the frame. Fails if nvJPEG's plane sizes differ from
+    /// ours.
     fn inspect(&mut self, jpeg: &Jpeg<'_>) -> Result<bool, String> {
         let (handle, header, mut objection) = (self.batcher.handle.raw, self.header.raw, 0);
         // SAFETY: the objects are live, and the bytes outlive these calls.
@@ -85,10 +88,11 @@ impl Decoder {
         Ok(objection == 0)
     }
 
-    /// Returns once the frame is decoded.
+    /// Blocks until the frame is decoded.
     ///
     /// # Safety
-    /// The planes are those of `jpeg.picture`, and all earlier work on them precedes the queue.
+    /// The planes are those of `jpeg.picture`, and all earlier work on them is ordered before
+    /// `queue`.
     pub unsafe fn decode(
         &mut self,
         queue: &Queue<'_>,
@@ -107,20 +111,20 @@ impl Decoder {
                 // recycled buffer that is still to be read.
                 self.finished.synchronize(queue)?;
                 let bytes = pinned_copy(&mut self.pinned, queue, bytes).unwrap_or(bytes);
-                // SAFETY: nvJPEG has agreed to the frame and its planes.
+                // SAFETY: `inspect` found that the hardware supports the frame, with these planes.
                 if unsafe { self.batcher.decode(bytes, target) }.is_ok() {
                     return Ok(Decoded::ByHardware);
                 }
             }
         }
-        // SAFETY: the fields are dropped in their order.
+        // SAFETY: `state` drops before `batcher`, which owns the handle.
         let new_state = || unsafe { Object::state(queue, &self.batcher.handle) };
         let (handle, state) = match get_or_try(&mut self.state, new_state) {
             Ok(state) => (self.batcher.handle.raw, state.raw),
             Err(reason) => return Ok(Decoded::Not(reason)),
         };
         let (output, stream) = (nvjpeg::OUTPUT_YUV, queue.stream().raw() as _);
-        // SAFETY: nvJPEG has agreed to the planes, and we wait for the work.
+        // SAFETY: `inspect` checked the plane sizes, and we synchronize before returning.
         let queued = unsafe {
             nvjpeg::decode(handle, state, bytes.as_ptr(), bytes.len(), output, &mut target, stream)
         };
@@ -129,8 +133,8 @@ impl Decoder {
     }
 }
 
-/// nvJPEG would copy a batch's frames one after the other, while the engines idle. Here each
-/// stream's thread copies its own.
+/// Stages the frame in pinned memory on the decoder's own thread. Otherwise nvJPEG would copy a
+/// batch's frames one after the other, while the engines idle.
 fn pinned_copy<'a>(
     room: &'a mut Option<HostMemory>,
     queue: &Queue<'_>,
@@ -140,7 +144,7 @@ fn pinned_copy<'a>(
         return None;
     }
     room.take_if(|room| room.len() < bytes.len());
-    // Doubling, since to free it waits for all of the context's work.
+    // Grow in powers of two, since freeing pinned memory synchronizes the whole context.
     let allocate = || HostMemory::allocate(queue, bytes.len().next_power_of_two());
     let copy = &mut get_or_try(room, allocate).ok()?[..bytes.len()];
     copy.copy_from_slice(bytes);

@@ -1,4 +1,4 @@
-//! Finds markers, and by them the frames in a stream of bytes.
+//! Finds JPEG markers, and uses them to split a byte stream into frames.
 
 use memchr::memmem;
 
@@ -7,14 +7,14 @@ pub const START: u8 = 0xd8;
 pub const SIGNATURE: [u8; 3] = [0xff, START, 0xff];
 pub const END: u8 = 0xd9;
 pub const RESTARTS: std::ops::RangeInclusive<u8> = 0xd0..=0xd7;
-/// More than noise takes at the largest size and an ordinary quality.
+/// This exceeds the size of pure noise at the largest resolution and an ordinary quality.
 const MAX_FRAME_BYTES: usize = 1 << 29;
 
 pub fn find_start(bytes: &[u8]) -> Option<usize> {
     memmem::find(bytes, &SIGNATURE)
 }
 
-/// The place and the code of the first marker from `from` on.
+/// Returns the offset and the code of the first marker at or after `from`.
 pub fn find_marker(bytes: &[u8], from: usize) -> Option<(usize, u8)> {
     const BLOCK: usize = 128;
     let (leads, codes) = (bytes.get(from..)?, bytes.get(from + 1..)?);
@@ -33,25 +33,27 @@ pub fn number_at(bytes: &[u8], at: usize) -> Option<usize> {
     Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?).into())
 }
 
-/// What to do with so many of the next bytes.
+/// What the caller must do with the given number of leading bytes.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Cut {
     Discard(usize),
     Collect(usize),
-    /// They are the last of a frame.
+    /// These bytes complete a frame.
     Finish(usize),
 }
 
 #[derive(Default)]
 pub struct Splitter {
-    /// Of the frame so far.
+    /// The number of bytes collected for the current frame.
     collected: usize,
-    /// What is left of a segment, which may hold anything, such as a thumbnail.
+    /// The bytes left in the current segment. They are not searched, since a thumbnail has markers
+    /// too.
     skip: usize,
 }
 
 impl Splitter {
-    /// Until `is_last` it leaves at least a byte of an unfinished frame, to be given again.
+    /// Unless `is_last`, this leaves at least one byte of an unfinished frame, which the caller
+    /// must pass again.
     pub fn cut(&mut self, bytes: &[u8], is_last: bool) -> Cut {
         if self.collected == 0 {
             match find_start(bytes) {

@@ -1,5 +1,5 @@
-//! JPEG. A frame is checked and mended here, and then decoded by nvJPEG or by `zune-jpeg`, in
-//! either case to its own planes.
+//! Decodes JPEG. A frame is checked and repaired here, and then decoded by nvJPEG or `zune-jpeg`,
+//! in both cases to planes with no colour conversion.
 
 mod batcher;
 mod check;
@@ -24,10 +24,10 @@ use crate::image::Picture;
 #[error("{0}")]
 pub struct Damage(String);
 
-/// All that decides which of nvJPEG's ways a frame takes, and which planes it sees.
+/// The properties that decide which nvJPEG path a frame takes, and its plane sizes.
 #[derive(Clone, Default, PartialEq, Eq)]
 struct Kind {
-    /// With its marker's code.
+    /// The frame header's marker code, followed by its body.
     frame_header: ArrayVec<u8, 16>,
     height: usize,
     is_one_scan: bool,
@@ -38,9 +38,10 @@ pub struct Jpeg<'a> {
     bytes: Cow<'a, [u8]>,
     /// GRAY8, I420, Y42B, Y444 or RGBP.
     pub picture: Picture,
-    /// What EXIF says must be done to `picture` before it is shown.
+    /// The EXIF orientation, which must be applied to `picture` before it is shown.
     pub orientation: Orientation,
-    /// For each plane of `picture`, how many of its samples a stored one covers, across and down.
+    /// Each plane's horizontal and vertical upsampling factors, from the stored size to
+    /// `picture`'s.
     stretches: [[usize; 2]; 3],
     kind: Kind,
     /// How many pictures follow in its file, such as a preview or a gain map.

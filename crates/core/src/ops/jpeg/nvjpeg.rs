@@ -12,7 +12,7 @@ use crate::gpu::{Context, DevicePlane, Queue, StreamHandle};
 
 pub const BACKEND_DEFAULT: c_int = 0;
 pub const BACKEND_HARDWARE: c_int = 3;
-/// The planes as they are stored.
+/// Outputs the planes as they are stored, with no colour conversion.
 pub const OUTPUT_YUV: c_int = 1;
 
 /// One of nvJPEG's opaque pointers.
@@ -35,26 +35,27 @@ impl Image {
     }
 }
 
-/// The version that the functions below call.
+/// The entry points of the library version that the functions below call.
 static VERSION: RwLock<Option<Version>> = RwLock::new(None);
 
-/// Runs `begin`, which makes the first objects, with the newest version for which it succeeds: a
-/// library may be newer than the driver, or too new for the card. That version then stays.
+/// Runs `begin`, which creates the first objects, with each installed version, newest first, until
+/// it succeeds: a library may be too new for the driver or the card. That version is then used for
+/// good.
 pub fn start<T>(begin: impl Fn() -> Result<T, String>) -> Result<T, String> {
     static IS_CHOSEN: Mutex<bool> = Mutex::new(false);
     let mut is_chosen = IS_CHOSEN.lock();
     if *is_chosen {
         return begin();
     }
-    // The toolkit's installer leaves its folder unknown to the loader.
+    // The toolkit's installer does not add its folder to the loader's path.
     let names = ["", "/usr/local/cuda/lib64/"]
         .into_iter()
         .flat_map(|folder| [13, 12, 11].map(|version| format!("{folder}libnvjpeg.so.{version}")));
     let mut failures = Vec::new();
     for name in names {
-        // SAFETY: its initialisers are sound to run on any thread.
+        // SAFETY: the library's initialisers are sound to run on any thread.
         let Ok(library) = (unsafe { Library::new(&name) }) else { continue };
-        // It has handlers that run when the process exits, so it is never closed.
+        // The library registers exit handlers, so it must never be closed.
         *VERSION.write() = Some(Version::of(&ManuallyDrop::new(library)));
         match begin() {
             Ok(begun) => {
@@ -78,7 +79,7 @@ macro_rules! functions {
 
         impl Version {
             fn of(library: &Library) -> Self {
-                // SAFETY: those are their types, and the library is never closed.
+                // SAFETY: the signatures are nvJPEG's, and the library is never closed.
                 Self { $($name: unsafe { library.get(stringify!($symbol)) }.ok().map(|it| *it),)* }
             }
         }
@@ -115,7 +116,7 @@ functions! {
 
 type Destroy = unsafe fn(Raw) -> Result<(), String>;
 
-/// It is destroyed with its context current.
+/// An nvJPEG object, which is destroyed with its context current.
 pub struct Object {
     pub raw: Raw,
     destroy: Destroy,
@@ -138,7 +139,7 @@ impl Object {
     /// # Safety
     /// The value is dropped before `handle`.
     pub unsafe fn state(queue: &Queue<'_>, handle: &Self) -> Result<Self, String> {
-        // SAFETY: the functions belong together.
+        // SAFETY: `destroy_state` matches `create_state`, and the caller orders the drops.
         unsafe { Self::new(queue, |made| create_state(handle.raw, made), destroy_state) }
     }
 }

@@ -1,6 +1,6 @@
 //! The Huffman tables of ITU-T T.81, annex K.3, which MJPEG cameras use without sending them.
 
-/// A whole segment: DC and AC, for luma (0) and for chroma (1).
+/// A complete DHT segment, with the DC and AC tables for luma (0) and chroma (1).
 pub const STANDARD_HUFFMAN: &[u8] = b"\
     \xff\xc4\x01\xa2\x00\x00\x01\x05\x01\x01\x01\x01\x01\x01\x00\x00\x00\x00\x00\x00\x00\x00\
     \x01\x02\x03\x04\x05\x06\x07\x08\x09\x0a\x0b\x10\x00\x02\x01\x03\x03\x02\x04\x03\x05\x05\

@@ -1,4 +1,4 @@
-//! What a model's file, and the files beside it, say of it.
+//! What a model's file, and the files beside it, say about the model.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,8 +11,8 @@ use super::labels::{self, Names};
 use super::preset::{Preparation, Preset, Sizing};
 use crate::image::{Array, Interpolation, MAX_SIDE, Size};
 
-/// Parts of the names of layers that only one family has. They show what is inside an export that
-/// wraps any model in the same inputs and outputs, as DeepStream-Yolo's and MMYOLO's do.
+/// Fragments of layer names that only one family has. They identify the model inside an export that
+/// wraps every model in the same inputs and outputs, as DeepStream-Yolo's and MMYOLO's do.
 const LAYERS: [(&str, &str, Preset); 5] = [
     ("head.obj_preds", "YOLOX", Preset::Yolox),
     ("head/obj_preds", "YOLOX", Preset::Yolox),
@@ -33,9 +33,9 @@ pub struct Contents<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ultralytics {
     pub task: String,
-    /// How many there are, and the numbers in each.
+    /// The number of key points, and the number of values in each.
     pub keypoints: Option<[usize; 2]>,
-    /// Whether the output is a list of boxes, each with its score and class. Old versions do not say.
+    /// Whether the output is a list of boxes with scores and classes. Old versions omit this.
     pub is_end_to_end: Option<bool>,
     pub is_rt_detr: bool,
 }
@@ -59,7 +59,7 @@ impl Ultralytics {
     }
 }
 
-/// A list or a tuple of two sides.
+/// Parses a Python list or tuple of two sizes.
 fn pair_in(text: &str) -> Option<[usize; 2]> {
     let pair: [usize; 2] = serde_json::from_str(&text.replace('(', "[").replace(')', "]")).ok()?;
     pair.iter().all(|side| (1..=MAX_SIDE as usize).contains(side)).then_some(pair)
@@ -95,16 +95,16 @@ pub(super) fn per_channel(numbers: &[f32]) -> Option<[f32; 3]> {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Card {
-    /// The picture comes first.
+    /// The names of the model's inputs, with the picture first.
     pub inputs: Vec<String>,
-    /// By class. Empty if the model names none.
+    /// The name of each class. It is empty if the model names none.
     pub labels: Vec<String>,
-    /// Whether those are from the model's own file. A file beside it may be another model's.
+    /// Whether `labels` came from the model's own file. A file beside it may be another model's.
     pub has_own_labels: bool,
     pub ultralytics: Option<Ultralytics>,
     pub is_rf_detr: bool,
     pub sizing: Option<Sizing>,
-    /// How the model says that it wants its pictures, and where it says so.
+    /// The preprocessing that the model states, after the name of the source that states it.
     pub stated: Option<(String, Preparation)>,
     /// The family that the names of its layers show.
     pub layers: Recognised,
@@ -160,22 +160,23 @@ impl Card {
         Ok(())
     }
 
-    /// What was recognised, and how that wants its pictures. `family` is what the outputs show.
+    /// Returns the name of what was recognised, and the preprocessing it needs. `family` is the one
+    /// that the outputs match.
     pub fn preparation(&self, family: Recognised) -> Option<(String, Preparation)> {
         let of_preset = |(name, preset): (&str, Preset)| (name.into(), preset.preparation());
-        // Most exports that wrap any model look like a YOLO's.
+        // Generic export wrappers mostly look like YOLO, so layer names overrule that match.
         let is_specific = |family: &(&str, Preset)| family.1 != Preset::Yolo;
         let family = family.filter(is_specific).or(self.layers).or(family);
         self.stated.clone().or(family.map(of_preset))
     }
 }
 
-/// All that tells a detector before it has run.
+/// Everything that can identify a detector before it has run.
 #[derive(Clone, Copy)]
 pub struct Signature<'a> {
     pub card: &'a Card,
     pub outputs: &'a [Array],
-    /// Of each picture.
+    /// The size of each input picture.
     pub input: Size,
     /// How many pictures the outputs are for, if their shapes do not say.
     pub batch: usize,

@@ -1,4 +1,4 @@
-//! The families of detectors: how to tell each, and what its numbers mean.
+//! The families of detectors: how to recognise each, and what its outputs mean.
 
 use super::card::Signature;
 use super::layouts::{Found, Layout, Tail};
@@ -45,11 +45,11 @@ struct Family {
     preset: Preset,
     layout: Layout,
     scoring: Scoring,
-    /// The likeliest first.
+    /// The possible box codings, likeliest first.
     codings: &'static [Coding],
     /// Whether several anchors report the same object.
     needs_nms: bool,
-    /// Whether metadata, names and shapes allow that the model is one of these.
+    /// Whether the model's metadata, names and shapes are consistent with this family.
     matches: fn(&Clues) -> bool,
 }
 
@@ -91,8 +91,8 @@ const DETR: Family = Family {
     ..YOLO
 };
 
-/// A model is of the first that matches it and whose values hold up. So among those with the same
-/// shapes, the ones that metadata or names tell come first.
+/// A model belongs to the first family that matches it and that its values confirm. So among
+/// families with the same shapes, those that metadata or names identify come first.
 #[rustfmt::skip]
 const FAMILIES: &[Family] = &[
     // Boxes, scores and classes in outputs of their own.
@@ -131,7 +131,7 @@ const FAMILIES: &[Family] = &[
         matches: |it| it.has_grid() && it.may_have_objectness(), ..OBJECTNESS },
     Family { matches: |it| it.has_grid() && it.names_each_class() && it.may_lack_objectness(), ..TRANSPOSED },
 
-    // One output, with a row for each of some hundred boxes.
+    // One output, with a row for each of a few hundred boxes.
     Family { name: "DeepStream-Yolo's RT-DETR or D-FINE", preset: Preset::RtDetr,
         matches: |it| it.is_short_list() && it.input_is("input") && it.name() == "output", ..LIST },
     Family { name: "an end-to-end YOLO", codings: &[Centre, CentreInFractions],
@@ -145,7 +145,7 @@ const FAMILIES: &[Family] = &[
         matches: |it| it.has_queries() && it.may_be_ultralytics_rt_detr(), ..DETR },
 ];
 
-/// COCO numbers its classes from 1 to 90.
+/// COCO numbers its classes from 1 to 90, so a model that uses those ids has 91 scores.
 const COCO_IDS: usize = 91;
 const COCO_CLASSES: usize = 80;
 
@@ -165,7 +165,7 @@ impl Clues<'_> {
         self.model.card.inputs.first().is_some_and(|input| input == name)
     }
 
-    /// Whether its metadata names no exporter.
+    /// Whether the model's metadata names no exporter.
     fn is_anonymous(&self) -> bool {
         self.model.card.ultralytics.is_none() && !self.model.card.is_rf_detr
     }
@@ -175,7 +175,7 @@ impl Clues<'_> {
         self.model.card.is_rf_detr || (self.name() == "dets" && scores == "labels")
     }
 
-    /// Three anchors for each cell.
+    /// Whether there are three anchors per grid cell, as in YOLOv5.
     fn has_anchor_boxes(&self) -> bool {
         self.model.is_grid(self.found.matrix.rows, 3)
     }
@@ -184,7 +184,7 @@ impl Clues<'_> {
         self.model.is_grid(self.found.matrix.rows, 1) || self.has_anchor_boxes()
     }
 
-    /// Metadata vouches for a grid of any strides.
+    /// Whether each row is a grid cell. With Ultralytics' metadata, any strides are accepted.
     fn has_anchors(&self) -> bool {
         let matrix = self.found.matrix;
         match &self.model.card.ultralytics {
@@ -223,7 +223,7 @@ impl Clues<'_> {
         }
     }
 
-    /// Whether the last of a DETR's logits is for "no object". `None` if nothing tells.
+    /// Whether the last of a DETR's logits is for "no object", or `None` if there is no evidence.
     fn has_softmax(&self) -> Option<bool> {
         let spare = self.model.labels.and_then(|it| self.found.score_columns.checked_sub(it));
         match (self.activation, spare, self.found.matrix.rows) {
@@ -251,8 +251,8 @@ impl Clues<'_> {
         }
     }
 
-    /// Until its metadata named the head, it was the one export with few boxes that did not call
-    /// itself end-to-end.
+    /// Before Ultralytics' metadata named the head, RT-DETR was its only export with few boxes that
+    /// was not marked end-to-end.
     fn may_be_ultralytics_rt_detr(&self) -> bool {
         let ultralytics = self.model.card.ultralytics.as_ref();
         ultralytics.is_none_or(|it| it.is_rt_detr || it.is_end_to_end != Some(true))
@@ -312,13 +312,13 @@ impl Family {
     }
 }
 
-/// The ways to read the outputs that `decoder` allows, likeliest first. There is at least one.
+/// Returns the readings of the outputs that `decoder` allows, likeliest first. It is never empty.
 pub fn candidates(
     model: &Signature,
     decoder: Decoder,
     activation: Activation,
 ) -> Result<Vec<Candidate>, PlanError> {
-    // The boxes of a pair would pass for an output with all in it, and so would its scores.
+    // When boxes and scores are separate outputs, either could pass for a single combined output.
     let is_spread = [Layout::Pair, Layout::Split].iter().any(|it| !it.find(model).is_empty());
     let those = |is_wanted: &dyn Fn(&Family, &Clues) -> bool| {
         let mut all = Vec::new();
@@ -335,7 +335,7 @@ pub fn candidates(
         is_spread == matches!(family.layout, Layout::Pair | Layout::Split)
             && (family.matches)(clues)
     });
-    // With a decoder that was named, any number of anchors will do.
+    // If the user named a decoder, any number of anchors is accepted.
     let named = || {
         those(&|family, clues| {
             let matrix = clues.found.matrix;

@@ -11,8 +11,8 @@ use super::preset::{ChannelOrder, IMAGENET_MEAN, IMAGENET_STD, Preparation, Sizi
 use crate::image::{Interpolation, MAX_SIDE, Size};
 use crate::ops::letterbox::{Align, Fit, Rounding};
 
-/// The file of that name beside the model, and its text. The hub keeps models in a folder `onnx`,
-/// and these files above it.
+/// Finds the file `name` beside the model, and returns its path and text. The hub keeps models in a
+/// folder `onnx`, with these files one level up.
 fn beside(model: &Path, name: &str) -> Option<(PathBuf, Result<String, String>)> {
     let model = std::path::absolute(model).ok()?;
     let folder = model.parent()?;
@@ -165,7 +165,7 @@ impl Processor {
         let rescales = self.do_rescale.unwrap_or(true);
         let is_flipped = self.do_flip_channel_order == Some(true);
         Ok(Preparation {
-            // Pillow's numbers. Its filters all antialias but the first.
+            // `resample` is one of Pillow's filter numbers. All of them antialias except 0.
             interpolation: match self.resample {
                 Some(0) => Interpolation::Nearest,
                 _ => Interpolation::Antialias,

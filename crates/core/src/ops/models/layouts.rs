@@ -6,11 +6,12 @@ use super::card::Signature;
 use crate::image::{Array, Scalar};
 use crate::ops::boxes::{Field, Keypoints, NUMBER_TYPES};
 
-/// COCO's, which a model with no metadata most likely has.
+/// The shape of COCO's person key points, which a model with no metadata most likely has.
 const PERSON: [usize; 2] = [17, 3];
 /// The usual number of mask weights, which tells whether the masks' channels come first or last.
 const MASKS: usize = 32;
-/// The usual lengths of lists of boxes. A few small inputs have as many cells, by chance.
+/// The usual lengths of box lists. They never count as grids, though a few small inputs have that
+/// many cells.
 const USUAL_LISTS: [usize; 2] = [100, 300];
 
 /// An output that holds a matrix for each picture.
@@ -26,7 +27,7 @@ pub struct Matrix<'a> {
 }
 
 impl<'a> Matrix<'a> {
-    /// NNStreamer adds outer sides of 1, or leaves them out.
+    /// Ignores outer dimensions of 1, which NNStreamer may add or leave out.
     fn new((output, array): (usize, &'a Array)) -> Option<Self> {
         let (outer, &[rows, columns]) = array.sides.split_last_chunk()?;
         let (&slots, beyond) = outer.split_last().unwrap_or((&1, &[]));
@@ -35,7 +36,7 @@ impl<'a> Matrix<'a> {
         beyond.iter().all(|&side| side == 1).then_some(matrix)
     }
 
-    /// An output with one number for each of the rows of `self`.
+    /// Views an output as a column of `rows` numbers for each slot of `self`, if its size fits.
     fn column_of(self, (output, array): (usize, &'a Array), rows: usize) -> Option<Self> {
         let fits = array.sides.iter().product::<usize>() == self.slots * rows
             && NUMBER_TYPES.contains(&array.scalar);
@@ -70,27 +71,27 @@ fn is_called(array: &Array, words: &[&str]) -> bool {
 }
 
 impl<'a> Signature<'a> {
-    /// Those of floats.
+    /// The outputs that are non-empty matrices of floats.
     pub(super) fn matrices(&self) -> impl Iterator<Item = Matrix<'a>> + use<'a> {
         let is_float = |it: &Matrix| [Scalar::FLOAT32, Scalar::FLOAT16].contains(&it.array.scalar);
         let is_filled = |it: &Matrix| it.array.bytes() > 0;
         self.outputs.iter().enumerate().filter_map(Matrix::new).filter(is_float).filter(is_filled)
     }
 
-    /// The cells of the grids with strides of 2 to these powers.
+    /// Counts the cells of all grids whose strides are 2 to these powers.
     pub(super) fn cells(&self, powers: RangeInclusive<u32>) -> usize {
         let side = |side: u32, power: u32| side.div_ceil(1 << power) as usize;
         powers.map(|power| side(self.input.width, power) * side(self.input.height, power)).sum()
     }
 
-    /// Whether there are `each` anchors for each cell of some usual grids.
+    /// Whether `anchors` is `each` times the cell count of one of the usual sets of grids.
     pub(super) fn is_grid(&self, anchors: usize, each: usize) -> bool {
         let grids = [3..=5, 3..=6, 2..=5, 4..=5, 2..=6];
         !USUAL_LISTS.contains(&anchors)
             && grids.into_iter().any(|powers| each * self.cells(powers) == anchors)
     }
 
-    /// What may follow the scores, if there are `room` numbers for it at most. Likeliest first.
+    /// Returns what may follow the scores in at most `room` numbers, likeliest first.
     fn tails(&self, room: usize, classes: Option<usize>) -> Vec<Tail> {
         // A segmenter's second output has a picture for each of its mask weights.
         let masks = match self.outputs {
@@ -108,7 +109,8 @@ impl<'a> Signature<'a> {
         let rest = classes.map(|classes| (room + 1).saturating_sub(classes));
         let tails = match (stated.or(masks.map(Tail::Unread)), rest) {
             (Some(tail), _) => vec![tail],
-            // If the rest pass for scores, it is the labels that are wrong.
+            // If the extra columns also pass for scores, the labels are wrong, so try that reading
+            // first.
             (None, Some(rest @ 1..)) => vec![Tail::Unread(0), Tail::Unread(rest)],
             (None, Some(0)) => vec![Tail::Unread(0)],
             (None, None) => vec![Tail::Unread(0), Tail::Keypoints(PERSON), Tail::Angle],
@@ -120,10 +122,10 @@ impl<'a> Signature<'a> {
 /// What follows a box's scores.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tail {
-    /// So many numbers that we do not read, such as the weights of masks.
+    /// This many numbers that we do not read, such as mask weights.
     Unread(usize),
     Angle,
-    /// How many there are, and the numbers in each.
+    /// The number of key points, and the number of values in each.
     Keypoints([usize; 2]),
 }
 
@@ -139,25 +141,26 @@ impl Tail {
 
 #[derive(Clone, Copy)]
 pub enum Layout {
-    /// For each anchor a box, perhaps an objectness, a score for each class, and a tail.
+    /// Each anchor has a row: a box, perhaps an objectness, a score per class, and a tail.
     Rows { has_objectness: bool },
-    /// The same with no objectness, and a column for each anchor.
+    /// Like `Rows` with no objectness, but transposed, so that each anchor has a column.
     Columns,
-    /// For each box its corners, score and class, and a tail.
+    /// Each box has a row: its corners, score and class, and a tail.
     List,
-    /// One list for the whole batch: the picture's number, a box, and these two in some order.
+    /// One list for the whole batch. A row has the picture's index, a box, and the score and class
+    /// in the given columns.
     Flat { score: usize, class: usize },
     /// An output of boxes, and one with a score for each class.
     Pair,
-    /// Outputs of boxes, of scores and of classes, and perhaps one that counts them. The scores may
-    /// also follow the boxes.
+    /// Separate outputs for boxes, scores and classes, and perhaps one with their count. The scores
+    /// may instead be a fifth column of the boxes.
     Split,
 }
 
 /// A layout, as found among a model's outputs.
 #[derive(Clone, Copy)]
 pub struct Found<'a> {
-    /// The output with the boxes, with a row for each.
+    /// The output that holds the boxes, viewed with one row per box.
     pub matrix: Matrix<'a>,
     pub slots: usize,
     pub boxes: Field,

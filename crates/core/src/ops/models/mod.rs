@@ -1,4 +1,4 @@
-//! What is known of the models that people export: how each wants its pictures, where it keeps its
+//! Knowledge of commonly exported models: the preprocessing that each needs, where it keeps its
 //! boxes, and what it calls its classes.
 //!
 //! A model's metadata, names and shapes give the [`candidates`], likeliest first. Its output then

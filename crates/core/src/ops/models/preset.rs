@@ -1,4 +1,4 @@
-//! How each family of models wants its pictures.
+//! The preprocessing that each family of models needs.
 
 use crate::image::{Interpolation, MAX_SIDE, Size};
 use crate::ops::letterbox::{Align, Fit, Rounding};
@@ -42,7 +42,7 @@ pub enum ChannelOrder {
     Bgr,
 }
 
-/// The size that a model which takes any was made for.
+/// The input size that a model with dynamic axes was trained for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sizing {
     Exactly(Size),
@@ -71,7 +71,7 @@ impl Sizing {
     }
 }
 
-/// The fields but the last are `cudaletterbox`'s properties of the same names.
+/// Each field except `sizing` is `cudaletterbox`'s property of the same name.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Preparation {
     pub fit: Fit,

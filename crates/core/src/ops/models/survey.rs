@@ -1,28 +1,30 @@
-//! Checks a guess at a model's head against what the model really gives.
+//! Checks a guess at a model's head against the values that the model really outputs.
 //!
 //! Every row counts, however low its score: even a black picture gives boxes all over the input.
-//! Only a list that was suppressed in the model can have nothing to show.
+//! Only a model with built-in suppression can output no evidence at all.
 
 use super::families::Candidate;
 use crate::image::Array;
 use crate::ops::boxes::{Coding, Head, MAX_ANGLE, MAX_SCORE, Outputs, Row, Scoring};
 
-/// More rows than these would tell nothing new.
+/// The survey stops after this many rows, since more would tell nothing new.
 const ENOUGH_ROWS: usize = 4096;
-/// A few boxes that are tiny or fill the frame may be real. So many are not.
+/// A few boxes that are tiny or fill the frame may be real, but this many are not.
 const MANY: usize = 16;
-/// Fractions and cells, read as pixels, end within so many of the corner.
+/// Boxes in fractions or cells, if misread as pixels, lie within this distance of the origin.
 const CORNER: f32 = 8.0;
-/// Where a model has an objectness, it or the best class's score is above this for most anchors,
-/// since classes are trained only where there is an object. Without one, all scores are low.
+/// In a model with an objectness, either that or the best class's score exceeds this for most
+/// anchors, since classes are trained only where there is an object. In other models most anchors
+/// have only low scores.
 const CONDITIONAL_SCORE: f32 = 0.02;
 
 pub enum Choice {
-    /// The candidate with this index holds up. It has shown no class above the other number.
+    /// The candidate with this index fits. The second field is the highest class that its list
+    /// showed.
     Confirmed(usize, Option<u32>),
-    /// The output shows too little. This is the first candidate that it does not refute.
+    /// The output shows too little to decide. This is the first candidate that it does not refute.
     Unconfirmed(usize),
-    /// Why the likeliest candidate cannot be right. Nor can the others.
+    /// No candidate fits. The text says why the likeliest does not.
     Refuted(String),
 }
 
@@ -34,9 +36,9 @@ struct Tally {
     stray_class: Option<f32>,
     stray_angle: Option<f32>,
     highest_class: Option<u32>,
-    /// All of its scores lie from 0 to 1, and so do not look like logits.
+    /// Rows whose scores all lie from 0 to 1, and so do not look like logits.
     in_unit_range: usize,
-    /// The same for the numbers of its box.
+    /// Rows whose box numbers all lie from 0 to 1.
     in_fractions: usize,
     with_a_high_score: usize,
     in_the_corner: usize,
@@ -44,7 +46,7 @@ struct Tally {
     inverted: usize,
     far_outside: usize,
     frame_sized: usize,
-    /// Those of them that would be reported.
+    /// The `frame_sized` rows that score high enough to be reported.
     confidently_frame_sized: usize,
 }
 
@@ -75,7 +77,7 @@ impl Tally {
     fn add(&mut self, head: &Head, row: Row) {
         let numbers = row.box_numbers();
         let label = head.labels.map(|field| row.number(field, 0));
-        // Lists are filled up with zeros, or with a class of -1.
+        // Lists are padded with zeros, or with a class of -1.
         let is_filler = !row.is_listed() || numbers == [0.0; 4] || label == Some(-1.0);
         if is_filler || !numbers.iter().chain(&label).all(|it| it.is_finite()) {
             return;
@@ -185,7 +187,8 @@ pub fn choose(
 ) -> Choice {
     let (mut unlikely, mut complaint) = (None, None);
     for (index, Candidate { head, family, .. }) in candidates.iter().enumerate() {
-        // An angle or key points that nothing states are a guess at why the scores made no sense.
+        // A guessed angle or key points only serve to explain invalid scores, so an earlier
+        // candidate with valid scores wins.
         let has_tail = head.angles.is_some() || head.keypoints.is_some();
         if has_tail && unlikely.is_some() {
             continue;

@@ -8,7 +8,7 @@ use crate::ops::{Finding, Observer};
 pub struct Model {
     means: Vec<u16>,
     variances: Vec<u16>,
-    /// How many frames it has learnt from.
+    /// The number of frames that the model has learnt from since its last reset.
     age: i32,
     drift: i32,
     frames: u32,
@@ -34,7 +34,8 @@ fn read_scaled(shapes: Shapes, input: &[Plane<'_>], y: usize, row: &mut [u8], le
     levels.iter_mut().for_each(|level| *level /= (scale * scale) as u16);
 }
 
-/// `rules.rate` is this frame's. Gives the sum of the small differences.
+/// Compares one row and updates its model, at `rules.rate`. Returns the sum of the differences
+/// within `DRIFT_LIMIT`, from which the exposure drift is estimated.
 #[multiversion::multiversion(targets("x86_64+avx2"))]
 fn compare_row(
     rules: Rules,

@@ -16,7 +16,8 @@ use crate::ops::{Finding, LoadedPlan, Observer};
 const WARPS: usize = 8;
 const REPORTS: usize = 16;
 
-/// A report is a time plus one, so that 0 can be none.
+/// The report for a frame with no time. Other reports are the time plus one, and 0 is an empty
+/// entry.
 const NO_TIME: u64 = u64::MAX;
 
 #[repr(C)]
@@ -129,7 +130,7 @@ impl Observer for Loaded {
         self.time = time.map_or(NO_TIME, |time| time.saturating_add(1));
     }
 
-    /// Of the frames that the GPU has got to.
+    /// Does not synchronize, so it reports only on frames that the GPU has finished.
     fn take_findings(&mut self) -> Vec<Finding> {
         // SAFETY: the ring is aligned and ours, and the kernel writes each entry in one store.
         let ring = unsafe { &*(self.model.reports.address() as *const [AtomicU64; REPORTS]) };

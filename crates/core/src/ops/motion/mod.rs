@@ -8,19 +8,19 @@ use crate::gpu::Queue;
 use crate::image::{Affine, Luma, Picture, Plane, PlaneMut, Rect, Size};
 
 pub const MAX_SCALE: u32 = 16;
-/// Its square times a variance must fit 31 bits.
+/// The threshold's square times a variance must fit in 31 bits.
 pub const MAX_THRESHOLD: f64 = 32.0;
 
 const RATE_BITS: u32 = 14;
-/// A deviation of 8 levels, in sixteenths of a square level.
+/// The initial variance: a deviation of 8 levels, in sixteenths of a squared level.
 const FIRST_VARIANCE: u16 = 1024;
-/// Larger differences are of objects, and say nothing of the exposure. In 256ths of a level.
+/// Larger differences come from objects, and say nothing about exposure. The unit is 1/256 level.
 const DRIFT_LIMIT: i32 = 24 << 8;
 /// The mask's pixels are stored, and excluded, in groups of this many.
 const GROUP: usize = 8;
 
 pub struct Params {
-    /// The side of the square of pixels that makes one of the mask.
+    /// Each pixel of the mask covers a square of input pixels with this side.
     pub scale: u32,
     pub threshold: f64,
     pub min_difference: u32,
@@ -38,7 +38,7 @@ struct Rules {
     most_moving: u32,
 }
 
-/// What is added before a step is rounded down, so that small ones are right on average.
+/// The offset added before an update is rounded down, so that small updates are right on average.
 fn dither(frame: u32) -> i32 {
     (frame.wrapping_mul(10125) % (1 << RATE_BITS)) as i32
 }

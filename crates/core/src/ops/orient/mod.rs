@@ -1,4 +1,4 @@
-//! Turns a picture by quarters and mirrors it, as a rotation tag or EXIF asks.
+//! Rotates a picture by quarter turns and mirrors it, as a rotation tag or EXIF asks.
 
 mod gpu;
 
@@ -11,9 +11,9 @@ use crate::image::{Format, PerPlane, Picture, Plane, PlaneMut, Size};
 /// How a stored picture becomes the one that is shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Orientation {
-    /// Whether the stored columns, and the stored rows, are taken last to first.
+    /// Whether the order of the stored columns, and of the stored rows, is reversed.
     flips: [bool; 2],
-    /// Whether they then change places.
+    /// Whether rows and columns are swapped after the flips.
     pub transposes: bool,
 }
 
@@ -30,8 +30,9 @@ impl Orientation {
         self == Self::default()
     }
 
-    /// 4:2:2 on its side has no format, and a flip of an odd side would pair chroma with other
-    /// pixels. Such pictures become 4:4:4, where their planes allow it.
+    /// Returns the oriented picture's format and size. Transposed 4:2:2 has no format, and flipping
+    /// an odd side would pair chroma with the wrong pixels. In those cases I420 and Y42B become
+    /// Y444.
     pub fn applied_to(self, Picture { format, size }: Picture) -> Picture {
         let (sides, shifts) = ([size.width, size.height], format.chroma_shift());
         let splits_pairs = |axis: usize| self.flips[axis] && sides[axis] % (1 << shifts[axis]) != 0;
@@ -44,7 +45,7 @@ impl Orientation {
     }
 }
 
-/// From a sample's place along one side of the output to its place in the input.
+/// Maps a sample's position along one axis of the output to its position in the input.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Axis {
@@ -73,7 +74,8 @@ pub struct Orient {
 }
 
 impl Orient {
-    /// The formats that pack two pixels in one sample position cannot be turned.
+    /// The supported formats. Those that pack two pixels into one sample position cannot be
+    /// rotated.
     pub fn formats() -> impl Iterator<Item = Format> {
         Format::all().filter(|format| !matches!(format, Format::Yuy2 | Format::Uyvy))
     }

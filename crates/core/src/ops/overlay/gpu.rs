@@ -31,7 +31,7 @@ struct Args {
     unused: u32,
 }
 
-/// For one stream. Drop it only once its launches have run.
+/// Use it on one stream only, and drop it only after its launches have run.
 pub struct Loaded {
     kernel: Kernel,
     uploader: ByteUploader,

@@ -1,13 +1,13 @@
-//! Lays out turned boxes and key points.
+//! Lays out rotated boxes and key points.
 
 use super::{Drawing, Mark};
 use crate::image::{MAX_SIDE, Outline, Rect};
 
 /// A band's normal has this length, which keeps its sums within 32 bits.
 const UNIT: f64 = 8192.0;
-/// As in Ultralytics' plots.
+/// Key points with less confidence are not drawn, as in Ultralytics' plots.
 const MIN_CONFIDENCE: f64 = 0.5;
-/// Between COCO's key points of a person, by their numbers.
+/// `LIMBS` joins this many key points, in COCO's order for a person.
 const PERSON_POINTS: usize = 17;
 #[rustfmt::skip]
 const LIMBS: [[usize; 2]; 19] = [
@@ -19,13 +19,13 @@ const LIMBS: [[usize; 2]; 19] = [
 type Point = (f64, f64);
 
 impl Drawing {
-    /// The part of these edges that is in the frame, in whole chroma samples.
+    /// Clips these edges to the frame, and grows them to whole chroma samples.
     fn covering(&self, [left, top, right, bottom]: [f64; 4]) -> Option<Rect> {
         let [left, top, right, bottom] = [left, top, right, bottom].map(|it| it.round() as u32);
         self.snapped(Rect::new(left, top, right.saturating_sub(left), bottom.saturating_sub(top)))
     }
 
-    /// A turned box's caption stands on its highest corner.
+    /// Returns a rotated box's highest corner, where its caption goes.
     pub(super) fn anchor_of(&self, outline: &Outline) -> Option<Rect> {
         outline.angle?;
         let (x, y) = outline.corners().into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
@@ -50,10 +50,10 @@ impl Drawing {
             return;
         };
         let normal = [down, -across].map(|part| (part / across.hypot(down) * UNIT).round());
-        // A mark tests the corners of samples, but their centres are meant.
+        // A mark tests each sample's corner, so shift the line by half a sample to test its centre.
         let (x, y) = (from.0 - f64::from(grain[0]) / 2.0, from.1 - f64::from(grain[1]) / 2.0);
         let offset = -(normal[0] * x + normal[1] * y);
-        // A line of no length has no normal, and one that fails this passes far from the frame.
+        // This skips a line far outside the frame, and one of zero length, whose offset is NaN.
         if offset.abs() < 4.0 * f64::from(MAX_SIDE) * UNIT {
             let band = [normal[0], normal[1], offset, radius * UNIT].map(|it| it.round() as i32);
             self.marks.push(Mark { band, ..self.mark(rect, fill) });
@@ -66,13 +66,13 @@ impl Drawing {
         (0..4).for_each(|side| self.add_line(corners[side], corners[(side + 1) % 4], fill));
     }
 
-    /// A dot for each that is seen, and a person's limbs between them.
+    /// Adds a dot for each confident key point, and a person's limbs between them.
     pub(super) fn add_keypoints(&mut self, keypoints: &[[f64; 3]], fill: [u8; 4]) {
         let seen =
             |&[x, y, confidence]: &[f64; 3]| (confidence >= MIN_CONFIDENCE).then_some((x, y));
         let line = f64::from(self.line_width);
         for (x, y) in keypoints.iter().filter_map(seen) {
-            // Two rectangles make an octagon of it.
+            // Two crossed rectangles approximate a round dot.
             for (across, down) in [(2.0 * line, 1.5 * line), (1.5 * line, 2.0 * line)] {
                 let rect = self.covering([x - across, y - down, x + across, y + down]);
                 self.marks.extend(rect.map(|rect| self.mark(rect, fill)));

@@ -1,7 +1,7 @@
 //! Outlines and captions, drawn on a frame in place.
 //!
-//! The host lays them out as opaque rectangles and slanted bands, which both backends draw in order. So no pixel is
-//! read, and none outside them is written.
+//! The host lays them out as opaque rectangles and slanted bands, which both backends draw in
+//! order. So no pixel is read, and none outside them is written.
 
 mod cpu;
 mod gpu;
@@ -17,22 +17,22 @@ pub use self::gpu::Loaded;
 use self::text::Coverage;
 use crate::image::{Colorimetry, Component, Family, Format, Outline, Picture, Rect};
 
-/// Captions that would take more in one frame are left out, and more than this is not cached.
+/// Caps both the caption bitmaps of one frame, beyond which captions are left out, and their cache.
 const MAX_COVERAGE_BYTES: usize = 8 << 20;
 
 pub struct Style {
-    /// In pixels, as the next; 0 suits the frame.
+    /// Both sizes are in pixels, and 0 picks one to suit the frame.
     pub line_width: u32,
     pub font_size: u32,
 }
 
 pub struct Figure {
-    /// Around its box.
+    /// The upright bounding box of `outline`.
     pub rect: Rect,
     pub outline: Outline,
     /// Decides the colour.
     pub class: u32,
-    /// Empty for none.
+    /// An empty string draws no caption.
     pub caption: String,
 }
 
@@ -50,8 +50,9 @@ struct Mark {
     /// Where the ink's coverage starts, and its pitch; 0 if there is no ink.
     offset: u32,
     pitch: u32,
-    /// Only where `|band[0] x + band[1] y + band[2]| <= band[3]` is drawn on, which for zeros is
-    /// everywhere. Pixels that share a chroma sample go by the first of them.
+    /// Only pixels with `|band[0] x + band[1] y + band[2]| <= band[3]` are drawn, so all zeros
+    /// draws the whole rectangle. Pixels that share a chroma sample are tested at the first one's
+    /// position.
     band: [i32; 4],
 }
 
@@ -59,7 +60,7 @@ struct Mark {
 #[derive(Clone, Copy)]
 struct Channel {
     at: Component,
-    /// From a pixel's position to its sample's.
+    /// The right shifts from a pixel's x and y to those of its sample.
     shift: [u32; 2],
 }
 
@@ -69,7 +70,7 @@ pub struct Drawing {
     line_width: u32,
     font_size: u32,
     channels: ArrayVec<Channel, 4>,
-    /// Unless 0, samples have 16 bits, and a level is shifted up by this.
+    /// The left shift from an 8-bit level to a 16-bit sample, or 0 for 8-bit samples.
     depth_shift: u32,
     marks: Vec<Mark>,
     coverage: Vec<u8>,
@@ -77,7 +78,7 @@ pub struct Drawing {
     cached_bytes: usize,
 }
 
-/// Bright, and far in hue from the classes next to it.
+/// Picks a bright colour whose hue is far from those of the neighbouring classes.
 fn colour_of(class: u32) -> [u8; 3] {
     // A step of 2^32 over the golden ratio goes round the circle most evenly.
     let hue = f64::from(class.wrapping_mul(0x9e37_79b9)) / 2_f64.powi(32) * 6.0;
@@ -149,7 +150,7 @@ impl Drawing {
         self.picture.format.chroma_shift().map(|shift| 1 << shift)
     }
 
-    /// Clipped to the frame, and grown to whole chroma samples.
+    /// Clips `rect` to the frame, and grows it to whole chroma samples.
     fn snapped(&self, rect: Rect) -> Option<Rect> {
         let span = |start: u32, length: u32, side: u32, grain: u32| {
             let (first, end) = (start - start % grain, start.saturating_add(length).min(side));
@@ -161,7 +162,7 @@ impl Drawing {
         Some(Rect::new(x, y, width, height))
     }
 
-    /// In the order of the channels.
+    /// Converts a colour to the frame's levels, in the order of `channels`.
     fn levels(&self, rgb: [u8; 3]) -> [u8; 4] {
         let format = self.picture.format;
         let [a, b, c] = match (format.family(), format.is_reversed()) {
@@ -202,7 +203,7 @@ impl Drawing {
         }
     }
 
-    /// Above `rect`, or inside it if there is no room, and moved left to fit the frame.
+    /// Places the caption above `rect`, or inside it if there is no room, and moves it left to fit.
     fn add_caption<'a>(
         &mut self,
         rect: Rect,

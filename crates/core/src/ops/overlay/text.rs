@@ -10,8 +10,8 @@ use crate::image::Size;
 
 const MAX_CHARACTERS: usize = 80;
 
-/// DejaVu Sans is built in, since a server or a container may have no fonts. The system's fill in
-/// the scripts that it lacks.
+/// DejaVu Sans is built in, since a server or a container may have no fonts. The system's fonts
+/// supply the scripts that it lacks.
 static FONTS: LazyLock<Mutex<FontSystem>> = LazyLock::new(|| {
     Mutex::new(FontSystem::new_with_fonts([Source::Binary(Arc::new(dejavu::sans::regular()))]))
 });

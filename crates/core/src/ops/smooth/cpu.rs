@@ -10,7 +10,8 @@ impl Smooth {
         if self.pixel_bytes == 2 { 1 } else { self.pixel_bytes }
     }
 
-    /// The samples of row `y` with a mirrored border all round.
+    /// Reads row `y` with a mirrored border on both sides. A `y` outside the picture is mirrored
+    /// too.
     #[inline(always)]
     fn read(&self, input: Plane<'_>, y: isize, samples: &mut Vec<u16>) {
         let (row, channels) = (input.row(mirrored(y, input.extent().rows)), self.channels());

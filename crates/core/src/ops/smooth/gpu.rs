@@ -42,7 +42,8 @@ impl Loaded {
         let pixels = Extent { row_bytes: size.width as usize, rows: size.height as usize };
         let mut args = Args { radius: radius as u32, width: size.width, ..Args::zeroed() };
         let (name, grid, taps, likeness) = match &plan.filter {
-            // That kernel mirrors only once, and has a byte for each weight.
+            // The in-register kernel mirrors the border only once, and needs each weight to fit a
+            // byte.
             Filter::Gaussian(taps)
                 if pixel_bytes == 1
                     && radius <= MAX_RADIUS_IN_REGISTERS
@@ -65,7 +66,7 @@ impl Loaded {
                 for &(column, row, weight) in taps {
                     match [column, row].map(|it| it as i32 - radius as i32) {
                         [0, 0] => args.centre_weight = weight * likeness[0],
-                        // The kernel turns this quarter of the window into the other three.
+                        // The kernel rotates this quadrant of the window to get the other three.
                         [x, y] if x > 0 && y >= 0 => {
                             words.push([(y * pitch + x) as u32, (x * pitch - y) as u32, weight, 0]);
                         }

@@ -12,7 +12,7 @@ use crate::image::{Picture, Plane, PlaneMut, Size};
 pub const MAX_GAUSSIAN_RADIUS: usize = 31;
 pub const MAX_BILATERAL_RADIUS: usize = 15;
 
-/// The weights of a bilateral filter multiply to at most 2^31 in all.
+/// With these fixed-point scales, a bilateral filter's combined weights sum to about 2^31 at most.
 const LIKENESS_ONE: f64 = (1 << 14) as f64;
 const NEARNESS_SUM: f64 = (1 << 17) as f64;
 
@@ -21,12 +21,12 @@ const FIXED_TAPS: [&[u32]; 5] =
     [&[256], &[128, 64], &[96, 64, 16], &[72, 56, 28, 8], &[60, 51, 30, 13, 4]];
 
 enum Filter {
-    /// From the centre out. With both sides they add up to one more than the highest level.
+    /// Taps from the centre outwards. Both sides together sum to 256, or 65536 for 16-bit samples.
     Gaussian(Vec<u32>),
     Bilateral {
-        /// A column and a row of the window, and its weight.
+        /// Each tap's column and row in the window, and its spatial weight.
         taps: Vec<(usize, usize, u32)>,
-        /// The weight of each difference.
+        /// The range weight for each difference in level.
         likeness: Vec<u32>,
     },
 }
@@ -35,11 +35,11 @@ pub struct Smooth {
     filter: Filter,
     radius: usize,
     size: Size,
-    /// 2 is one deep sample.
+    /// A value of 2 means one 16-bit sample, not two channels.
     pixel_bytes: usize,
 }
 
-/// What OpenCV takes for a sigma of 0.
+/// The sigma that OpenCV derives from the radius when it is given 0.
 fn usual_sigma(radius: usize) -> f64 {
     0.3 * radius as f64 + 0.5
 }
@@ -55,7 +55,7 @@ fn gaussian_taps(radius: usize, sigma: f64, one: u32) -> Vec<u32> {
     let sigma = if sigma == 0.0 { usual_sigma(radius) } else { sigma };
     let height = |at: usize| bell((at * at) as f64, sigma);
     let scale = f64::from(one) / (1.0 + 2.0 * (1..=radius).map(height).sum::<f64>());
-    // Each passes its rounding error inwards, and the centre takes the rest.
+    // Each tap passes its rounding error inwards, and the centre takes what is left.
     let (mut taps, mut error) = (vec![0; radius + 1], 0.0);
     for at in (1..=radius).rev() {
         let exact = height(at) * scale + error;

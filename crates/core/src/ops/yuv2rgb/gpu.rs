@@ -24,12 +24,12 @@ struct Args {
 
 pub struct Loaded {
     kernel: Kernel,
-    /// All but the planes.
+    /// `launch` fills in the planes.
     args: Args,
     pixel_bytes: usize,
 }
 
-/// The module for `input`, and the format that it has kernels for in the same layout.
+/// Returns the module for `input`, and the format with the same layout that names its kernels.
 fn layout_of(input: Format) -> (&'static Ptx, Format) {
     use Format::*;
     match input {

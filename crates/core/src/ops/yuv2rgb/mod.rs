@@ -13,11 +13,11 @@ struct Yuv2Rgb {
     source: Source,
     /// 1 for three planes, else 3 or 4 for one.
     pixel_bytes: usize,
-    /// Else a fourth byte is 255.
+    /// Whether the input's alpha is copied. Otherwise a fourth byte is set to 255.
     copies_alpha: bool,
 }
 
-/// With a `siting`, chroma is interpolated instead.
+/// Plans the conversion. If a `siting` is given, chroma is interpolated rather than repeated.
 pub fn plan(
     input: Picture,
     colorimetry: Colorimetry,

@@ -1,4 +1,4 @@
-//! Pyramids and wavelets, as `cuda/fuse_bands.cu` works them out.
+//! Pyramids and wavelets, with the same arithmetic as `cuda/fuse_bands.cu`.
 
 use multiversion::multiversion;
 
@@ -7,7 +7,8 @@ use crate::image::{mirrored, nearest};
 use crate::ops::fuse::Rule;
 use crate::ops::fuse::program::{BandOperation, Bands, Level};
 
-/// The energy that a level of noise gives. Below it, sensors count alike, which calms flicker.
+/// The energy of noise of one 8-bit level. Below it sensors weigh about the same, which reduces
+/// flicker.
 const NOISE_ENERGY: f32 = 9.0 * 256.0;
 
 /// Width and height.
@@ -18,7 +19,7 @@ fn narrowed(value: i32) -> i16 {
     value.clamp(i16::MIN.into(), i16::MAX.into()) as i16
 }
 
-/// Bytes are left as they are.
+/// Reads a level's samples without applying its gain.
 #[inline(always)]
 fn raw(planes: &Planes, level: Level, (width, height): Sides) -> Vec<i16> {
     let (plane, mut samples) = (planes.get(level.place), Vec::with_capacity(width * height));
@@ -53,7 +54,7 @@ fn write(planes: &mut Planes, level: Level, samples: &[i16]) {
     planes.set(level.place, bytes);
 }
 
-/// `cv2.pyrDown`, with the level's gain.
+/// Does what `cv2.pyrDown` does, and applies the level's gain.
 #[inline(always)]
 fn reduced(samples: &[i16], level: Level, (width, height): Sides) -> Vec<i16> {
     let filter = |it: [i32; 5]| it[0] + 4 * (it[1] + it[3]) + 6 * it[2] + it[4];
@@ -77,7 +78,7 @@ fn reduced(samples: &[i16], level: Level, (width, height): Sides) -> Vec<i16> {
     result
 }
 
-/// `cv2.pyrUp`, cut to these sides.
+/// Does what `cv2.pyrUp` does, and crops the result to the given size.
 #[inline(always)]
 fn expanded(samples: &[i16], (width, height): Sides) -> Vec<i16> {
     let (across, down) = (width.div_ceil(2), height.div_ceil(2));
@@ -146,7 +147,8 @@ fn lifted(
     result
 }
 
-/// The sums of squares around each sample of row `y`: over 3x3, or for wavelets of its own band.
+/// Sums the squares of the 3x3 samples around each one in row `y`. A wavelet's bands are
+/// interleaved, so there the neighbours are two apart.
 #[inline(always)]
 fn energies_of(
     band: &[i16],
@@ -167,7 +169,7 @@ fn energies_of(
             pairs.for_each(|(sum, &it)| *sum += i32::from(it).pow(2));
             continue;
         }
-        // These can pass 31 bits.
+        // The sums of squared wavelet coefficients can overflow an `i32`, so they use floats.
         pairs.for_each(|(copy, &it)| *copy = it.into());
         for shift in [0, 2, 4] {
             energies
@@ -184,7 +186,7 @@ fn energies_of(
     }
 }
 
-/// Calls `take` with each row's index and the choice among `bands` there.
+/// Fuses `bands` by the step's rule, and calls `take` with each row's index and samples.
 #[inline(always)]
 fn choose(
     step: &Bands,

@@ -1,4 +1,4 @@
-//! Each step makes its result apart, and then stores it.
+//! The CPU backend. Each step computes into a temporary buffer, and then stores it.
 
 mod bands;
 mod moments;
@@ -54,7 +54,7 @@ impl Planes<'_, '_> {
         self.set(target, copy);
     }
 
-    /// `bytes` has no padding.
+    /// Stores `bytes`, whose rows have no padding, as the plane at `place`.
     fn set(&mut self, place: Place, bytes: Vec<u8>) {
         let extent = self.extent(place);
         match place {

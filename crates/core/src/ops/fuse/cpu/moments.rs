@@ -1,16 +1,17 @@
-//! Windows and principal components, as `cuda/fuse_moments.cu` works them out.
+//! Contrast windows and principal components, with the same arithmetic as `cuda/fuse_moments.cu`.
 
 use std::array::from_fn;
 
 use crate::image::Plane;
 use crate::ops::fuse::program::Substitution;
 
-/// In deviations. What is warm lies further from the mean than what is cold.
+/// The window's reach in standard deviations. Warm objects lie further from the mean than cold
+/// ones.
 const BELOW_MEAN: f32 = 3.0;
 const ABOVE_MEAN: f32 = 5.0;
-/// So that the noise of an empty scene is never amplified.
+/// The window is at least this wide, so that the noise of an empty scene is never amplified.
 const LEAST_SPAN: f32 = 256.0;
-/// About a second's worth of frames.
+/// The window follows the scene with a time constant of 32 frames, or about a second.
 const WINDOW_RATE: f32 = 1.0 / 32.0;
 const SQUARINGS: usize = 12;
 
@@ -56,7 +57,8 @@ fn dot(a: [f32; 3], b: [f32; 3]) -> f32 {
 pub fn fit(colour: Plane<'_>, grey: Plane<'_>) -> Substitution {
     let (means, spread) = moments(colour, |pixel: [u8; 3]| pixel.map(u64::from));
     let ([grey_mean], [[grey_variance]]) = moments(grey, |[level]| [level.into()]);
-    // A flat picture has grey as its axis. A high power of the matrix leaves only the longest.
+    // The small constant makes grey the axis of a flat picture. Repeated squaring leaves only the
+    // dominant eigenvector.
     let mut power = spread.map(|row| row.map(|cell| cell + 1.0 / 1024.0));
     for _ in 0..SQUARINGS {
         let scale = (power[0][0] + power[1][1] + power[2][2]).recip();

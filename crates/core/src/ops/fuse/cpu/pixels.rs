@@ -1,4 +1,4 @@
-//! The steps that work pixel by pixel, as `cuda/fuse_pixels.cu` works them out.
+//! The per-pixel steps, with the same arithmetic as `cuda/fuse_pixels.cu`.
 
 use multiversion::multiversion;
 
@@ -18,7 +18,8 @@ fn between(a: f32, b: f32, share: f32) -> f32 {
     (b - a).mul_add(share, a)
 }
 
-/// The nearest spot within the sensor, and the distances to its left, top, right and bottom edge.
+/// Maps a canvas pixel to the sensor. Returns the position, clamped to the picture, and the
+/// unclamped distances to the left, top, right and bottom edges.
 #[inline(always)]
 fn find(placement: &Placement, x: usize, y: usize) -> ([f32; 2], [f32; 4]) {
     let (matrix, [width, height]) = (&placement.matrix, placement.size.map(|side| side as f32));
@@ -84,7 +85,7 @@ pub fn owners(views: &[(Placement, f32)], extent: Extent) -> Vec<u8> {
     result
 }
 
-/// The target's planes.
+/// Returns the bytes of each of the target's planes.
 pub fn guided(
     planes: &Planes,
     operation: Guided,
@@ -97,7 +98,7 @@ pub fn guided(
     let mut made: Vec<_> =
         extents.iter().map(|extent| vec![0; extent.row_bytes * extent.rows]).collect();
     if matches!(operation, Guided::Recolour) {
-        // For a fourth channel.
+        // Start from a copy of the source, so that a fourth channel is preserved.
         PlaneMut::packed(&mut made[0], extents[0]).copy_from(inputs[0]);
     }
     for y in 0..guide.extent().rows {

@@ -5,7 +5,7 @@ use multiversion::multiversion;
 use crate::image::{Plane, nearest};
 use crate::ops::fuse::program::{Substitution, enlarging};
 
-/// Added to each channel, so that black becomes the grey.
+/// Added to each channel, so that a black pixel takes the grey picture's level.
 const BROVEY_FLOOR: f32 = 1.0 / 256.0;
 
 #[inline(always)]
@@ -14,7 +14,7 @@ fn rough_reciprocal(value: f32) -> f32 {
     improved(improved(f32::from_bits(0x7ef3_11c7_u32.wrapping_sub(value.to_bits()))))
 }
 
-/// For each of `to` samples: the first of the two among `from` around it, and the second's share.
+/// Returns, for each of `to` samples, the first of its two source samples and the second's weight.
 fn taps(from: usize, to: usize) -> Vec<(usize, f32)> {
     let [step, shift] = enlarging(from, to);
     let tap = |at: usize| {
@@ -25,7 +25,7 @@ fn taps(from: usize, to: usize) -> Vec<(usize, f32)> {
     (0..to).map(tap).collect()
 }
 
-/// With no substitution it is Brovey's.
+/// Uses the Brovey transform if `substitution` is `None`.
 #[multiversion(targets("x86_64+avx2+fma"))]
 pub fn run(colour: Plane<'_>, grey: Plane<'_>, substitution: Option<Substitution>) -> Vec<u8> {
     let (from, to) = (

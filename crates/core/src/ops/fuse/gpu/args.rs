@@ -1,4 +1,4 @@
-//! The kernels' arguments, as `cuda/fuse_*.cu` have them.
+//! Mirrors the argument structs in `cuda/fuse_*.cu`.
 
 use bytemuck::{Pod, Zeroable};
 

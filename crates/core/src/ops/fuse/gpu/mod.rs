@@ -29,11 +29,11 @@ const SHARPEN_STRIP: usize = 16;
 pub struct Loaded {
     steps: Vec<Step>,
     conversions: Vec<Box<dyn LoadedPlan>>,
-    /// Filled by the first frame.
+    /// Kernels are loaded on first use, during the first frame.
     kernels: RefCell<HashMap<&'static str, Kernel>>,
     scratch: Vec<DeviceFrame>,
     windows: DeviceMemory,
-    /// Those of two pictures, and then the fitted substitution.
+    /// The partial sums of two pictures, followed by the fitted substitution.
     moments: DeviceMemory,
 }
 
@@ -41,7 +41,8 @@ fn is_for_pair(step: &Bands) -> bool {
     step.first.len() == 2 && step.masks.is_empty() && step.rule == Rule::Activity
 }
 
-/// A pair's coarsest level is averaged by the launch that expands it, which then has no `coarse`.
+/// Drops the step that averages two inputs' coarsest levels, since `fuse_expand_first_pair` does
+/// that itself. The following `Expand` is marked by having no `coarse`.
 fn with_means_folded(steps: &[Step]) -> Vec<Step> {
     let mut folded = Vec::new();
     for mut step in steps.iter().cloned() {
@@ -79,7 +80,7 @@ impl Loaded {
     }
 }
 
-/// One frame's work. Its planes are as [`LoadedPlan::launch`] demands, which its launches rely on.
+/// Launches one frame's steps. The planes must meet the contract of [`LoadedPlan::launch`].
 struct Launcher<'a> {
     plan: &'a Loaded,
     queue: &'a Queue<'a>,
@@ -210,7 +211,8 @@ impl Launcher<'_> {
         self.launch(&Ptx::FUSE_BANDS, name, grid, &args)
     }
 
-    /// Sums up each picture, given with its bytes a pixel, and has the kernel `name` go on.
+    /// Sums the moments of each picture, given with its bytes per pixel, and then launches the
+    /// kernel `name` to turn them into `result`.
     fn measure(&self, pictures: &[(Place, usize)], name: &'static str, result: u64) -> Result<()> {
         let mut last = args::Moments { result, ..Zeroable::zeroed() };
         for (index, &(place, pixel_bytes)) in pictures.iter().enumerate() {
@@ -258,7 +260,7 @@ impl Launcher<'_> {
                     &[self.plane(*target)],
                 )
             },
-            // SAFETY: both stay allocated.
+            // SAFETY: both planes stay allocated until the work has run.
             &Step::Copy { source, target } => unsafe {
                 self.plane(target).copy_from(self.queue, self.plane(source))
             },

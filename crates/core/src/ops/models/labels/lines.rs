@@ -6,7 +6,7 @@ fn is_comment(line: &str) -> bool {
     line.starts_with('#') || line.starts_with("//")
 }
 
-/// Without a comment after it, and without quotes.
+/// Strips a trailing comment and surrounding quotes.
 fn bare(name: &str) -> String {
     let name = name
         .match_indices("# ")
@@ -18,7 +18,7 @@ fn bare(name: &str) -> String {
     unquoted.unwrap_or(name).into()
 }
 
-/// `0 person`, `0: person`, `0,person` or `1. person`.
+/// Parses `0 person`, `0: person`, `0,person` or `1. person`.
 fn numbered(line: &str) -> Option<(usize, String)> {
     let (number, rest) = line.split_at(line.find(|it: char| !it.is_ascii_digit())?);
     let marked = [":", ",", ";", "=", ". ", ") ", "- "]
@@ -28,7 +28,7 @@ fn numbered(line: &str) -> Option<(usize, String)> {
     Some((number.parse().ok()?, bare(name)))
 }
 
-/// `None` if the numbers look like parts of the names, as those of "20 km/h" and "30 km/h".
+/// Returns `None` if the numbers look like parts of the names, as in "20 km/h" and "30 km/h".
 fn by_number(lines: &[&str]) -> Option<Result<Names, String>> {
     // A spreadsheet's first row names its columns.
     let is_heading = |line: &str| numbered(line).is_none() && line.contains([',', ';', '\t']);
@@ -40,7 +40,8 @@ fn by_number(lines: &[&str]) -> Option<Result<Names, String>> {
     (lowest == 0 || names.is_ok()).then_some(names)
 }
 
-/// The number of the first blank line that may stand for a class. One beside a comment is layout.
+/// Returns the line number of the first blank line that may stand for a class. A blank line next to
+/// a comment is only layout.
 fn first_gap(lines: &[&str]) -> Option<usize> {
     let mut start = 0;
     for run in lines.chunk_by(|a, b| a.is_empty() == b.is_empty()) {
@@ -75,7 +76,7 @@ pub fn read(text: &str) -> Result<Labels, String> {
     }
     readings.push(listed(&names));
     readings.push(listed(&those(|line| !is_comment(line))));
-    // A model that reads text has a class for that character.
+    // A model that reads text may have a class named `#`.
     readings.push(listed(&those(|line| !line.is_empty() && (line == "#" || !is_comment(line)))));
     Ok(Labels { readings, doubt, is_authority: false })
 }

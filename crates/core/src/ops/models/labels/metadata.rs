@@ -27,14 +27,14 @@ pub fn from_metadata(text: &str) -> Option<Vec<String>> {
     Some(labels).filter(|labels| !labels.is_empty() && rest.next().is_none())
 }
 
-/// A number, or a string in either kind of quotes.
+/// Reads the next number, or the next string in either kind of quotes.
 fn next_word(rest: &mut Peekable<Chars>) -> Option<String> {
     while rest.next_if(|&next| next.is_whitespace() || ",:]}".contains(next)).is_some() {}
     let Some(quote) = rest.next_if(|&next| next == '\'' || next == '"') else {
         let digits: String = std::iter::from_fn(|| rest.next_if(char::is_ascii_digit)).collect();
         return Some(digits).filter(|digits| !digits.is_empty());
     };
-    // JSON escapes a character outside the basic plane as two of these.
+    // Collect UTF-16, since JSON escapes a character outside the basic plane as a surrogate pair.
     let mut units = Vec::new();
     loop {
         let code = match rest.next()? {

@@ -1,4 +1,4 @@
-//! The names of a model's classes, by number. An empty one is a class with no name.
+//! The names of a model's classes, by number. An empty string is a class with no name.
 //!
 //! A file may have several readings: a blank line may be a class, and a leading number part of a
 //! name. The model's count of classes picks one, so that no name is ever shifted.
@@ -17,25 +17,26 @@ use crate::ops::boxes::MAX_CLASS;
 /// The numbers from 1 to 90 that COCO gives to none of its 80 classes.
 const COCO_GAPS: [usize; 10] = [12, 26, 29, 30, 45, 66, 68, 69, 71, 83];
 
-/// What a model's output shows of its classes.
+/// What a model's output shows about its number of classes.
 #[derive(Clone, Copy, Debug)]
 pub enum Classes {
     Exactly(usize),
-    /// The last of so many may be a spare that has no name, as in RF-DETR.
+    /// The last of this many classes may be a spare with no name, as in RF-DETR.
     WithSpare(usize),
-    /// So many, and after them one for "no object" that may have a name, as in DETR.
+    /// This many classes are followed by one for "no object", which may have a name, as in DETR.
     AndNoObject(usize),
-    /// A list of boxes does not say how many there are.
+    /// A list of boxes gives only a lower bound.
     AtLeast(usize),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Labels {
-    /// Likeliest first.
+    /// The possible readings of the file, likeliest first.
     readings: Vec<Names>,
-    /// Why the first cannot be trusted without a count to check it against.
+    /// Why the first reading cannot be trusted without a class count to check it against.
     doubt: Option<String>,
-    /// RF-DETR's own code looks its classes up in its map, which may name more or fewer.
+    /// Skips the check against the class count. RF-DETR's own code looks classes up in its map,
+    /// which may have more or fewer names.
     is_authority: bool,
 }
 
@@ -62,12 +63,12 @@ impl Labels {
         Ok(labels)
     }
 
-    /// In its likeliest reading.
+    /// The number of names in the likeliest reading.
     pub fn count(&self) -> usize {
         self.readings[0].by_class.len()
     }
 
-    /// The name of each class.
+    /// Returns the name of each class, from the first reading that fits `classes`.
     pub fn matched_to(&self, classes: Classes) -> Result<Vec<String>, String> {
         if self.is_authority {
             return Ok(self.readings[0].by_class.clone());
@@ -114,7 +115,7 @@ impl Names {
             return Some(names.into());
         }
         if self.is_numbered && !has_gaps && names[0].is_empty() && length == count + 1 {
-            // People count from 1.
+            // The file numbers its classes from 1.
             return Some(names[1..].into());
         }
         let is_coco = length == 80

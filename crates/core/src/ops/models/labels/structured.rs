@@ -7,7 +7,7 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use crate::ops::boxes::MAX_CLASS;
 
-/// Under which Ultralytics, Hugging Face and others keep labels in a larger file.
+/// The keys under which Ultralytics, Hugging Face and others keep labels in a larger file.
 const KEYS: [&str; 5] = ["names", "id2label", "labels", "classes", "class_names"];
 
 /// A list of names, a map between numbers and names, or a map that has one of those among [`KEYS`].
@@ -40,7 +40,7 @@ impl Names {
     }
 }
 
-/// As it is written, so that `no` and `007` stay names.
+/// A scalar read as text, so that YAML's `no` and `007` stay names.
 #[derive(Deserialize)]
 #[serde(try_from = "Option<String>")]
 struct Name(String);
@@ -101,7 +101,8 @@ impl<'de> Deserialize<'de> for Names {
     }
 }
 
-/// `None` if the text is neither. YAML takes in JSON, and most of what Python prints.
+/// Returns `None` unless the text is JSON or YAML. The YAML parser reads both, and most of what
+/// Python prints.
 pub fn read(text: &str, extension: &str) -> Option<Result<Names, String>> {
     let lines = text.split(['\n', '\r']).map(str::trim);
     let mut lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
