@@ -4,11 +4,13 @@
 //!     bench_cameras CLIP.mp4 paced CAMERAS SECONDS
 //!     bench_cameras CLIP.mp4 detect MODEL.onnx...
 //!     bench_cameras CLIP.mp4 jpeg PHOTO.jpg...
+//!     bench_cameras regions
 //!
 //! docs/performance.md has the method.
 
 mod detection;
 mod jpeg;
+mod regions;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -294,6 +296,9 @@ fn main() {
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
     gst::init().unwrap();
     gstcudavision::plugin_register_static().unwrap();
+    if arguments == ["regions"] {
+        return regions::table();
+    }
     let folder = tempfile::tempdir().unwrap();
     let clip = folder.path().join("longer.mp4");
     lengthen(Path::new(arguments[0]), &clip);

@@ -4,7 +4,7 @@ use cudavision_core::image::{Array, Scalar};
 
 use super::{TENSORS, any_framerate};
 
-/// In all. A buffer pool's sizes have 32 bits.
+/// The most that the tensors of one buffer may take, since a pool's sizes have 32 bits.
 pub const MAX_BYTES: usize = i32::MAX as usize;
 
 /// Tensors of any number, type and shape.
@@ -21,7 +21,7 @@ pub fn describe(fields: &mut gst::StructureRef, arrays: &[Array]) {
     fields.set("names", gst::Array::new(arrays.iter().map(|array| array.name.as_str())));
 }
 
-/// NNStreamer parts tensors by commas or by full stops.
+/// Reads the tensors that caps describe. NNStreamer separates them by commas or by full stops.
 pub fn read(fields: &gst::StructureRef) -> Option<Vec<Array>> {
     let list = |name| Some(fields.get::<&str>(name).ok()?.split([',', '.']).collect::<Vec<_>>());
     let (types, dimensions) = (list("types")?, list("dimensions")?);

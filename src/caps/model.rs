@@ -19,7 +19,7 @@ pub struct BuiltModel {
 }
 
 impl BuiltModel {
-    /// It follows the caps. It is sticky, so that it reaches an element that is linked later.
+    /// The event follows the caps. It is sticky, so that it reaches an element that is linked later.
     pub fn into_event(self) -> gst::Event {
         let fields = gst::Structure::builder(EVENT).field("model", self);
         gst::event::CustomDownstreamSticky::new(fields.build())
@@ -60,7 +60,7 @@ fn requests_in(query: &gst::QueryRef) -> Vec<Request> {
 }
 
 impl Request {
-    /// Those of all the models that get the output of `pad`.
+    /// Collects the requests of all the models that get the output of `pad`.
     pub fn ask_downstream(pad: &gst::Pad, tensor: Option<Tensor>) -> Vec<Self> {
         let fields = gst::Structure::builder(QUERY).field_if_some("tensor", tensor.map(Agreed));
         let mut query = gst::query::Custom::new(fields.build());

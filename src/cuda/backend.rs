@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::cuda::gstcuda::{CONTEXT_TYPE, CudaContext, CudaMemory, CudaStream, GstCuda};
 use crate::error::Error;
-use crate::log::log;
+use crate::log::{CAT, log};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstCudaVisionBackend")]
@@ -75,11 +75,22 @@ impl Request {
         }
         let ordinal = self.device_id.max(0) as u32;
         let library = library_for(ordinal)?;
-        let context = match self.find_context(element, library) {
-            Some(context) => context,
-            None => announce(element, primary_context(library, ordinal)?),
-        };
-        Ok(Some(context))
+        if let Some(context) = self.find_context(element, library) {
+            log!(
+                debug,
+                element,
+                "Sharing {:?}, on GPU {}",
+                context.object.name(),
+                context.ordinal()
+            );
+            return Ok(Some(context));
+        }
+        log!(
+            debug,
+            element,
+            "No neighbour has a context, so taking the primary one of GPU {ordinal}"
+        );
+        Ok(Some(announce(element, primary_context(library, ordinal)?)))
     }
 
     /// Asks downstream, upstream, and then the application. Neighbours come before what was set on
@@ -99,7 +110,8 @@ impl Request {
             pad.peer_query(&mut query).then(|| query.context_owned())?.and_then(usable)
         };
         let mut pads = element.src_pads().into_iter().chain(element.sink_pads());
-        // Unless it is of the same GPU, and so may be the application's own.
+        // A context that was set on us wins if it is on the neighbours' GPU, since it may be the
+        // application's own.
         let (neighbours, own) = (pads.find_map(from_peer), set_on_us());
         own.filter(|own| neighbours.as_ref().is_none_or(|it| it.ordinal() == own.ordinal()))
             .or(neighbours)
@@ -150,7 +162,7 @@ impl Opened {
                 gst::StateChangeError
             })?;
             set(Some((request, device)));
-            log!(info, &*element, "Backend: {:?}", self.active_backend());
+            log!(info, element, "Backend: {:?}", self.active_backend());
         }
         let result = parent();
         if transition == gst::StateChange::ReadyToNull {
@@ -169,7 +181,7 @@ impl Opened {
         else {
             return Ok(Some(device));
         };
-        gst::info!(crate::log::CAT, "Adopting the input's context {:?}", context.object);
+        gst::info!(CAT, "Adopting the input's context {:?}", context.object);
         let device = Some(Device::new(context)?);
         let _old = self.0.lock().replace((request, device.clone()));
         Ok(device)
@@ -203,7 +215,7 @@ pub fn library_for(ordinal: u32) -> Result<&'static GstCuda, Error> {
     Ok(library)
 }
 
-/// One object for each GPU, so that all pipelines of a process share it. Upstream would create a
+/// Wraps the primary context, once for each GPU, so that all pipelines of a process share it. Upstream would create a
 /// context of its own, which costs memory and which PyTorch and TensorRT do not use.
 pub fn primary_context(library: &'static GstCuda, ordinal: u32) -> Result<CudaContext, Error> {
     static WRAPPED: Mutex<BTreeMap<u32, glib::WeakRef<gst::Object>>> = Mutex::new(BTreeMap::new());
@@ -229,7 +241,7 @@ fn announce(element: &gst::Element, context: CudaContext) -> CudaContext {
 pub enum Stream {
     /// Memory can name it, so that work may be left pending on it.
     Shared(CudaStream),
-    /// Before GStreamer 1.24.
+    /// Before GStreamer 1.24, memory cannot name a stream.
     Private(Arc<OwnedStream>),
 }
 
@@ -253,7 +265,7 @@ impl Stream {
 pub struct Device {
     pub context: CudaContext,
     pub gpu: Arc<gpu::Context>,
-    /// For when no neighbour has one.
+    /// The stream to use when no neighbour has one.
     pub own_stream: Stream,
 }
 

@@ -17,6 +17,9 @@ use crate::caps;
 use crate::error::Error;
 use crate::meta::{self, Frame, origin};
 
+/// Enough for a box with its label and confidence.
+const BYTES_PER_REGION: usize = 128;
+
 #[derive(Serialize)]
 struct Line<'a> {
     source: u32,
@@ -98,6 +101,7 @@ fn write_line(frame: &Frame<'_>, text: &mut Vec<u8>) {
         regions: regions.iter().filter_map(Region::new).collect(),
         truncated: regions.iter().any(meta::Region::is_truncated),
     };
+    text.reserve(BYTES_PER_REGION * (1 + regions.len()));
     serde_json::to_writer(&mut *text, &line).expect("it has only strings and numbers");
     text.push(b'\n');
 }

@@ -5,8 +5,8 @@
 
 use std::sync::LazyLock;
 
-use glib::gobject_ffi::GValue;
-use glib::translate::{IntoGlib, ToGlibPtr, ToGlibPtrMut, from_glib_full};
+use glib::gobject_ffi::{G_TYPE_DOUBLE, GValue, GValue_data};
+use glib::translate::{IntoGlib, ToGlibPtr, ToGlibPtrMut, UnsafeFrom, from_glib_full};
 use glib::value::FromValue;
 use glib::{Quark, SendValue};
 
@@ -53,7 +53,10 @@ fields! {
 
 /// A number of any type, if it is finite. Users fill in ints and floats as well as doubles.
 pub fn finite(value: &glib::Value) -> Option<f64> {
-    let number = value.get::<f64>().ok().or_else(|| value.transform::<f64>().ok()?.get().ok());
+    // SAFETY: a value that holds a double has it there. GLib's getter would cost three calls.
+    let double =
+        (value.type_() == glib::Type::F64).then(|| unsafe { (*value.as_ptr()).data[0].v_double });
+    let number = double.or_else(|| value.transform::<f64>().ok()?.get().ok());
     number.filter(|number| number.is_finite())
 }
 
@@ -103,6 +106,15 @@ impl Field {
                 value.to_glib_none_mut().0,
             );
         }
+    }
+
+    /// As `set`, in half the time: GLib's checks cost more than the structure's work.
+    pub fn set_number(&self, structure: &mut gst::StructureRef, number: f64) {
+        let data = [GValue_data { v_double: number }, GValue_data { v_uint64: 0 }];
+        // SAFETY: that is all there is to a value that holds a double, and it owns nothing.
+        self.set(structure, unsafe {
+            SendValue::unsafe_from(GValue { g_type: G_TYPE_DOUBLE, data })
+        });
     }
 
     pub fn set_if_some(

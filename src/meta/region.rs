@@ -127,16 +127,16 @@ impl Region<'_> {
     }
 
     pub fn set_confidence(&mut self, confidence: f64) {
-        CONFIDENCE.set(self.0.to_mut(), confidence);
+        CONFIDENCE.set_number(self.0.to_mut(), confidence);
     }
 
     pub fn set_area(&mut self, area: f64) {
-        AREA.set(self.0.to_mut(), area);
+        AREA.set_number(self.0.to_mut(), area);
     }
 
     pub fn set_centroid(&mut self, (x, y): (f64, f64)) {
-        CX.set(self.0.to_mut(), x);
-        CY.set(self.0.to_mut(), y);
+        CX.set_number(self.0.to_mut(), x);
+        CY.set_number(self.0.to_mut(), y);
     }
 
     pub fn set_truncated(&mut self) {
@@ -148,7 +148,7 @@ impl Region<'_> {
         for (field, value) in
             [(&X, left), (&Y, top), (&WIDTH, right - left), (&HEIGHT, bottom - top)]
         {
-            field.set(fields, value);
+            field.set_number(fields, value);
         }
         ANGLE.set_if_some(fields, outline.angle);
         if !outline.keypoints.is_empty() {

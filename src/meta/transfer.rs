@@ -30,7 +30,7 @@ fn describes_memory(meta: &gst::MetaRef<'_, gst::Meta>) -> bool {
         || meta.has_tag::<tags::MemoryReference>()
 }
 
-/// For an output that says something of the input's picture, and moves no pixel.
+/// Copies all metas to an output that describes the input's picture, such as a model's.
 pub fn copy_all(input: &gst::BufferRef, output: &mut gst::BufferRef) {
     copy_times(input, output);
     for meta in input.iter_meta::<gst::Meta>().filter(|meta| !describes_memory(meta)) {

@@ -18,6 +18,7 @@ trials! {
 fn impossible_properties(backend: Backend) {
     let sample = Frame::noise("NV12", (32, 16)).sample();
     for (chain, cause) in [
+        ("cudaletterbox width=16384 height=16384 ! other/tensors,types=float32", "more than 2 GiB"),
         ("cudamorph anchor-x=3", "anchor-x is 3, outside the 3x3 element"),
         ("cudamorph kernel-height=1 anchor-y=1", "anchor-y is 1, outside the 3x1 element"),
         ("cudamorph steps=\"open; clsoe\"", "steps, at character 7: expected threshold or an"),

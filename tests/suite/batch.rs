@@ -325,8 +325,8 @@ fn a_seek_that_one_camera_cannot_follow_changes_nothing(backend: Backend) {
     let other = "videotestsrc ! video/x-raw,width=16,height=16,framerate=25/1 ! batch.sink_1";
     let rig = Rig::new(backend, &[0], false, &format!("{SMALL} ! {SINK} {other}"));
     for time in [0, 40] {
-        let batch = exchange(&rig, &[Frame::noise("NV12", (8, 8)).sample()]);
-        assert_eq!(members_of(batch.buffer().unwrap()), [(0, 0), (1, time)]);
+        rig.cameras[0].push(&Frame::noise("NV12", (8, 8)).sample(), time).unwrap();
+        assert_eq!(members_of(rig.pull().buffer().unwrap()), [(0, time), (1, time)]);
         assert!(rig.seek_simple(gst::SeekFlags::FLUSH, gst::ClockTime::SECOND).is_err());
     }
 }

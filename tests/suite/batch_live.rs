@@ -118,7 +118,8 @@ fn a_batch_waits_for_the_timeout_and_no_longer(backend: Backend) {
 
 fn output_time_never_goes_back(backend: Backend) {
     for is_live in [true, false] {
-        for cameras in [&[0][..], &[0, 1]] {
+        // Files with such different times would not share a batch.
+        for cameras in [&[0][..], &[0, 1]].into_iter().take(1 + usize::from(is_live)) {
             let rig = Rig::new(
                 backend,
                 cameras,

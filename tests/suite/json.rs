@@ -1,14 +1,15 @@
 //! `cudaregions2json`, and the metas that regions are on video.
 
+use gst::prelude::*;
 use serde_json::json;
 
-use crate::support::cameras::{Rig, SINK};
+use crate::support::cameras::{Rig, SINK, slots_of};
 use crate::support::models::{Model, add_region, lines_of};
 use crate::support::*;
 
 trials! {
     Nothing => [a_line_has_the_documented_form, text_stays_text, regions_follow_a_resize, a_tensor_from_elsewhere_is_an_error],
-    EachBackend => [restored_frames_name_their_camera],
+    EachBackend => [restored_frames_name_their_camera, fields_outlast_a_converter, a_frame_owns_the_regions_of_all_its_slots],
     Gpu => [the_frame_is_not_mapped],
     Nothing if cfg!(feature = "analytics") => [regions_are_also_analytics_metas],
 }
@@ -147,4 +148,67 @@ fn regions_are_also_analytics_metas(backend: Backend) {
     }
     let wanted = r#"{"label":"bus","x":1.0,"y":2.0,"width":30.0,"height":38.0,"confidence":0.5}]}"#;
     assert!(text_of("cudaregions2json", &frame, buffer).trim_end().ends_with(wanted));
+}
+
+fn fields_outlast_a_converter(backend: Backend) {
+    let model =
+        Model::new(json!({"kind": "end2end", "size": [64, 64], "batch": 1, "sources": [(64, 36)]}));
+    let regions = |middle: &str| {
+        let chain = format!(
+            "cudaletterbox ! {} ! cudaboxes ! cudarestore ! {middle} ! cudaregions2json",
+            model.element()
+        );
+        let output = convert_sample(backend, &Frame::noise("NV12", (64, 36)).sample(), &chain);
+        lines_of(&output)[0]["regions"].as_array().unwrap().clone()
+    };
+    let plain = regions("identity");
+    assert!(plain.len() > 1 && plain.iter().all(|region| region["confidence"].is_number()));
+    assert_eq!(
+        regions("videoconvert ! video/x-raw,format=BGRx ! videoconvert ! video/x-raw,format=I420"),
+        plain
+    );
+    let scaled = regions("videoscale ! video/x-raw,width=128,height=72");
+    assert_eq!(scaled.len(), plain.len());
+    for (scaled, plain) in scaled.iter().zip(&plain) {
+        assert_eq!(scaled["confidence"], plain["confidence"]);
+        assert_eq!(scaled["x"].as_f64(), plain["x"].as_f64().map(|x| 2.0 * x.round()));
+    }
+}
+
+/// A probe makes the second slot a part of the first one's frame, and adds a frame with no slot.
+fn a_frame_owns_the_regions_of_all_its_slots(backend: Backend) {
+    let model = Model::new(
+        json!({"kind": "end2end", "size": [64, 64], "batch": 2, "sources": [(64, 36), (64, 36)]}),
+    );
+    let lines = |joins: bool| {
+        let rest = format!("! {} ! cudaboxes ! cudaregions2json ! {SINK}", model.element());
+        let rig = Rig::new(backend, &[0, 1], false, &rest);
+        rig.batch.static_pad("src").unwrap().add_probe(
+            gst::PadProbeType::BUFFER,
+            move |_, probe| {
+                let batch = probe.buffer_mut().unwrap().make_mut();
+                let mut slots = slots_of(batch);
+                if joins {
+                    slots.push(slots[1].clone());
+                    slots[1].set("frame", 0);
+                    slots[2].set("skipped", true);
+                }
+                let mut meta =
+                    gst::meta::CustomMeta::from_mut_buffer(batch, "CudaVisionOriginMeta").unwrap();
+                meta.mut_structure().set("slots", gst::Array::new(slots));
+                gst::PadProbeReturn::Ok
+            },
+        );
+        let frame = Frame::noise("NV12", (64, 36)).sample();
+        rig.cameras.iter().for_each(|camera| _ = camera.push(&frame, 0).unwrap());
+        lines_of(&rig.pull())
+    };
+    let (apart, joined) = (lines(false), lines(true));
+    let both: Vec<_> = apart.iter().flat_map(|line| line["regions"].as_array().unwrap()).collect();
+    assert!(apart.iter().all(|line| line["regions"] != json!([])));
+    assert_eq!((joined.len(), &joined[0]["regions"]), (2, &json!(both)));
+    assert_eq!(
+        joined[1],
+        json!({"source": 1, "pts": 0, "width": 64, "height": 36, "skipped": true, "regions": []})
+    );
 }

@@ -8,6 +8,7 @@ mod batch;
 mod batch_live;
 mod blobs;
 mod boxes;
+mod branches;
 mod build;
 mod conformance;
 mod docs;
@@ -50,6 +51,7 @@ fn main() -> std::process::ExitCode {
         batch_live::trials(),
         blobs::trials(),
         boxes::trials(),
+        branches::trials(),
         build::trials(),
         conformance::trials(),
         docs::trials(),

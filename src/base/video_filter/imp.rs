@@ -10,7 +10,7 @@ use super::state::{PlanKey, State};
 use crate::base::Operator;
 use crate::base::transform::{self, CudaBaseTransform, CudaBaseTransformExt};
 use crate::caps::{self, Memory, VideoInput};
-use crate::cuda::planes::FrameSpec;
+use crate::cuda::planes::{FrameSpec, cuda_memory};
 use crate::cuda::pool::{self, Offer};
 use crate::error::{Error, NOT_NEGOTIATED};
 use crate::log::log;
@@ -25,7 +25,7 @@ pub struct CudaVideoFilter {
     needs_default_strides: AtomicBool,
     /// Downstream has changed. The next frame acts on it, so that no negotiation is disturbed.
     strides_in_doubt: AtomicBool,
-    /// The streaming thread's. Never held while a message is posted or a peer is queried.
+    /// Only the streaming thread uses it. Never held while a message is posted or a peer is queried.
     state: Mutex<Option<State>>,
 }
 
@@ -110,6 +110,9 @@ impl BaseTransformImpl for CudaVideoFilter {
         let options = self.caps_across(&*operator, direction, caps);
         let fixate = |output: &mut _| caps.iter().for_each(|input| operator.fixate(input, output));
         let chosen = caps::choose(&options, self.obj().src_pad(), fixate);
+        if chosen.is_empty() {
+            log!(warning, self.obj(), "Downstream takes none of {options}");
+        }
         *self.chosen_from.lock() = Some(options);
         chosen
     }
@@ -133,6 +136,13 @@ impl BaseTransformImpl for CudaVideoFilter {
     ) -> Result<(), gst::LoggableError> {
         let offer = Offer::of(query);
         transform::decline_pools(query);
+        log!(
+            debug,
+            self.obj(),
+            "Downstream offers a pool: {}, and reads video metas: {}",
+            offer.pool.is_some(),
+            offer.reads_video_meta
+        );
         if let Some(state) = &mut *self.state.lock() {
             if state.output.is_pitched() && !offer.reads_video_meta {
                 self.needs_default_strides.store(true, Ordering::Relaxed);
@@ -221,6 +231,12 @@ impl CudaVideoFilter {
         self.update_plan(&input)?;
         let segment = self.obj().segment();
         let mut state = self.state.lock();
+        log!(
+            log,
+            self.obj(),
+            "A frame in {} memory",
+            if cuda_memory(&input).is_some() { "CUDA" } else { "system" }
+        );
         let (output, found) =
             state.as_mut().ok_or(NOT_NEGOTIATED)?.process(device.as_ref(), input, &segment)?;
         drop(state);
@@ -241,12 +257,14 @@ impl CudaVideoFilter {
             let (operator, revision) = element.settings().operator();
             let options = self.caps_across(&*operator, gst::PadDirection::Sink, &state.input_caps);
             if self.chosen_from.lock().as_ref().is_some_and(|old| old.is_strictly_equal(&options)) {
+                log!(debug, &*element, "Planning for {:?}", key.input);
                 return state.plan(PlanKey { revision, ..key }, &*operator);
             }
             drop(guard);
 
+            log!(debug, &*element, "Negotiating again, since a property has changed the caps");
             element.reconfigure_src();
-            // As text, since equal caps may differ in their order.
+            // The caps are compared as text, since equal caps may differ in their order.
             let attempt = (revision, options.to_string());
             let is_retry = renegotiated_for.replace(attempt.clone()) == Some(attempt);
             if is_retry || !element.reconfigure() {

@@ -16,7 +16,7 @@ use crate::caps::VideoInput;
 
 /// What an element's settings mean.
 pub trait Operator {
-    /// What can be on the other pad when the pad of `direction` has `structure`, best first.
+    /// The caps that the other pad can have when the pad of `direction` has `structure`, best first.
     fn transform_caps(
         &self,
         _direction: gst::PadDirection,
@@ -35,15 +35,15 @@ pub trait Operator {
 
     fn plan(&self, input: &VideoInput, output: Shape) -> Result<Box<dyn Plan>, PlanError>;
 
-    /// What draws on each frame after the plan. That must then be a plain copy, since it is left
-    /// out for a frame that can be drawn on where it is.
+    /// An artist draws on each frame after the plan. The plan must then be a plain copy, since it
+    /// is left out for a frame that can be drawn on in place.
     fn artist(&self, _input: &VideoInput) -> Option<Box<dyn Artist>> {
         None
     }
 }
 
 pub trait Artist: Send {
-    /// What belongs on `frame`, going by its metas.
+    /// Lays out what is to be drawn on `frame`, going by its metas.
     fn drawing(&mut self, frame: &gst::BufferRef) -> &Drawing;
 }
 

@@ -12,6 +12,7 @@ use super::{Executor, Lane};
 use crate::cuda::planes::{Input, as_cuda, cuda_memory, device_planes, suits_kernels};
 use crate::cuda::tensors::Stored;
 use crate::error::{Error, unmappable};
+use crate::log::CAT;
 
 /// Each method gives where the work that is queued next finds a buffer. That memory is checked
 /// against the layouts, and is neither freed nor reused before the work has run.
@@ -142,6 +143,10 @@ impl<'a> Submission<'a> {
             return Ok(downloader.download(&self.queue, &mut PlaneMut::split(&mut map, layouts)?)?);
         }
         if self.must_wait {
+            gst::trace!(
+                CAT,
+                "Waiting for the GPU: the host needs a result, or a memory lacks our stream"
+            );
             return self.lane.synchronize();
         }
         if !self.unordered.is_empty() {

@@ -173,9 +173,11 @@ impl Decoding {
         let planned = self.planned.insert(planned);
         let found = self.finder.find(&planned.plan, &tensors, slots)?;
         let of_slot = |(found, &to_source): (&Detections, _)| {
-            (0..found.boxes.len())
-                .filter_map(|index| planned.region(found, index, to_source))
-                .collect()
+            let mut regions = Vec::with_capacity(found.boxes.len());
+            regions.extend(
+                (0..found.boxes.len()).filter_map(|it| planned.region(found, it, to_source)),
+            );
+            regions
         };
         Ok(found.iter().zip(to_sources).map(of_slot).collect())
     }

@@ -235,6 +235,12 @@ impl Imp {
         for (branch, original) in frames {
             let regions = regions.remove(&original.source).unwrap_or_default();
             if !is_live {
+                log!(
+                    trace,
+                    self.obj(),
+                    "Waiting for room in the branch of src_{}",
+                    original.source
+                );
                 branch.wait_for_room(|| self.branches().iter().any(|other| other.is_starving()));
             } else if branch.make_room() {
                 gst::element_imp_warning!(

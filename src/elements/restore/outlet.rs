@@ -29,7 +29,7 @@ pub enum Item {
     Restart,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Phase {
     New,
     Streaming,
@@ -37,7 +37,7 @@ enum Phase {
     Ended,
     /// Downstream wants no more.
     Refused,
-    /// Downstream has posted an error, and was sent EOS at that time.
+    /// Downstream failed at that time.
     Failed(Instant),
 }
 
@@ -53,6 +53,10 @@ pub struct Outlet {
     has_returned: bool,
     /// A warning is not repeated until a frame has got through.
     has_warned: bool,
+}
+
+fn is_only_input(input: &gst::Pad) -> bool {
+    input.parent_element().is_none_or(|element| element.num_sink_pads() == 1)
 }
 
 impl Outlet {
@@ -94,14 +98,14 @@ impl Outlet {
         let spare = (self.phase == Phase::Ended).then(|| (original.clone(), regions.clone()));
         self.has_returned |= spare.is_some();
         let mut result = self.send_frame(original, regions);
-        let is_refusal = matches!(
-            result,
-            Err(Error::Flow(FlowError::Eos | FlowError::NotNegotiated) | Error::Caps(_))
-        );
+        // A sink that refuses the new stream's events shows as a plain error.
+        let is_refusal = result.as_ref().is_err_and(|error| {
+            !matches!(error, Error::Flow(FlowError::Flushing | FlowError::NotLinked))
+        });
         if is_refusal && std::mem::take(&mut self.has_returned) {
             if !self.reopen() {
                 self.warn("Its camera is back, but its branch has finished its file");
-                return self.end(Phase::Refused);
+                return self.fail();
             }
             result = spare.map_or(Ok(()), |(original, regions)| self.send_frame(original, regions));
         }
@@ -109,7 +113,7 @@ impl Outlet {
             Ok(()) => self.has_warned = false,
             Err(Error::Flow(FlowError::Eos)) => self.end(Phase::Refused),
             // Downstream has posted an error, and would post another for each frame.
-            Err(Error::Flow(FlowError::Error)) => self.end(Phase::Failed(Instant::now())),
+            Err(Error::Flow(FlowError::Error)) => self.fail(),
             Err(Error::Flow(FlowError::Flushing | FlowError::NotLinked)) => {}
             Err(error) => {
                 self.warn(&error.to_string());
@@ -139,18 +143,34 @@ impl Outlet {
         true
     }
 
-    /// A sink that cannot write fails its EOS too, and the pipeline would wait for it for ever. So
-    /// those that only this branch feeds are sent another.
-    fn end_sinks(&self, since: Instant) {
-        let is_ours_alone = |input: &gst::Pad| {
-            input.parent_element().is_none_or(|element| element.num_sink_pads() == 1)
+    /// EOS lets what still works finish its file. If only sinks that have failed are there, it would
+    /// just make a muxer write to them again.
+    fn fail(&mut self) {
+        log!(info, &self.pad, "Its branch has failed, and gets no more frames");
+        let inputs = pads::downstream_of(&self.pad, is_only_input);
+        let has_failed = |input: &gst::Pad| {
+            input.peer().is_some_and(|it| it.last_flow_result() == Err(FlowError::Error))
         };
-        let inputs = pads::downstream_of(&self.pad, is_ours_alone);
+        let mut sinks = inputs.iter().filter(|input| pads::is_of_sink(input)).peekable();
+        let is_hopeless =
+            inputs.iter().all(is_only_input) && sinks.peek().is_some() && sinks.all(has_failed);
+        let phase = Phase::Failed(Instant::now());
+        if is_hopeless { self.enter(phase) } else { self.end(phase) }
+    }
+
+    /// The pipeline waits for every sink's EOS, and one that cannot write may have failed that too.
+    /// So those that only this branch feeds are sent it directly.
+    fn end_sinks(&self, since: Instant) {
         std::thread::sleep(EOS_PATIENCE.saturating_sub(since.elapsed()));
-        for input in inputs.into_iter().filter(pads::is_of_sink) {
-            if !input.pad_flags().contains(gst::PadFlags::EOS) {
-                input.send_event(gst::event::Eos::new());
-            }
+        for input in
+            pads::downstream_of(&self.pad, is_only_input).into_iter().filter(pads::is_of_sink)
+        {
+            // `filesink` fails the first if it has bytes left to write.
+            let has_ended = |_| {
+                input.pad_flags().contains(gst::PadFlags::EOS)
+                    || input.send_event(gst::event::Eos::new())
+            };
+            (0..2).any(has_ended);
         }
     }
 
@@ -162,9 +182,13 @@ impl Outlet {
     }
 
     fn end(&mut self, phase: Phase) {
-        log!(info, &self.pad, "Ending the stream: {phase:?}");
+        log!(info, &self.pad, "Sending EOS");
         self.start();
         self.pad.push_event(gst::event::Eos::new());
+        self.enter(phase);
+    }
+
+    fn enter(&mut self, phase: Phase) {
         // A request from before the end must not pass for a new link.
         if phase != Phase::Ended && self.pad.check_reconfigure() {
             self.negotiated = None;

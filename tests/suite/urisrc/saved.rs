@@ -22,6 +22,7 @@ trials! {
         one_with_no_key_frame_is_an_error,
         the_decoder_gets_nothing_before_a_key_frame,
     ],
+    Nothing if has_saved_files() && has_h264() => [a_stream_needs_no_decoder_that_takes_any_profile],
     EachBackendInPeace if has_saved_files() => [turned_and_trimmed_ones_are_paced],
     Gpu if has_saved_files() => [turned_and_deinterlaced_frames_stay_on_the_device],
 }
@@ -212,6 +213,19 @@ fn the_decoder_gets_nothing_before_a_key_frame(backend: Backend) {
     });
     pipeline.play().and_then(|()| pipeline.finish()).unwrap();
     assert_eq!(Vec::from_iter(given.try_iter()), Vec::from_iter((600..1000).step_by(40)));
+}
+
+/// Like NVDEC's, OpenH264's decoder names its profiles, which a parser's first caps may not.
+fn a_stream_needs_no_decoder_that_takes_any_profile(_: Backend) {
+    let name = "cpu::urisrc::saved::a_stream_needs_no_decoder_that_takes_any_profile";
+    if !trial::is_alone() {
+        let output =
+            trial::alone(name).env("GST_PLUGIN_FEATURE_RANK", "avdec_h264:0").output().unwrap();
+        return assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+    let Watched { pipeline, .. } =
+        Watched::new(Backend::Cpu, &file_uri(&saved("dahua-h264.dav")), "! fakesink");
+    pipeline.play().and_then(|()| pipeline.finish()).unwrap();
 }
 
 /// These are the formats that we read ourselves.
