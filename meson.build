@@ -1,7 +1,7 @@
 project('cudavision', 'c', version: '0.1.0', license: 'MIT OR Apache-2.0', meson_version: '>= 0.62')
 
 cargo = find_program('cargo')
-clang = find_program('clang')
+find_program('clang')
 gst = dependency('gstreamer-1.0', version: '>= 1.22')
 dependency('gstreamer-video-1.0', version: '>= 1.22')
 analytics = dependency('gstreamer-analytics-1.0', version: '>= 1.24', required: get_option('analytics'))
@@ -25,7 +25,7 @@ libraries = custom_target(
     'sh', '-c', '''"$1" build --locked --release --manifest-path "$2" -p gst-plugin-cudavision -p cudavision-c --features "$3" && cp "$CARGO_TARGET_DIR/release/libgstcudavision.so" "$4" && cp "$CARGO_TARGET_DIR/release/libcudavision.so" "$5"''',
     'build', cargo, files('Cargo.toml'), analytics.found() ? 'analytics' : '', '@OUTPUT0@', '@OUTPUT1@',
   ],
-  env: {'CARGO_TARGET_DIR': target_dir, 'CLANG': clang.full_path()},
+  env: {'CARGO_TARGET_DIR': target_dir},
   build_always_stale: true,
   console: true,
   install: true,

@@ -3,7 +3,8 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 target=${CARGO_TARGET_DIR:-$root/target}
-[[ ! -d $HOME/.cargo/bin ]] || PATH=$PATH:$HOME/.cargo/bin
+# PyO3 is rebuilt whenever PATH changes, so a script that another one calls leaves it as it is.
+[[ ! -d $HOME/.cargo/bin || :$PATH: == *:$HOME/.cargo/bin:* ]] || PATH=$PATH:$HOME/.cargo/bin
 
 fail() {
   echo "$(basename "$0"): $*" >&2
@@ -76,7 +77,7 @@ need_python() {
     "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$requirements"
     cp "$requirements" "$venv"
   fi
-  PATH=$venv/bin:$PATH
+  [[ $PATH == "$venv"/bin:* ]] || PATH=$venv/bin:$PATH
 }
 
 # Prints a folder that holds the given conda-forge packages.
@@ -98,10 +99,32 @@ need_newest_gstreamer() {
   need_conda_packages gstreamer gstreamer=1.28 gst-plugins-{base,good,bad}
 }
 
+# conda-forge has no one release of 1.24 with all three sets of plugins.
+need_gstreamer_1_24() {
+  local prefix good
+  prefix=$(need_conda_packages gstreamer-1.24 gstreamer=1.24.6 gst-plugins-{base,bad} \
+    glib-networking libjpeg-turbo libsoup) || return
+  good=$(need_conda_packages good-1.24 --no-deps gst-plugins-good=1.24.5) || return
+  cp -u "$good"/lib/gstreamer-1.0/*.so "$prefix/lib/gstreamer-1.0" && echo "$prefix"
+}
+
+# CUDA 13 no longer assembles for sm_61.
+need_ptxas() {
+  need_conda_packages ptxas cuda-nvcc-tools=12.9
+}
+
+need_nvcc() {
+  need_conda_packages nvcc cuda-nvcc-impl=12.9 cuda-driver-dev
+}
+
+need_package_tools() {
+  need_packages meson ninja-build dpkg-dev qt6-base-dev qt6-qpa-plugins python3-gi gir1.2-gstreamer-1.0
+}
+
 # Takes a source, the program to make, and pkg-config's flags.
 compile_with_nvcc() {
   local prefix flag flags=()
-  prefix=$(need_conda_packages nvcc cuda-nvcc-impl=12.9 cuda-driver-dev)
+  prefix=$(need_nvcc)
   for flag in "${@:3}"; do
     [[ $flag == -pthread ]] || flags+=("$flag")
   done
@@ -117,18 +140,23 @@ pygobject_folder() {
   echo "$target/pygobject"
 }
 
-# Lays the built Python package out in that folder.
+# Lays the built Python package out in the folder $1, from the build in $2.
 assemble_python_package() {
   rm -rf "$1/cudavision"
   mkdir -p "$1"
   cp -r "$root/bindings/python/cudavision" "$1"
-  cp "$target/release/lib_native.so" "$1/cudavision/_native.abi3.so"
+  cp "$2/lib_native.so" "$1/cudavision/_native.abi3.so"
 }
 
-# Builds the plugin, the bindings, the examples and the test suite, and prints the suite's path.
+# Takes a cargo command that builds the test suite, and prints the suite's path.
 build_suite() {
-  cargo build --manifest-path "$root/Cargo.toml" --locked --release --workspace --lib --examples \
-    --test suite --message-format json-render-diagnostics | grep -oP '"executable":"\K[^"]+/suite-[^"]+'
+  (cd "$root" && cargo "$1" --locked --test suite --message-format json-render-diagnostics "${@:2}") |
+    grep -oP '"executable":"\K[^"]+/suite-[^"]+'
+}
+
+# The same beside the plugin that ships. The suite's own speed hardly counts.
+build_release_suite() {
+  build_suite rustc --release -- -C opt-level=1
 }
 
 # Builds the tests' RTSP camera against the system's GStreamer, and prints its path.

@@ -2,13 +2,13 @@
 
 import cv2
 import numpy as np
-from scipy import ndimage
+import scipy  # It loads ndimage, which takes a second, only when that is used.
 
 
 def sampled(pixels, x, y):
     if pixels.ndim == 3:
         return np.dstack([sampled(pixels[..., channel], x, y) for channel in range(3)])
-    return ndimage.map_coordinates(pixels.astype(float), [y, x], order=1, mode="nearest")
+    return scipy.ndimage.map_coordinates(pixels.astype(float), [y, x], order=1, mode="nearest")
 
 
 def stretching(source, target):
@@ -53,7 +53,7 @@ def chosen(bands, weights, rule):
         best = np.argmax([weight * abs(it) for weight, it in zip(weights, bands, strict=True)], 0)
         return np.choose(best, bands)
     if rule == "activity":
-        energies = [ndimage.convolve(it**2, np.ones((3, 3)), mode="constant") for it in bands]
+        energies = [scipy.ndimage.convolve(it**2, np.ones((3, 3)), mode="constant") for it in bands]
         weights = [weight * (it + 9) ** 2 for weight, it in zip(weights, energies, strict=True)]
     return sum(weight * it for weight, it in zip(weights, bands, strict=True)) / sum(weights)
 

@@ -20,8 +20,10 @@ pub fn call(name: &'static str, body: impl FnOnce(&mut Driver) -> Result) -> u32
     }
     let mut driver = DRIVER.lock();
     driver.count(name, 1);
-    let fails = driver.calls_until_fault == Some(0);
-    driver.calls_until_fault = driver.calls_until_fault.and_then(|calls| calls.checked_sub(1));
+    let counts = driver.may_fail.is_empty() || driver.may_fail.iter().any(|it| it == name);
+    let fails = counts && driver.calls_until_fault == Some(0);
+    driver.calls_until_fault =
+        driver.calls_until_fault.and_then(|calls| calls.checked_sub(counts.into()));
     // No caller can try these again, so a failure must not count as its leak.
     let releases =
         ["Free", "Destroy", "Release", "Unload", "Pop"].iter().any(|verb| name.contains(verb));
@@ -342,10 +344,14 @@ unsafe extern "C" fn standin_count(name: *const c_char) -> u64 {
     }
 }
 
-/// Makes the call after the next `calls` fail.
+/// Makes the call after the next `calls` fail. If `functions` names any, only theirs count.
 #[unsafe(no_mangle)]
-extern "C" fn standin_fail_after(calls: u64) {
-    DRIVER.lock().calls_until_fault = Some(calls);
+unsafe extern "C" fn standin_fail_after(calls: u64, functions: *const c_char) {
+    let mut driver = DRIVER.lock();
+    // SAFETY: the caller passes a C string.
+    let functions = unsafe { CStr::from_ptr(functions) }.to_string_lossy();
+    driver.may_fail = functions.split_whitespace().map(String::from).collect();
+    driver.calls_until_fault = Some(calls);
 }
 
 /// Ends the fault, and copies the name of the call that failed; empty if none did.

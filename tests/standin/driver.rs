@@ -68,6 +68,8 @@ pub struct Driver {
     pub counts: BTreeMap<&'static str, u64>,
     /// How many calls pass before one fails.
     pub calls_until_fault: Option<u64>,
+    /// The functions whose calls count towards that; with none, all.
+    pub may_fail: Vec<String>,
     pub failed_call: Option<&'static str>,
     /// What the current call waits for once it has let go of the driver.
     pub awaited: Vec<(Point, Waiting)>,

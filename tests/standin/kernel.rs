@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 
-use corosensei::stack::DefaultStack;
+use corosensei::stack::{DefaultStack, StackPointer};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use libloading::Library;
 use parking_lot::Mutex;
@@ -16,7 +16,21 @@ const WARP: usize = 32;
 /// Room for any kernel's argument. A callee that takes a smaller struct finds it at the start.
 #[repr(C, align(8))]
 #[derive(Clone, Copy)]
-pub struct Argument(pub [u8; 1024]);
+pub struct Argument<const BYTES: usize = 1024>(pub [u8; BYTES]);
+
+/// Each thread gets a copy of the argument, so this passes only its first `BYTES`.
+///
+/// # Safety
+/// `entry` is a kernel whose argument is no larger, and its machine is set up.
+unsafe fn enter<const BYTES: usize>(entry: extern "C" fn(), argument: *const Argument) {
+    // SAFETY: as the caller promises. A struct of up to 16 bytes is expected in registers, and a
+    // larger one on the stack.
+    unsafe {
+        let entry: extern "C" fn(u64, u64, Argument<BYTES>) = std::mem::transmute(entry);
+        let [first, second] = *argument.cast::<[u64; 2]>();
+        entry(first, second, *argument.cast());
+    }
+}
 
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,9 +59,11 @@ struct Machine {
     fiber: *const Fiber,
     memory: *const Memory,
     pause: extern "C" fn(&Fiber, Pause, u32, u32) -> u32,
-    resolve: extern "C" fn(&Memory, u64, usize) -> *mut u8,
+    resolve: extern "C" fn(&Memory, u64, usize, &mut [u64; 2]),
     shared_start: *mut u8,
     shared_end: *mut u8,
+    /// By page, the start and the end of the block that `resolve` last found there.
+    known: [[u64; 2]; 256],
 }
 
 extern "C" fn pause(fiber: &Fiber, pause: Pause, value: u32, source_lane: u32) -> u32 {
@@ -60,7 +76,7 @@ struct Memory {
     blocks: Vec<Arc<Block>>,
 }
 
-extern "C" fn resolve(memory: &Memory, address: u64, bytes: usize) -> *mut u8 {
+extern "C" fn resolve(memory: &Memory, address: u64, bytes: usize, known: &mut [u64; 2]) {
     let kernel = &memory.kernel;
     if address & (bytes as u64 - 1) != 0 {
         violation(format!(
@@ -68,10 +84,11 @@ extern "C" fn resolve(memory: &Memory, address: u64, bytes: usize) -> *mut u8 {
         ));
     }
     let before = memory.blocks.partition_point(|block| block.address() <= address);
-    let found = before.checked_sub(1).and_then(|index| memory.blocks[index].find(address, bytes));
-    found.unwrap_or_else(|| {
+    let nearest = memory.blocks[..before].last();
+    let block = nearest.filter(|block| block.find(address, bytes).is_some()).unwrap_or_else(|| {
         violation(format!("{kernel} accesses {address:#x}, outside the allocations of its context"))
-    })
+    });
+    *known = [block.address(), block.address() + block.bytes as u64];
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -91,21 +108,18 @@ static ORDER: LazyLock<Order> = LazyLock::new(|| match std::env::var("STANDIN_OR
     Err(_) => Order::Random(1),
 });
 
-fn in_order(count: usize, random: &mut fastrand::Rng) -> Vec<usize> {
-    let mut indices: Vec<_> = (0..count).collect();
+fn put_in_order(indices: &mut [usize], random: &mut fastrand::Rng) {
     match *ORDER {
         Order::Forward => {}
         Order::Reverse => indices.reverse(),
-        Order::Random(_) => random.shuffle(&mut indices),
+        Order::Random(_) => random.shuffle(indices),
     }
-    indices
 }
 
 #[derive(Clone)]
 pub struct Kernel {
     name: String,
-    /// A struct of up to 16 bytes is expected in registers, and a larger one on the stack.
-    entry: extern "C" fn(u64, u64, Argument),
+    entry: extern "C" fn(),
     machine: extern "C" fn() -> *mut Machine,
     pub argument_bytes: usize,
     pub max_threads: usize,
@@ -159,9 +173,23 @@ impl Kernel {
         // SAFETY: the lock is held, and the linker put the two addresses around shared memory.
         let shared_bytes = unsafe {
             ((*machine).memory, (*machine).pause, (*machine).resolve) = (&memory, pause, resolve);
+            (*machine).known = [[0; 2]; _];
             (*machine).shared_end.offset_from_unsigned((*machine).shared_start)
         };
-        for index in in_order(grid[0] * grid[1], &mut random) {
+        let enter = match self.argument_bytes {
+            ..=128 => enter::<128>,
+            129..=256 => enter::<256>,
+            257..=512 => enter::<512>,
+            _ => enter::<1024>,
+        };
+        let mut launch =
+            Launch { entry: self.entry, enter, machine, argument, stacks: &mut stacks };
+        let positions =
+            (0..block[1]).flat_map(|y| (0..block[0]).map(move |x| [x as i32, y as i32]));
+        let mut threads: Vec<_> = positions.map(Thread::new).collect();
+        let mut indices: Vec<_> = (0..grid[0] * grid[1]).collect();
+        put_in_order(&mut indices, &mut random);
+        for index in indices {
             // SAFETY: as above.
             unsafe {
                 (*machine).block = [index % grid[0], index / grid[0]].map(|at| at as i32);
@@ -172,25 +200,19 @@ impl Kernel {
                     ));
                 }
             }
-            let threads = (0..block[0] * block[1]).map(|index| {
-                let stack = stacks
-                    .pop()
-                    .map_or_else(|| DefaultStack::new(128 << 10).unwrap(), |stack| stack.0);
-                Thread::new(self, machine, argument, [index % block[0], index / block[0]], stack)
-            });
-            let mut threads: Vec<_> = threads.collect();
-            self.run_block(&mut threads, &mut random);
-            stacks.extend(threads.into_iter().map(|thread| Stack(thread.coroutine.into_stack())));
+            self.run_block(&mut launch, &mut threads, &mut random);
         }
     }
 
     /// Threads that a barrier lets go run before all others, so a warp gets as far ahead as it can.
-    fn run_block(&self, threads: &mut [Thread], random: &mut fastrand::Rng) {
-        let mut ready: VecDeque<_> = in_order(threads.len(), random).into();
+    fn run_block(&self, launch: &mut Launch, threads: &mut [Thread], random: &mut fastrand::Rng) {
+        let mut members: Vec<_> = (0..threads.len()).collect();
+        put_in_order(&mut members, random);
+        let mut ready = VecDeque::from(members.clone());
         // For each warp, its threads that are neither done nor waiting.
         let mut running: Vec<_> = threads.chunks(WARP).map(<[_]>::len).collect();
         while let Some(index) = ready.pop_front() {
-            if threads[index].resume() == Some(Pause::Atomic) {
+            if threads[index].resume(launch) == Some(Pause::Atomic) {
                 threads[index].waiting = None;
                 ready.push_back(index);
                 continue;
@@ -205,20 +227,19 @@ impl Kernel {
                 _ if ready.is_empty() => 0..threads.len(),
                 _ => continue,
             };
-            let values: Vec<_> = threads[group.clone()]
-                .iter()
-                .map(|thread| thread.waiting.map(|request| request.value))
-                .collect();
-            for member in
-                in_order(group.len(), random).into_iter().rev().map(|member| group.start + member)
-            {
-                if let Some(request) = threads[member].waiting.take() {
-                    // A lane that has exited gives junk.
-                    threads[member].answer =
-                        values[request.source_lane].unwrap_or_else(|| random.u32(..));
-                    running[member / WARP] += 1;
-                    ready.push_front(member);
-                }
+            members.clear();
+            for member in group.clone() {
+                let Some(request) = threads[member].waiting else { continue };
+                let source = threads[group.start + request.source_lane].waiting;
+                // A lane that has exited gives junk.
+                threads[member].answer = source.map_or_else(|| random.u32(..), |it| it.value);
+                members.push(member);
+            }
+            put_in_order(&mut members, random);
+            for &member in members.iter().rev() {
+                threads[member].waiting = None;
+                running[member / WARP] += 1;
+                ready.push_front(member);
             }
         }
     }
@@ -237,14 +258,54 @@ impl Kernel {
     }
 }
 
-struct Stack(DefaultStack);
+/// Stacks that all began at the same place in a page would fight over a few lines of the cache.
+struct Stack {
+    memory: DefaultStack,
+    skew: usize,
+}
 
 // SAFETY: an idle stack is only memory.
 unsafe impl Send for Stack {}
 
-struct Thread {
-    coroutine: Coroutine<u32, Request, (), DefaultStack>,
+// SAFETY: it is a part of a stack with a guard page, and the skew keeps its alignment.
+unsafe impl corosensei::stack::Stack for Stack {
+    fn base(&self) -> StackPointer {
+        StackPointer::new(self.memory.base().get() - self.skew).unwrap()
+    }
+
+    fn limit(&self) -> StackPointer {
+        self.memory.limit()
+    }
+}
+
+/// What the threads of a launch share.
+struct Launch<'a> {
+    entry: extern "C" fn(),
+    enter: unsafe fn(extern "C" fn(), *const Argument),
     machine: *mut Machine,
+    argument: *const Argument,
+    /// The idle ones. Threads that never pause all run on the last, which stays in the cache.
+    stacks: &'a mut Vec<Stack>,
+}
+
+impl Launch<'_> {
+    fn new_fiber(&mut self) -> Coroutine<u32, Request, (), Stack> {
+        let Self { entry, enter, machine, argument, .. } = *self;
+        let stack = self.stacks.pop().unwrap_or_else(|| Stack {
+            memory: DefaultStack::new(128 << 10).unwrap(),
+            skew: 64 * fastrand::usize(..64),
+        });
+        // SAFETY: the launch holds the machine's lock and the argument until its threads are done.
+        Coroutine::with_stack(stack, move |fiber, _| unsafe {
+            (*machine).fiber = fiber;
+            enter(entry, argument);
+        })
+    }
+}
+
+struct Thread {
+    /// From its start to its end, in each block.
+    coroutine: Option<Coroutine<u32, Request, (), Stack>>,
     position: [i32; 2],
     fiber: *const Fiber,
     waiting: Option<Request>,
@@ -252,33 +313,23 @@ struct Thread {
 }
 
 impl Thread {
-    fn new(
-        kernel: &Kernel,
-        machine: *mut Machine,
-        argument: *const Argument,
-        position: [usize; 2],
-        stack: DefaultStack,
-    ) -> Self {
-        let entry = kernel.entry;
-        // SAFETY: the launch holds the machine's lock and the argument until its threads are done.
-        let coroutine = Coroutine::with_stack(stack, move |fiber, _| unsafe {
-            (*machine).fiber = fiber;
-            let [first, second] = *argument.cast::<[u64; 2]>();
-            entry(first, second, *argument);
-        });
-        let position = position.map(|at| at as i32);
-        Self { coroutine, machine, position, fiber: std::ptr::null(), waiting: None, answer: 0 }
+    fn new(position: [i32; 2]) -> Self {
+        Self { coroutine: None, position, fiber: std::ptr::null(), waiting: None, answer: 0 }
     }
 
     /// Runs up to the next pause, or to the end.
-    fn resume(&mut self) -> Option<Pause> {
+    fn resume(&mut self, launch: &mut Launch) -> Option<Pause> {
+        let machine = launch.machine;
+        let coroutine = self.coroutine.get_or_insert_with(|| launch.new_fiber());
         // SAFETY: the launch holds the machine's lock.
         unsafe {
-            ((*self.machine).thread, (*self.machine).fiber) = (self.position, self.fiber);
-            if let CoroutineResult::Yield(request) = self.coroutine.resume(self.answer) {
-                (self.waiting, self.fiber) = (Some(request), (*self.machine).fiber);
+            ((*machine).thread, (*machine).fiber) = (self.position, self.fiber);
+            if let CoroutineResult::Yield(request) = coroutine.resume(self.answer) {
+                (self.waiting, self.fiber) = (Some(request), (*machine).fiber);
+                return Some(request.pause);
             }
         }
-        Some(self.waiting?.pause)
+        launch.stacks.extend(self.coroutine.take().map(Coroutine::into_stack));
+        None
     }
 }

@@ -4,7 +4,7 @@ use std::ptr;
 
 use crate::violation;
 
-/// Set in device addresses, so that the host cannot dereference them.
+/// Set in device addresses, so that the host cannot dereference them. `prelude.h` has it too.
 const DEVICE_TAG: u64 = 1 << 60;
 const PAGE: usize = 4096;
 const ALIGNMENT: usize = 256;

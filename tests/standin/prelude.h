@@ -30,8 +30,9 @@ struct Machine {
   void *fiber;
   void *memory;
   u32 (*pause)(void *fiber, Pause, u32 value, u32 source_lane);
-  void *(*resolve)(void *memory, u64 address, u64 bytes);
+  void (*resolve)(void *memory, u64 address, u64 bytes, u64 (&known)[2]);
   u8 *shared_start, *shared_end;
+  u64 known[256][2];
 };
 
 // The linker defines these around the section, if the module has one.
@@ -69,9 +70,15 @@ inline int popc(u32 word) { return __builtin_popcount(word); }
 inline int ctz(u32 word) { return __builtin_ctz(word); }
 inline int bfind(u32 word) { return 31 - __builtin_clz(word); }
 
-template <class T> T &in_global_memory(u64 address) {
-  return *(T *)machine.resolve(machine.memory, address, sizeof(T));
+// `resolve` aborts unless the access is aligned, and inside a block.
+__attribute__((noinline)) static void *on_the_host(u64 address, u64 bytes) {
+  constexpr u64 DEVICE_TAG = 1ull << 60;
+  auto &known = machine.known[address >> 12 & 255];
+  if (address & (bytes - 1) || address < known[0] || address >= known[1] || known[1] - address < bytes)
+    machine.resolve(machine.memory, address, bytes, known);
+  return (void *)(address & ~DEVICE_TAG);
 }
+template <class T> T &in_global_memory(u64 address) { return *(T *)on_the_host(address, sizeof(T)); }
 template <class T> T load(u64 address) { return in_global_memory<T>(address); }
 template <class T> void store(u64 address, T value) { in_global_memory<T>(address) = value; }
 

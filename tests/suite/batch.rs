@@ -11,6 +11,7 @@ use crate::support::cameras::*;
 use crate::support::*;
 
 trials! {
+    #![Pixels]
     EachBackend => [
         every_format_and_memory_in_one_batch_equals_opencv,
         every_setting_equals_opencv,
@@ -22,7 +23,7 @@ trials! {
         bad_settings_are_errors,
         settings_change_while_playing,
         a_derived_picture_leads_back_to_its_source,
-        a_seek_reaches_every_camera,
+        #[ConfusesRacecheck] a_seek_reaches_every_camera,
         a_seek_that_one_camera_cannot_follow_changes_nothing,
     ],
     EachBackendAlone => [nothing_leaks],

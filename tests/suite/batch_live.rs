@@ -10,6 +10,7 @@ use crate::support::cameras::*;
 use crate::support::*;
 
 trials! {
+    #![Timed]
     EachBackendInPeace => [
         one_bad_camera_costs_the_others_nothing,
         a_batch_waits_for_the_timeout_and_no_longer,

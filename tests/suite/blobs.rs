@@ -8,6 +8,7 @@ use crate::support::models::lines_of;
 use crate::support::*;
 
 trials! {
+    #![Pixels, Sweep]
     EachBackend => [
         masks_of_any_size_density_and_grain,
         a_spiral_is_one_and_a_checkerboard_depends,
@@ -16,7 +17,7 @@ trials! {
         regions_map_to_the_source_frame,
     ],
     EachBackend if !cuda::is_stand_in() => [a_dot_in_every_block_of_a_large_frame],
-    Gpu if !cuda::is_stand_in() => [a_thousand_runs_agree],
+    Gpu if !cuda::is_stand_in() => [#[Repeats] a_thousand_runs_agree],
     WholeGpu if cuda::is_stand_in() => [only_the_list_leaves_the_gpu],
 }
 

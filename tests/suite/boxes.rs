@@ -8,6 +8,7 @@ use crate::support::models::{Model, lines_of};
 use crate::support::*;
 
 trials! {
+    #![Pixels, Sweep]
     EachBackend => [
         every_head_is_told_by_its_shape,
         each_slot_maps_to_its_own_camera,

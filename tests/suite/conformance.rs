@@ -2,6 +2,7 @@
 //! a new element needs only its function in `tests/oracle.py`.
 
 use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use gst::prelude::*;
@@ -9,14 +10,15 @@ use gst::prelude::*;
 use crate::support::*;
 
 trials! {
+    #![Pixels]
     Nothing => [defaults_are_what_gst_inspect_shows],
     EachBackend => [
         every_format_negotiates_in_every_memory,
-        tiny_odd_and_padded_frames,
+        #[ReadsPadding] tiny_odd_and_padded_frames,
         input_is_never_modified,
         caps_change_mid_stream,
         flush_seek_eos_and_restart,
-        properties_change_from_another_thread,
+        #[ReadsPadding] properties_change_from_another_thread,
         timestamps_flags_and_metas_survive,
         short_buffers_are_errors,
         lying_metas_are_errors,
@@ -29,6 +31,8 @@ pub struct Subject {
     pub inputs: Vec<String>,
     /// Video formats and tensor types.
     outputs: Vec<String>,
+    /// Whether it compares a frame with those before, and so makes nothing of the first.
+    remembers: bool,
 }
 
 fn formats_in(caps: &gst::Caps) -> Vec<String> {
@@ -42,7 +46,7 @@ fn formats_in(caps: &gst::Caps) -> Vec<String> {
     formats.into_iter().collect()
 }
 
-fn elements() -> Vec<gst::Element> {
+pub fn elements() -> Vec<gst::Element> {
     let features = gst::Registry::get().features_by_plugin("cudavision");
     assert!(!features.is_empty());
     features
@@ -53,15 +57,16 @@ fn elements() -> Vec<gst::Element> {
 
 /// The elements that turn one frame into another. The others have modules of their own.
 pub fn subjects() -> Vec<Subject> {
+    let elements = elements();
+    let base = glib::Type::from_name("GstCudaVisionVideoFilter").expect("the filters' base class");
     let subject = |element: &gst::Element| {
         let formats = |pad| Some(formats_in(&element.static_pad(pad)?.pad_template_caps()));
-        let is_transform = element.type_().parent()?.name() == "GstCudaVisionTransform";
-        let name = element.factory().filter(|_| is_transform)?.name();
-        // So that earlier frames have no bearing. Its own module has it remember them.
-        let name = name.replace("cudamotion", "cudamotion min-difference=255");
-        Some(Subject { name, inputs: formats("sink")?, outputs: formats("src")? })
+        let is_filter = element.type_().is_a(base);
+        let name = element.factory().filter(|_| is_filter)?.name().to_string();
+        let remembers = name == "cudamotion";
+        Some(Subject { name, inputs: formats("sink")?, outputs: formats("src")?, remembers })
     };
-    elements().iter().filter_map(subject).collect()
+    elements.iter().filter_map(subject).collect()
 }
 
 impl Subject {
@@ -84,14 +89,60 @@ impl Subject {
         formats_in(&pipeline.ours()[0].static_pad("sink").unwrap().query_caps(None)).remove(0)
     }
 
+    /// What an element that remembers sees before `input`: that, with a third of its bytes redrawn.
+    fn earlier(&self, input: &Frame) -> Option<Frame> {
+        self.remembers.then(|| {
+            let (mut earlier, mut random) = (input.clone(), fastrand::Rng::with_seed(1));
+            for byte in &mut earlier.bytes {
+                *byte = if random.u8(..3) == 0 { random.u8(..) } else { *byte };
+            }
+            earlier
+        })
+    }
+
+    /// What to send so that the last output is that of `sample`, which holds `input`.
+    pub fn samples(&self, input: &Frame, sample: &gst::Sample) -> Vec<gst::Sample> {
+        // Other caps would make it forget.
+        let is_cuda = cuda::is_cuda(sample.buffer().unwrap());
+        let alike = |frame: Frame| if is_cuda { frame.cuda_sample(0, 64) } else { frame.sample() };
+        self.earlier(input).map(alike).into_iter().chain([sample.clone()]).collect()
+    }
+
+    #[track_caller]
+    fn convert(
+        &self,
+        backend: Backend,
+        input: &Frame,
+        sample: &gst::Sample,
+        chain: &str,
+    ) -> gst::Sample {
+        let samples = self.samples(input, sample);
+        let mut outputs = run(backend, chain, &samples).expect(chain);
+        assert_eq!(outputs.len(), samples.len(), "{input} ! {chain}");
+        outputs.pop().unwrap()
+    }
+
+    /// `output` is the last of what [`Self::samples`] gave.
     #[track_caller]
     fn assert_right(&self, input: &Frame, output: &gst::Sample) {
-        let made = Frame::from_sample(output);
-        made.assert_equals(
-            &expected(input, &self.name, &made.format),
-            &format!("{input} ! {}", self.name),
-        );
+        self.assert_follows(self.earlier(input).as_ref(), input, output);
     }
+
+    /// `earlier` is the one frame that the element has seen since it started or forgot.
+    #[track_caller]
+    fn assert_follows(&self, earlier: Option<&Frame>, input: &Frame, output: &gst::Sample) {
+        let (made, what) = (Frame::from_sample(output), format!("{input} ! {}", self.name));
+        let Some(earlier) = earlier.filter(|_| self.remembers) else {
+            return made.assert_equals(&expected(input, &self.name, &made.format), &what);
+        };
+        expected(earlier, &self.name, &made.format);
+        made.assert_equals(&expected_next(input, &self.name, &made.format), &what);
+        assert!(made.bytes.len() == 1 || !is_flat(&made), "{what} proves nothing");
+    }
+}
+
+fn is_flat(frame: &Frame) -> bool {
+    frame.bytes.iter().all(|&byte| byte == frame.bytes[0])
 }
 
 fn own_properties(element: &gst::Element) -> Vec<glib::ParamSpec> {
@@ -139,8 +190,8 @@ fn every_format_negotiates_in_every_memory(backend: Backend) {
             for sample in in_each_memory(backend, &input, 0, 64) {
                 for feature in features {
                     let caps = caps.replacen(',', &format!("{feature},"), 1);
-                    let output =
-                        convert_sample(backend, &sample, &format!("{} ! {caps}", subject.name));
+                    let chain = format!("{} ! {caps}", subject.name);
+                    let output = subject.convert(backend, &input, &sample, &chain);
                     assert!(output.caps().unwrap().is_subset(&caps.parse::<gst::Caps>().unwrap()));
                     assert!(
                         feature.is_empty() || cuda::is_only_on_device(output.buffer().unwrap())
@@ -158,7 +209,8 @@ fn tiny_odd_and_padded_frames(backend: Backend) {
             for (size, padding, alignment) in [((1, 1), 0, 1), ((35, 3), 7, 1), ((35, 3), 20, 16)] {
                 let input = Frame::noise(format, size);
                 for sample in in_each_memory(backend, &input, padding, alignment) {
-                    subject.assert_right(&input, &convert_sample(backend, &sample, &subject.name));
+                    let output = subject.convert(backend, &input, &sample, &subject.name);
+                    subject.assert_right(&input, &output);
                 }
             }
         }
@@ -174,7 +226,7 @@ fn input_is_never_modified(backend: Backend) {
             // Twins, since looking at CUDA memory first would leave a copy on the host to compare.
             let [samples, twins] = [(); 2].map(|()| in_each_memory(backend, &input, 20, 16));
             for (sample, twin) in samples.iter().zip(twins) {
-                subject.assert_right(&input, &convert_sample(backend, sample, chain));
+                subject.assert_right(&input, &subject.convert(backend, &input, sample, chain));
                 let [after, before] = [sample, &twin]
                     .map(|sample| sample.buffer().unwrap().map_readable().unwrap().to_vec());
                 assert!(after == before, "{chain} changed its input");
@@ -192,13 +244,16 @@ fn caps_change_mid_stream(backend: Backend) {
             .zip(sizes)
             .map(|(format, size)| Frame::noise(format, size))
             .collect();
-        let samples = inputs.iter().flat_map(|input| {
-            in_each_memory(backend, input, 0, 16).into_iter().map(move |sample| (input, sample))
-        });
-        let (inputs, samples): (Vec<_>, Vec<_>) = samples.unzip();
+        let (mut samples, mut checks) = (Vec::new(), Vec::new());
+        for input in &inputs {
+            for sample in in_each_memory(backend, input, 0, 16) {
+                samples.extend(subject.samples(input, &sample));
+                checks.push((input, samples.len() - 1));
+            }
+        }
         let outputs = run(backend, &subject.name, &samples).unwrap();
-        assert_eq!(outputs.len(), inputs.len());
-        inputs.iter().zip(&outputs).for_each(|(input, output)| subject.assert_right(input, output));
+        assert_eq!(outputs.len(), samples.len());
+        checks.into_iter().for_each(|(input, index)| subject.assert_right(input, &outputs[index]));
     }
 }
 
@@ -215,16 +270,16 @@ fn flush_seek_eos_and_restart(backend: Backend) {
         let inputs: Vec<_> = (0..12).map(|_| Frame::from_sample(&plain.pull())).collect();
 
         let pipeline = Pipeline::new(backend, &format!("{source} ! {} ! {sink}", subject.name));
-        let expect = |frames: std::ops::Range<u64>| {
-            for frame in frames {
+        let expect_two = |first: u64| {
+            for (frame, earlier) in [(first, None), (first + 1, Some(&inputs[first as usize]))] {
                 let output = pipeline.pull();
                 assert_eq!(output.buffer().unwrap().pts(), Some(time_of(frame)));
-                subject.assert_right(&inputs[frame as usize], &output);
+                subject.assert_follows(earlier, &inputs[frame as usize], &output);
             }
         };
         for stopped in [gst::State::Ready, gst::State::Null, gst::State::Null] {
             pipeline.play().unwrap();
-            expect(0..2);
+            expect_two(0);
             // The first seek flushes a running stream, and the second revives an ended one.
             for first in [9, 4] {
                 let (flags, set) = (gst::SeekFlags::FLUSH, gst::SeekType::Set);
@@ -238,7 +293,7 @@ fn flush_seek_eos_and_restart(backend: Backend) {
                         time_of(first + 2) - gst::ClockTime::MSECOND,
                     )
                     .unwrap();
-                expect(first..first + 2);
+                expect_two(first);
                 pipeline.finish().unwrap();
             }
             pipeline.set_state(stopped).unwrap();
@@ -261,9 +316,22 @@ fn another_value(property: &glib::ParamSpec) -> Option<String> {
 /// Each frame is whole: what one of the two values gives when it is set from the start.
 fn properties_change_from_another_thread(backend: Backend) {
     for subject in subjects() {
-        let input = subject.input((90, 4), 2).sample();
-        let with_default = Frame::from_sample(&convert_sample(backend, &input, &subject.name));
-        let pipeline = subject.pipeline(backend);
+        let input = subject.input((90, 4), 2);
+        let samples = subject.samples(&input, &input.sample());
+        // A property may make it forget the earlier frame, and then the last is like a first.
+        let outcomes = |chain: &str| -> Vec<_> {
+            run(backend, chain, &samples).unwrap().iter().map(Frame::from_sample).collect()
+        };
+        let (with_default, pipeline) = (outcomes(&subject.name), subject.pipeline(backend));
+        let next = || {
+            if subject.remembers {
+                pipeline.set_state(gst::State::Ready).unwrap();
+                pipeline.play().unwrap();
+            }
+            let mut outputs: Vec<_> = samples.iter().map(|it| pipeline.exchange(it)).collect();
+            outputs.pop().unwrap()
+        };
+        let mut has_seen_something = false;
         pipeline.play().unwrap();
         let element = &pipeline.ours()[0];
         for property in own_properties(element) {
@@ -271,13 +339,12 @@ fn properties_change_from_another_thread(backend: Backend) {
             let Some(other) = another_value(&property).filter(|_| is_live) else { continue };
             let (name, default) = (property.name(), property.default_value().serialize().unwrap());
             let chain = format!("{} {name}={other}", subject.name);
-            let with_other = Frame::from_sample(&convert_sample(backend, &input, &chain));
+            let with_other = outcomes(&chain);
 
             let is_done = AtomicBool::new(false);
             let outputs = std::thread::scope(|scope| {
                 let pulling = scope.spawn(|| {
-                    let outputs =
-                        std::panic::catch_unwind(|| [(); 6].map(|()| pipeline.exchange(&input)));
+                    let outputs = catch_unwind(AssertUnwindSafe(|| [(); 6].map(|()| next())));
                     is_done.store(true, Ordering::Relaxed);
                     outputs
                 });
@@ -291,11 +358,13 @@ fn properties_change_from_another_thread(backend: Backend) {
             });
             for made in outputs.iter().map(Frame::from_sample) {
                 assert!(
-                    made.bytes == with_default.bytes || made.bytes == with_other.bytes,
+                    with_default.iter().chain(&with_other).any(|it| it.bytes == made.bytes),
                     "{chain} gave a {made} of neither value"
                 );
+                has_seen_something |= !is_flat(&made);
             }
         }
+        assert!(has_seen_something || !subject.remembers);
     }
 }
 
@@ -342,7 +411,8 @@ fn short_buffers_are_errors(backend: Backend) {
             let sample = frame.sample_of(gst::Buffer::from_slice(vec![0; size]));
             pipeline.assert_refuses(&sample, &format!("the buffer has only {size} bytes"));
         }
-        subject.assert_right(&frame, &pipeline.run(&[frame.sample()]).unwrap()[0]);
+        let outputs = pipeline.run(&subject.samples(&frame, &frame.sample())).unwrap();
+        subject.assert_right(&frame, outputs.last().unwrap());
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::support::*;
 
 trials! {
+    #![Pixels, Sweep]
     EachBackend => [as_a_whole, by_tiles, with_sixteen_bits, no_frame_bears_on_the_next],
 }
 

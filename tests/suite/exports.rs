@@ -8,6 +8,7 @@ use crate::support::models::{Exports, Model, lines_of};
 use crate::support::*;
 
 trials! {
+    #![Pixels]
     EachBackend => [
         ultralytics,
         other_yolos,

@@ -1,20 +1,33 @@
-//! Fails each driver call of a short run in turn.
+//! Fails each driver call of a short run in turn: for each element of the plugin, and for chains.
 
 use std::collections::BTreeSet;
 
 use gst::prelude::*;
 
+use crate::conformance::{elements, in_each_memory, subjects};
 use crate::leaks::assert_no_leak;
+use crate::support::cameras::{members_of, split};
+use crate::support::trial::{Listed, Needs, trials_of};
 use crate::support::*;
 
 trials! {
-    GpuAlone if cuda::is_stand_in() => [from_host_to_host, from_another_stream_to_a_tensor, from_memory_with_no_stream, from_a_model_to_a_drawing],
+    GpuAlone if cuda::is_stand_in() => [from_host_to_host, from_another_stream_to_a_tensor, from_memory_with_no_stream],
+}
+
+pub fn trials_of_elements() -> Vec<Listed> {
+    let features = gst::Registry::get().features_by_plugin("cudavision");
+    let trials = |name: glib::GString| {
+        let full_name = format!("faults::{name}");
+        let test = move |_| cases_of(&name).iter().for_each(|case| _ = case.fail_each_call());
+        trials_of(&full_name, Needs::GpuAlone, &[], cuda::is_stand_in, test)
+    };
+    features.iter().map(|feature| feature.name()).flat_map(trials).collect()
 }
 
 /// Without one of these the frame cannot be right, so its failure must reach the bus. Others may
 /// pass unreported as long as the frames are right: a call that frees something, or one with a
 /// fallback, such as allocating a pool to offer upstream.
-const ESSENTIAL: [&str; 11] = [
+const ESSENTIAL: [&str; 12] = [
     "cuInit",
     "cuDevicePrimaryCtxRetain",
     "cuModuleLoadDataEx",
@@ -26,125 +39,235 @@ const ESSENTIAL: [&str; 11] = [
     "cuMemcpy2DAsync_v2",
     "cuEventCreate",
     "cuStreamWaitEvent",
+    "cuMemsetD8Async",
 ];
+
+/// What an element may do about a failed call, beside stopping with one error.
+#[derive(Clone, Copy, PartialEq)]
+enum Recourse {
+    None,
+    /// It serves many cameras, so it may drop a frame with a warning.
+    Drop,
+    /// It has another decoder, whose frames must be the same.
+    FallBack,
+}
+
+struct Case {
+    /// What lies between an `appsrc` and an `appsink`; with no samples, all before the sink.
+    chain: String,
+    samples: Vec<gst::Sample>,
+    recourse: Recourse,
+    /// The functions that are to fail; with none, all.
+    among: &'static [&'static str],
+    _files: Option<tempfile::TempDir>,
+}
+
+/// A frame, a slot or a line of text that came out, after its camera and time.
+type Piece = ((i32, u64), Vec<u8>);
+
+fn pieces_of(samples: &[gst::Sample]) -> Vec<Piece> {
+    let mut pieces = Vec::new();
+    for sample in samples {
+        let (buffer, caps) = (sample.buffer().unwrap(), sample.caps().unwrap());
+        let (kind, time) = (caps.structure(0).unwrap(), buffer.pts().unwrap_or_default());
+        if kind.has_field("batch") {
+            let tensors = split(sample).into_iter().map(|tensor| tensor.bytes);
+            pieces.extend(members_of(buffer).into_iter().zip(tensors));
+        } else if kind.name() == "video/x-raw" {
+            pieces.push(((0, time.mseconds()), Frame::from_sample(sample).bytes));
+        } else {
+            pieces.push(((0, time.mseconds()), buffer.map_readable().unwrap().to_vec()));
+        }
+    }
+    pieces.sort_by_key(|piece| piece.0);
+    pieces
+}
+
+impl Case {
+    fn new(chain: &str, samples: &[gst::Sample]) -> Self {
+        let timed = |(index, sample): (usize, &gst::Sample)| {
+            let (mut buffer, time) = (sample.buffer_owned().unwrap(), gst::ClockTime::MSECOND * 40);
+            buffer.make_mut().set_pts(time * index as u64);
+            buffer.make_mut().set_duration(time);
+            gst::Sample::builder().buffer(&buffer).caps(&sample.caps_owned().unwrap()).build()
+        };
+        let samples = samples.iter().enumerate().map(timed).collect();
+        Self { chain: chain.into(), samples, recourse: Recourse::None, among: &[], _files: None }
+    }
+
+    /// The samples that came out, and whether we warned.
+    fn run(&self) -> Result<(Vec<gst::Sample>, bool), Failure> {
+        let (pipeline, outputs);
+        if self.samples.is_empty() {
+            pipeline = Pipeline::new(Backend::Cuda, &format!("{} ! {}", self.chain, cameras::SINK));
+            outputs = pipeline.play().and_then(|()| pipeline.drain())?;
+        } else {
+            pipeline = Pipeline::around(Backend::Cuda, &self.chain);
+            outputs = pipeline.run(&self.samples)?;
+        }
+        Ok((outputs, !pipeline.warnings().is_empty()))
+    }
+
+    /// A run that a fault does not stop must give what one with no fault does. Gives the names of
+    /// the calls.
+    fn fail_each_call(&self) -> BTreeSet<String> {
+        let wanted = pieces_of(&self.run().expect(&self.chain).0);
+        assert!(wanted.len() >= self.samples.len().max(1), "{} loses frames", self.chain);
+        let mut faults = Vec::new();
+        let mut attempt = |calls| {
+            let (result, failed) = cuda::with_fault_among(self.among, calls, || self.run());
+            let is_essential = failed.as_deref().is_some_and(|name| ESSENTIAL.contains(&name));
+            let fault = match result.map(|(samples, warned)| (pieces_of(&samples), warned)) {
+                Err(failure) if failed.is_some() && failure.ours.len() == 1 => None,
+                Err(failure) => Some(format!("{failure:?}")),
+                Ok((made, _)) if made == wanted => {
+                    (is_essential && self.recourse != Recourse::FallBack).then(|| "no error".into())
+                }
+                Ok((made, _)) if !made.iter().all(|piece| wanted.contains(piece)) => {
+                    Some("wrong output".into())
+                }
+                Ok((_, true)) if failed.is_some() && self.recourse == Recourse::Drop => None,
+                Ok((made, _)) => Some(format!("only {} of {} frames", made.len(), wanted.len())),
+            };
+            faults.extend(fault.map(|fault| format!("call {calls}, {failed:?}: {fault}")));
+            failed
+        };
+        // What it falls back on may make its class, once in a process.
+        attempt(0);
+        let what = |failed: &Option<String>| format!("{}, {failed:?},", self.chain);
+        let failed: BTreeSet<_> =
+            (0..).map_while(|calls| assert_no_leak(what, || attempt(calls))).collect();
+        assert!(faults.is_empty(), "{}:\n{}", self.chain, faults.join("\n"));
+        assert!(!failed.is_empty(), "{} makes no call", self.chain);
+        failed
+    }
+}
 
 fn frames() -> [Frame; 2] {
     [1, 2].map(|seed| Frame::seeded("NV12", (34, 10), seed))
 }
 
-/// `samples` hold `frames()`. Asserts that the run makes the calls `among_them`.
-fn fail_each_call(
-    backend: Backend,
-    samples: &[gst::Sample],
-    chain: &str,
-    output: &str,
-    among_them: &[&str],
-) {
-    let wanted = frames().map(|frame| expected(&frame, chain, output));
-    let description = format!("{chain} ! {}", output_caps(output));
-    fail_each_call_of(backend, samples, &description, &wanted, among_them);
+/// Both frames in system memory, and then both in CUDA memory.
+fn from_each_memory(frames: &[Frame; 2]) -> Vec<gst::Sample> {
+    let [first, second] = frames.each_ref().map(|it| in_each_memory(Backend::Cuda, it, 3, 1));
+    first.into_iter().zip(second).flat_map(<[_; 2]>::from).collect()
 }
 
-fn fail_each_call_of(
-    backend: Backend,
-    samples: &[gst::Sample],
-    description: &str,
-    wanted: &[Frame],
-    among_them: &[&str],
-) {
-    let attempt = |calls| {
-        let (result, failed) = cuda::with_fault(calls, || run(backend, description, samples));
-        let what = format!("call {calls}, {failed:?}");
-        match result {
-            Err(failure) => {
-                assert!(failed.is_some() && failure.ours.len() == 1, "{what}: {failure:?}")
-            }
-            Ok(outputs) => {
-                assert!(
-                    failed.as_ref().is_none_or(|name| !ESSENTIAL.contains(&name.as_str())),
-                    "{what} gave no error"
-                );
-                assert_eq!(outputs.len(), samples.len(), "{what}");
-                for (output, wanted) in outputs.iter().zip(wanted.iter().cycle()) {
-                    Frame::from_sample(output).assert_equals(wanted, &what);
-                }
-            }
-        }
-        failed
+/// The element with each value of its `method`, if it has one.
+fn with_each_method(name: &str) -> Vec<String> {
+    let element = elements().into_iter().find(|it| it.factory().unwrap().name() == name).unwrap();
+    let Some(method) = element.find_property("method") else { return vec![name.into()] };
+    let methods = method.downcast_ref::<glib::ParamSpecEnum>().unwrap().enum_class();
+    methods.values().iter().map(|method| format!("{name} method={}", method.nick())).collect()
+}
+
+fn cases_of(name: &str) -> Vec<Case> {
+    let samples = from_each_memory(&frames());
+    let of_two_cameras = |element: &str, samples| {
+        let cameras = "tee name=t ! queue ! mux.sink_0 t. ! queue ! mux.sink_1";
+        Case::new(&format!("{cameras} {element} name=mux"), samples)
     };
-    assert_eq!(attempt(u64::MAX), None);
-    let failures = (0..).map_while(|calls| {
-        assert_no_leak(|failed| format!("call {calls}, {failed:?},"), || attempt(calls))
-    });
-    let failed: BTreeSet<_> = failures.collect();
+    let case = match name {
+        "cudabatch" => Case {
+            recourse: Recourse::Drop,
+            ..of_two_cameras("cudabatch width=16 height=8", &samples)
+        },
+        "cudafuse" => {
+            // The stand-in takes long over some methods, which add only memory and kernels.
+            let case = |element: String| Case {
+                among: &ESSENTIAL,
+                ..of_two_cameras(&element, &samples[..1])
+            };
+            let methods = with_each_method(name).into_iter().map(case);
+            return methods.chain([of_two_cameras(name, &samples[1..3])]).collect();
+        }
+        "cudarestore" => {
+            let chain = "cudaletterbox width=16 height=8 ! cudarestore ! video/x-raw";
+            Case { recourse: Recourse::Drop, ..Case::new(chain, &samples) }
+        }
+        "cudablobs" => {
+            let masks = from_each_memory(&[5, 7].map(|it| Frame::specks("GRAY8", (34, 10), it)));
+            let ends = ["cudaregions2json", "other/tensors,types=int32"];
+            return ends.map(|end| Case::new(&format!("{name} ! {end}"), &masks)).into();
+        }
+        "cudaregions2json" => {
+            Case::new(&format!("cudamorph ! {CUDA_VIDEO} ! {name}"), &samples[..2])
+        }
+        "cudainfer" | "cudaboxes" | "cudaoverlay" => detecting(name, &samples),
+        "cudajpegdec" | "cudaurisrc" => decoding(name),
+        _ => {
+            let subject = subjects().into_iter().find(|subject| subject.name == name);
+            let subject = subject.expect("an element that is no plain filter needs a case here");
+            let samples = from_each_memory(&[1, 2].map(|seed| subject.input((34, 10), seed)));
+            let case = |element| Case::new(&format!("{element} ! video/x-raw"), &samples);
+            return with_each_method(name).into_iter().map(case).collect();
+        }
+    };
+    vec![case]
+}
+
+/// What comes before the element in a detection is made beforehand, as far as it can be.
+fn detecting(name: &str, frames: &[gst::Sample]) -> Case {
+    let model =
+        models::Model::new(serde_json::json!({"kind": "end2end", "size": [32, 32], "hits": 4}));
+    let infer = format!("cudaletterbox ! {}", model.element());
+    let made_by = |chain: &str| run(Backend::Cpu, chain, &frames[..2]).unwrap();
+    let case = match name {
+        "cudainfer" => Case::new(&format!("{infer} ! cudaboxes ! cudaregions2json"), &frames[..2]),
+        "cudaboxes" => Case::new("cudaboxes ! cudaregions2json", &made_by(&infer)),
+        _ => {
+            let restored = made_by(&format!("{infer} ! cudaboxes ! cudarestore"));
+            let case = Case::new(&format!("{name} ! {CUDA_VIDEO}"), &restored);
+            assert!(pieces_of(&case.run().unwrap().0) != pieces_of(&case.samples));
+            case
+        }
+    };
+    Case { _files: Some(model.folder), ..case }
+}
+
+fn decoding(name: &str) -> Case {
+    let jpegs = ["sampling=420 seed=1", "sampling=420 seed=2"]
+        .map(|options| crate::jpeg::sample(&crate::jpeg::encoded((33, 17), options)));
+    if name == "cudajpegdec" {
+        return Case { recourse: Recourse::FallBack, ..Case::new(name, &jpegs) };
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("turned.mov");
+    let video = "videotestsrc num-buffers=2 ! video/x-raw,format=I420,width=32,height=16 ! jpegenc";
+    write_file(&format!("{video} ! taginject tags=image-orientation=rotate-90 ! qtmux"), &path);
+    let case = Case::new(&format!("{name} uri={}", servers::file_uri(&path)), &[]);
+    Case { recourse: Recourse::FallBack, _files: Some(folder), ..case }
+}
+
+/// `samples` hold `frames()`. Asserts that the run makes the calls `among_them`.
+fn fail_each_call(samples: &[gst::Sample], chain: &str, output: &str, among_them: &[&str]) {
+    let case = Case::new(&format!("{chain} ! {}", output_caps(output)), samples);
+    for (made, input) in case.run().unwrap().0.iter().zip(frames()) {
+        Frame::from_sample(made).assert_equals(&expected(&input, chain, output), chain);
+    }
+    let failed = case.fail_each_call();
     assert!(among_them.iter().all(|name| failed.contains(*name)), "only {failed:?} were called");
 }
 
-fn from_host_to_host(backend: Backend) {
+fn from_host_to_host(_: Backend) {
     let chain =
         "cudayuv2rgb ! cudamorph shape=ellipse operation=tophat ! cudaletterbox width=16 height=8";
-    fail_each_call(backend, &frames().map(|frame| frame.sample()), chain, "BGR", &ESSENTIAL[..8]);
+    fail_each_call(&frames().map(|frame| frame.sample()), chain, "BGR", &ESSENTIAL[..8]);
 }
 
-fn from_another_stream_to_a_tensor(backend: Backend) {
+fn from_another_stream_to_a_tensor(_: Backend) {
     let samples = frames().map(|frame| frame.cuda_sample(3, 1));
     let calls: &[&str] = if has_streams() {
         &["cuMemcpy2DAsync_v2", "cuStreamWaitEvent"]
     } else {
         &["cuMemcpy2DAsync_v2"]
     };
-    fail_each_call(
-        backend,
-        &samples,
-        "cudamorph ! cudaletterbox width=7 height=5",
-        "float16",
-        calls,
-    );
+    fail_each_call(&samples, "cudamorph ! cudaletterbox width=7 height=5", "float16", calls);
 }
 
 fn from_memory_with_no_stream(backend: Backend) {
     let producer = Pipeline::around(backend, &format!("cudaupload ! {CUDA_VIDEO}"));
     let samples = producer.run(&frames().map(|frame| frame.sample())).unwrap();
     producer.set_state(gst::State::Null).unwrap();
-    fail_each_call(
-        backend,
-        &samples,
-        "cudaletterbox width=16 height=8",
-        "uint8",
-        &["cuEventSynchronize"],
-    );
-}
-
-fn from_a_model_to_a_drawing(backend: Backend) {
-    let model =
-        models::Model::new(serde_json::json!({"kind": "end2end", "size": [32, 32], "hits": 4}));
-    let detect = format!("cudaletterbox ! {} ! cudaboxes", model.element());
-    let restored =
-        run(Backend::Cpu, &format!("{detect} ! cudarestore"), &frames().map(|it| it.sample()))
-            .unwrap();
-    let drawn = run(Backend::Cpu, "cudaoverlay", &restored).unwrap();
-    let wanted: Vec<_> = drawn.iter().map(Frame::from_sample).collect();
-    assert!(wanted[0].bytes != frames()[0].bytes);
-    let calls = ["cuLaunchKernel", "cuMemAllocHost_v2", "cuMemcpyHtoDAsync_v2"];
-    fail_each_call_of(backend, &restored, &format!("cudaoverlay ! {CUDA_VIDEO}"), &wanted, &calls);
-
-    let tensors =
-        run(Backend::Cpu, detect.trim_end_matches(" ! cudaboxes"), &frames().map(|it| it.sample()))
-            .unwrap();
-    let lines =
-        |samples: Vec<gst::Sample>| samples.iter().flat_map(models::lines_of).collect::<Vec<_>>();
-    let wanted = lines(run(Backend::Cpu, "cudaboxes ! cudaregions2json", &tensors).unwrap());
-    let attempt = |calls| {
-        let (result, failed) =
-            cuda::with_fault(calls, || run(backend, "cudaboxes ! cudaregions2json", &tensors));
-        match result {
-            Ok(samples) => assert_eq!(lines(samples), wanted, "{failed:?}"),
-            Err(failure) => assert!(failed.is_some() && failure.ours.len() == 1, "{failure:?}"),
-        }
-        failed
-    };
-    assert_eq!(attempt(u64::MAX), None);
-    let failures =
-        (0..).map_while(|calls| assert_no_leak(|it| format!("{it:?}"), || attempt(calls)));
-    assert_eq!(failures.filter(|name| name == "cuLaunchKernel").count(), 4);
+    fail_each_call(&samples, "cudaletterbox width=16 height=8", "uint8", &["cuEventSynchronize"]);
 }

@@ -6,14 +6,15 @@ use crate::support::cameras::{Rig, SINK};
 use crate::support::*;
 
 trials! {
+    #![Pixels, Sweep]
     EachBackend => [
         bands_follow_the_model_at_any_size,
-        each_rule_follows_it,
-        every_format_leads_and_follows,
-        eight_sensors_each_in_its_place,
+        #[ReadsPadding] each_rule_follows_it,
+        #[ReadsPadding] every_format_leads_and_follows,
+        #[ReadsPadding] eight_sensors_each_in_its_place,
         sharpening_follows_the_model,
-        a_seam_follows_the_model,
-        a_picture_fused_with_itself_or_with_no_weight_is_unchanged,
+        #[ReadsPadding] a_seam_follows_the_model,
+        #[ReadsPadding] a_picture_fused_with_itself_or_with_no_weight_is_unchanged,
         a_hot_spot_lands_where_the_homography_says,
         an_automatic_window_moves_slowly,
         a_still_scene_flickers_less_than_its_inputs,

@@ -8,6 +8,7 @@ use crate::support::models::{Model, add_region, lines_of};
 use crate::support::*;
 
 trials! {
+    #![Pixels]
     Nothing => [a_line_has_the_documented_form, text_stays_text, regions_follow_a_resize, a_tensor_from_elsewhere_is_an_error],
     EachBackend => [restored_frames_name_their_camera, fields_outlast_a_converter, a_frame_owns_the_regions_of_all_its_slots],
     Gpu => [the_frame_is_not_mapped],

@@ -45,7 +45,7 @@ pub fn assert_no_leak<T>(what: impl Fn(&T) -> String, work: impl FnOnce() -> T) 
     assert!(!balance.is_empty(), "the tracer saw nothing");
     // A pool's thread may be the last to let go of a task, or of the whole pipeline.
     while balance.values().any(|&count| count > 0) && start.elapsed() < TIMEOUT.into() {
-        std::thread::sleep(Duration::from_millis(10));
+        std::thread::sleep(Duration::from_millis(1));
         add_activity(&tracer, &mut balance);
     }
     tracer.emit_by_name::<()>("activity-stop-tracking", &[]);

@@ -2,6 +2,7 @@ use crate::metas::Slot;
 use crate::support::*;
 
 trials! {
+    #![Pixels, Sweep]
     EachBackend => [
         every_input_format_equals_opencv,
         every_output_equals_opencv,

@@ -2,6 +2,8 @@
 //!
 //! A test is written once, and listed for each leg: `cpu`, and `cuda` or, when the stand-in driver
 //! is loaded, `standin`. What the machine cannot run is listed as ignored.
+//!
+//! Beside libtest's arguments it takes `--tag=Name` and `--skip-tag=Name`.
 
 mod bad_input;
 mod batch;
@@ -43,7 +45,7 @@ mod urisrc;
 mod yuv2rgb;
 
 fn main() -> std::process::ExitCode {
-    let arguments = libtest_mimic::Arguments::from_args();
+    let choice = support::trial::Choice::from_args();
     let _plugin = support::start();
     let trials = [
         bad_input::trials(),
@@ -59,6 +61,7 @@ fn main() -> std::process::ExitCode {
         equalize::trials(),
         exports::trials(),
         faults::trials(),
+        faults::trials_of_elements(),
         footage::trials(),
         fuse::trials(),
         fuse_timing::trials(),
@@ -91,5 +94,5 @@ fn main() -> std::process::ExitCode {
         urisrc::secrets::trials(),
         yuv2rgb::trials(),
     ];
-    libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit_code()
+    choice.run(trials.into_iter().flatten())
 }

@@ -4,6 +4,7 @@ use gst_video::{VideoCropMeta, VideoRegionOfInterestMeta};
 use crate::support::*;
 
 trials! {
+    #![Pixels]
     EachBackend => [
         the_origin_meta_describes_the_frame,
         boxes_map_back_through_the_matrix,

@@ -1,16 +1,17 @@
 use crate::support::*;
 
 trials! {
+    #![Pixels, Sweep]
     EachBackend => [
         every_format_equals_opencv,
-        every_operation_shape_and_border_equals_opencv,
+        #[ReadsPadding] every_operation_shape_and_border_equals_opencv,
         every_small_rectangle_equals_opencv,
         every_small_rectangle_twice_equals_opencv,
-        every_reach_equals_opencv,
-        large_elements_equal_opencv,
+        #[ReadsPadding] every_reach_equals_opencv,
+        #[ReadsPadding] large_elements_equal_opencv,
         large_frames_equal_opencv,
-        random_settings_equal_opencv,
-        grown_rectangles_equal_opencv,
+        #[ReadsPadding] random_settings_equal_opencv,
+        #[ReadsPadding] grown_rectangles_equal_opencv,
         erosion_leaves_white_white,
         iterations_equal_elements_in_a_row,
         one_pixel_shows_the_element,

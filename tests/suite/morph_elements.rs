@@ -4,16 +4,17 @@ use crate::morph::{BORDERS, OPERATIONS, lit};
 use crate::support::*;
 
 trials! {
+    #![Pixels, Sweep]
     EachBackend => [
-        lines_and_turned_shapes_follow_their_definition,
-        worked_lines_and_turns,
-        masks_equal_opencv,
-        hit_or_miss_equals_opencv,
+        #[ReadsPadding] lines_and_turned_shapes_follow_their_definition,
+        #[ReadsPadding] worked_lines_and_turns,
+        #[ReadsPadding] masks_equal_opencv,
+        #[ReadsPadding] hit_or_miss_equals_opencv,
         weights_follow_their_definition,
         worked_weights,
-        adaptive_elements_follow_their_definition,
+        #[ReadsPadding] adaptive_elements_follow_their_definition,
         adaptive_direction_bridges_a_scratch_and_spares_its_neighbour,
-        adaptive_size_cleans_flat_ground_and_keeps_detail,
+        #[ReadsPadding] adaptive_size_cleans_flat_ground_and_keeps_detail,
     ],
 }
 

@@ -4,14 +4,15 @@ use crate::morph::{BORDERS, OPERATIONS, SHAPES};
 use crate::support::*;
 
 trials! {
+    #![Pixels, Sweep]
     EachBackend => [
-        thresholds_equal_opencv_after_every_kind_of_pass,
+        #[ReadsPadding] thresholds_equal_opencv_after_every_kind_of_pass,
         otsu_equals_opencv_frame_after_frame,
         otsu_takes_the_first_of_equal_levels_and_0_on_a_flat_picture,
-        the_inspection_chain_equals_opencv,
-        random_chains_equal_opencv,
+        #[ReadsPadding] the_inspection_chain_equals_opencv,
+        #[ReadsPadding] random_chains_equal_opencv,
         long_and_wide_binary_chains_equal_opencv,
-        steps_inherit_the_properties_and_change_while_playing,
+        #[ReadsPadding] steps_inherit_the_properties_and_change_while_playing,
     ],
     WholeGpu if cuda::is_stand_in() => [passes_are_fused, memory_does_not_grow_with_the_steps],
 }

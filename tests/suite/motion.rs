@@ -5,6 +5,7 @@ use gst::prelude::*;
 use crate::support::*;
 
 trials! {
+    #![Pixels, Sweep]
     EachBackend => [
         every_format_and_scale_follows_the_arithmetic,
         every_property_follows_it_and_keeps_the_model,

@@ -8,6 +8,7 @@ use crate::support::*;
 use crate::urisrc::mjpeg_file;
 
 trials! {
+    #![Timed]
     EachBackend if has_element("rtspsrc") => [it_reads_a_typed_list_and_ends_on_ctrl_c],
     Nothing => [it_ends_with_its_files_and_says_where_a_list_is_wrong],
 }

@@ -6,13 +6,14 @@ use crate::metas::Slot;
 use crate::support::*;
 
 trials! {
+    #![Pixels]
     EachBackend => [
         a_free_choice_gives_the_documented_caps,
         downstream_chooses_size_and_layout,
         a_scaler_upstream_is_not_asked_to_stretch,
         a_sink_that_takes_anything_gets_default_strides,
         a_tensor_can_be_sliced,
-        videocrop_fits_between_our_elements,
+        #[ReadsPadding] videocrop_fits_between_our_elements,
         padded_strides_equal_the_packed_frame,
         planes_may_have_a_memory_each,
         geometry_switches_on_the_exact_frame,
@@ -20,13 +21,13 @@ trials! {
         a_controller_drives_a_property,
         a_side_set_back_to_0_is_the_default_again,
     ],
-    Gpu if has_element("cudaupload") => [upstreams_elements_take_and_give_our_memory],
+    Gpu if has_element("cudaupload") => [#[ReadsPadding] upstreams_elements_take_and_give_our_memory],
     Gpu => [
         cuda_memory_wins_between_our_elements,
         a_reconfigure_does_not_disturb_the_fall_back_to_system_memory,
         cuda_memory_passes_a_tee_whose_branches_all_take_it,
         tensors_stay_on_the_device_under_either_caps,
-        any_layout_of_cuda_memory_is_read,
+        #[ReadsPadding] any_layout_of_cuda_memory_is_read,
     ],
 }
 

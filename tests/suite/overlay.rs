@@ -8,6 +8,7 @@ use crate::support::models::{Model, Rect, add_region};
 use crate::support::*;
 
 trials! {
+    #![Pixels]
     EachBackend => [
         only_the_outline_changes_in_every_format,
         turned_boxes_and_key_points_are_where_they_belong,

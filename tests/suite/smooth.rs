@@ -3,6 +3,7 @@
 use crate::support::*;
 
 trials! {
+    #![Pixels, Sweep]
     EachBackend => [
         gaussian_at_any_size,
         gaussian_of_any_width_and_sigma,

@@ -7,14 +7,14 @@ use crate::support::*;
 
 trials! {
     Gpu if cuda::is_stand_in() => [
-        a_dropped_block_barrier,
-        a_dropped_warp_barrier,
-        one_past_the_right_edge,
-        a_misaligned_vector,
-        a_deadlock,
+        #[Planted] a_dropped_block_barrier,
+        #[Planted] a_dropped_warp_barrier,
+        #[Planted] one_past_the_right_edge,
+        #[Planted] a_misaligned_vector,
+        #[Planted] a_deadlock,
         a_missing_wait_by_the_host,
         a_missing_context,
-        threads_take_turns_at_atomics,
+        #[Planted] threads_take_turns_at_atomics,
     ],
     Gpu if cuda::is_stand_in() && has_streams() => [a_missing_wait_between_streams],
 }

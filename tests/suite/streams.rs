@@ -8,6 +8,7 @@ use crate::support::cuda::Gate;
 use crate::support::*;
 
 trials! {
+    #![Timed]
     Gpu => [pipelines_share_one_context, the_applications_context_is_used, a_foreign_context_is_adopted],
     Gpu if cuda::gpu_count() > 1 => [cuda_device_id_picks_the_gpu, input_from_another_gpu],
     WholeGpu => [a_waiting_thread_sleeps],

@@ -1,6 +1,7 @@
 use crate::support::*;
 
 trials! {
+    #![Pixels, Sweep]
     EachBackend => [
         every_pair_of_formats_equals_opencv,
         other_formats_equal_opencv,

@@ -55,7 +55,17 @@ pub fn stand_in_count(name: &str) -> u64 {
 
 /// Runs `work` with the stand-in's call after the first `calls` failing, and names that call.
 pub fn with_fault<T>(calls: u64, work: impl FnOnce() -> T) -> (T, Option<String>) {
-    call!(DRIVER.standin_fail_after(calls => u64) -> ());
+    with_fault_among(&[], calls, work)
+}
+
+/// The same, counting only the calls of those functions, if any are named.
+pub fn with_fault_among<T>(
+    functions: &[&str],
+    calls: u64,
+    work: impl FnOnce() -> T,
+) -> (T, Option<String>) {
+    let functions = CString::new(functions.join(" ")).unwrap();
+    call!(DRIVER.standin_fail_after(calls => u64, functions.as_ptr() => *const c_char) -> ());
     let (result, mut name) = (work(), [0; 64]);
     call!(DRIVER.standin_take_failed_call(&mut name => *mut [u8; 64]) -> ());
     let name = CStr::from_bytes_until_nul(&name).unwrap().to_str().unwrap();

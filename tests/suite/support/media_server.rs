@@ -4,14 +4,14 @@ use std::net::{TcpStream, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use super::eventually;
 use super::servers::free_port;
+use super::{eventually, has};
 
 /// Names the program.
 const MEDIAMTX: &str = "CUDAVISION_MEDIAMTX";
 
 pub fn has_media_server() -> bool {
-    std::env::var_os(MEDIAMTX).is_some()
+    has(MEDIAMTX, std::env::var_os(MEDIAMTX).is_some())
 }
 
 /// A process that is killed when this is dropped.

@@ -16,8 +16,10 @@ pub use frame::{Frame, OTHER_FORMATS, RGB_FORMATS, YUV_FORMATS};
 use gst::prelude::*;
 pub use oracle::{expected, expected_next};
 pub use pipeline::{
-    CUDA_VIDEO, Pipeline, TIMEOUT, convert, convert_sample, eventually, output_caps, run, watch,
+    CUDA_VIDEO, Failure, Pipeline, TIMEOUT, convert, convert_sample, eventually, output_caps, run,
+    watch,
 };
+pub use trial::has;
 pub(crate) use trial::trials;
 
 /// 1x1, thinner than a vector, odd, and either side of what a warp covers.
@@ -69,7 +71,7 @@ pub fn write_file(chain: &str, path: &Path) {
 }
 
 pub fn has_element(name: &str) -> bool {
-    gst::ElementFactory::find(name).is_some()
+    has(name, gst::ElementFactory::find(name).is_some())
 }
 
 /// Loads the plugin. The value keeps the CUDA context and its modules alive between tests.

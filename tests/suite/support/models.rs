@@ -1,8 +1,11 @@
 //! Models from `tests/oracle_detect.py` and `tests/oracle_exports.py`, and the regions that come of them.
 
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
 
 use gst_video::VideoRegionOfInterestMeta;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Frame;
@@ -20,10 +23,29 @@ pub fn provider() -> String {
     std::env::var("CUDAVISION_PROVIDER").unwrap_or_else(|_| "cpu".into())
 }
 
+/// Runs each line's script as a program, with the rest of the line for its arguments.
+const RUNNER: &str = "
+import json, sys
+for line in sys.stdin:
+    script, *sys.argv[1:] = json.loads(line)
+    exec(script, {'__name__': '__main__'})
+    sys.stdout.flush()
+";
+
 fn ask(script: &str, request: &Value, path: &Path) -> Value {
-    let output = python().args(["-c", script, &request.to_string()]).arg(path).output().unwrap();
-    assert!(output.status.success(), "{request}: {}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+    // One for all models, since its imports take two seconds. It ends with its input.
+    static PYTHON: Mutex<Option<Child>> = Mutex::new(None);
+    let mut kept = PYTHON.lock();
+    let mut process = kept.take().unwrap_or_else(|| {
+        python().args(["-c", RUNNER]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
+    });
+    let question = format!("{}\n", serde_json::json!([script, request.to_string(), path]));
+    process.stdin.as_mut().unwrap().write_all(question.as_bytes()).unwrap();
+    let mut answer = String::new();
+    BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut answer).unwrap();
+    assert!(!answer.is_empty(), "{request}: Python ended with {}", process.wait().unwrap());
+    *kept = Some(process);
+    serde_json::from_str(&answer).unwrap()
 }
 
 impl Model {

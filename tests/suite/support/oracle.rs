@@ -19,6 +19,8 @@ pub fn python() -> Command {
     let mut python = Command::new(std::env::var("PYTHON").unwrap_or_else(|_| "python3".into()));
     // The bundle's libraries are for GStreamer, and would shadow Python's own.
     python.env_remove("LD_LIBRARY_PATH");
+    // Their idle threads spin, and the tests already take every core.
+    python.env("OPENBLAS_NUM_THREADS", "1").env("OPENCV_FOR_THREADS_NUM", "1");
     python
 }
 

@@ -144,9 +144,18 @@ impl Pipeline {
         if self.has_ended.swap(false, Ordering::Relaxed) {
             return Ok(());
         }
-        let kinds = [gst::MessageType::Eos, gst::MessageType::Error];
-        let message =
-            self.bus().unwrap().timed_pop_filtered(TIMEOUT, &kinds).expect("the pipeline hangs");
+        let kinds = [gst::MessageType::Eos, gst::MessageType::Error, gst::MessageType::Warning];
+        let deadline = std::time::Instant::now() + TIMEOUT.into();
+        let message = loop {
+            let left = deadline.saturating_duration_since(std::time::Instant::now());
+            let left = gst::ClockTime::try_from(left).unwrap();
+            let message = self.bus().unwrap().timed_pop_filtered(left, &kinds);
+            let message = message.expect("the pipeline hangs");
+            if message.type_() != gst::MessageType::Warning {
+                break message;
+            }
+            self.passed_over.lock().unwrap().push(message);
+        };
         if message.type_() == gst::MessageType::Eos {
             return Ok(());
         }
@@ -197,6 +206,11 @@ impl Pipeline {
         self.play()?;
         samples.iter().for_each(|sample| self.push(sample));
         let _ = self.named::<AppSrc>("source").end_of_stream();
+        self.drain()
+    }
+
+    /// Waits for the end of the stream, and gives what the sink holds.
+    pub fn drain(&self) -> Result<Vec<gst::Sample>, Failure> {
         self.finish()?;
         let sink = self.named::<AppSink>("sink");
         Ok(std::iter::from_fn(|| sink.try_pull_sample(gst::ClockTime::ZERO)).collect())

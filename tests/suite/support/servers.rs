@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::has_element;
+use super::{has, has_element};
 
 /// Names the program that `tests/camera.c` gives.
 const CAMERA: &str = "CUDAVISION_CAMERA";
 
 pub fn has_rtsp_server() -> bool {
-    std::env::var_os(CAMERA).is_some() && has_element("rtspsrc")
+    has(CAMERA, std::env::var_os(CAMERA).is_some()) && has_element("rtspsrc")
 }
 
 /// A port on which nothing listens.

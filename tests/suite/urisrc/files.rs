@@ -12,6 +12,7 @@ use crate::support::servers::*;
 use crate::support::*;
 
 trials! {
+    #![Timed]
     EachBackend if has_element("audiotestsrc") => [a_file_of_sound_has_no_video],
     Nothing => [
         a_file_gives_every_frame_and_can_seek,

@@ -21,8 +21,8 @@ trials! {
         a_stall_and_a_fast_clock_are_made_up_for,
     ],
     EachBackend => [a_name_and_a_time_go_with_each_frame, a_restored_frame_keeps_its_source],
-    Nothing if has_element("souphttpsrc") => [a_served_clip_is_paced],
-    Nothing if has_media_server() && has_saved_files() && has_h264() => [an_rtsp_frame_has_the_cameras_time],
+    Nothing if has_element("souphttpsrc") => [#[Timed] a_served_clip_is_paced],
+    Nothing if has_media_server() && has_saved_files() && has_h264() => [#[Timed] an_rtsp_frame_has_the_cameras_time],
 }
 
 const FRAMES: usize = 125;

@@ -6,6 +6,7 @@ use crate::support::servers::mjpeg_camera;
 use crate::support::*;
 
 trials! {
+    #![Timed]
     EachBackend if has_element("souphttpsrc") => [
         a_camera_is_live_and_reconnects,
         odd_headers_are_passed_over,

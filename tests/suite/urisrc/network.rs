@@ -11,6 +11,7 @@ use crate::support::servers::*;
 use crate::support::*;
 
 trials! {
+    #![Timed]
     Nothing if has_element("rtspsrc") => [a_stop_while_connecting_waits_for_no_answer],
     Nothing if has_rtsp_server() && (has_element("openh264dec") || !has_element("nvh264dec")) => [
         a_camera_may_be_absent_drop_and_stall,

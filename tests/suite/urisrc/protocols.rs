@@ -13,6 +13,7 @@ use crate::support::servers::*;
 use crate::support::*;
 
 trials! {
+    #![Timed]
     Nothing if has_media_server() && has_saved_files() && has_h264() => [
         each_protocol_plays_and_reconnects,
         each_rtsp_transport_is_used,
@@ -31,7 +32,7 @@ trials! {
 
 fn has_tls() -> bool {
     use gio::prelude::*;
-    gio::TlsBackend::default().supports_tls()
+    has("glib-networking", gio::TlsBackend::default().supports_tls())
 }
 
 fn playing(backend: Backend, uri: &str, properties: &str) -> Watched {

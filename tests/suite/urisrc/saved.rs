@@ -30,7 +30,7 @@ trials! {
 const FOLDER: &str = "CUDAVISION_SAVED_FILES";
 
 pub fn has_saved_files() -> bool {
-    std::env::var_os(FOLDER).is_some()
+    has(FOLDER, std::env::var_os(FOLDER).is_some())
 }
 
 pub fn has_h264() -> bool {

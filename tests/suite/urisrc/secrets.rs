@@ -11,6 +11,7 @@ use crate::support::servers::*;
 use crate::support::*;
 
 trials! {
+    #![Timed]
     Nothing if has_rtsp_server() && has_element("openh264dec") && has_element("souphttpsrc") => [
         a_secret_is_used_and_never_shown,
     ],
