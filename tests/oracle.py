@@ -25,6 +25,12 @@ CHROMA_DIVISORS = {
     "Y444": (1, 1),
 }
 LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
+# The matrix of a colorimetry in caps, and whether its range is full.
+COLORIMETRIES = {
+    **{matrix: (matrix, False) for matrix in LUMA_WEIGHTS},
+    "1:4:0:0": ("bt601", True),
+    "1:3:5:1": ("bt709", True),
+}
 
 
 @dataclass
@@ -129,6 +135,39 @@ def to_rgb(picture, options, request):
     luma = np.pad(luma, [(0, height % 2), (0, width % 2)])
     stacked = np.concatenate([luma.ravel(), picture.rest]).reshape(-1, luma.shape[1])
     return cv2.cvtColor(stacked, getattr(cv2, f"COLOR_YUV2RGB_{format}"))[:height, :width]
+
+
+def to_yuv(rgb, request):
+    """The standards' formula for NV12 or I420, with the documented gains unless `exact`."""
+    caps, is_tall = request.get("caps", {}), len(rgb) > 576
+    usual = "bt709" if is_tall and request["format"] not in CHROMA_DIVISORS else "bt601"
+    matrix, full_range = COLORIMETRIES[caps.get("colorimetry", usual)]
+    kr, kb = LUMA_WEIGHTS[matrix]
+    luma = np.array([kr, 1 - kr - kb, kb])
+    gains = np.array([luma, ([0, 0, 1] - luma) / (2 - 2 * kb), ([1, 0, 0] - luma) / (2 - 2 * kr)])
+    gains *= 1 if full_range else np.array([[219], [224], [224]]) / 255
+    if "exact" not in caps:
+        totals, gains = np.round(gains.sum(axis=1) * 2**16), np.round(gains * 2**16)
+        gains[:, 1] += totals - gains.sum(axis=1)
+        gains /= 2**16
+
+    site = caps.get("chroma-site", "jpeg")
+    across, down = (
+        np.array([1, 2, 1] if site in cosited else [0, 2, 2]) / 4
+        for cosited in [("cosited", "h-cosited", "mpeg2"), ("cosited", "v-cosited")]
+    )
+    means = cv2.sepFilter2D(rgb.astype(float), -1, across, down, borderType=cv2.BORDER_REPLICATE)
+    y = rgb @ gains[0] + (0 if full_range else 16)
+    chroma = means[::2, ::2] @ gains[1:].T + 128
+    y, chroma = (np.floor(it + 0.5).clip(0, 255).astype(np.uint8) for it in (y, chroma))
+    is_planar = request["output"] == "I420"
+    return Picture(request["output"], y, chroma.transpose(2, 0, 1) if is_planar else chroma)
+
+
+def capsfilter(picture, options, request):
+    """Notes what the caps ask of YUV output."""
+    request["caps"] = dict(field.split("=") for field in options["caps"].split(",")[1:])
+    return picture
 
 
 def cudayuv2rgb(picture, options, request):
@@ -262,7 +301,8 @@ def cudaletterbox(picture, options, request):
     if "crop" in options:
         x, y, width, height = numbers(options["crop"])
         pixels = pixels[y : y + height, x : x + width]
-    target = (int(options.get("width", 640)), int(options.get("height", 640)))
+    side = options.get("width", options.get("height", 640))
+    target = (int(options.get("width", side)), int(options.get("height", side)))
     aspect = request["aspect"] if options.get("square-pixels") == "true" else 1
     size = resized_size(pixels.shape[1] * aspect, pixels.shape[0], target, options)
     pixels = resize(np.ascontiguousarray(pixels), size, options.get("interpolation", "linear"))
@@ -351,6 +391,8 @@ def answer(request, data):
         options = dict(setting.split("=", 1) for setting in settings)
         picture = globals()[name](picture, options, request)
     output = request["output"]
+    if picture.format == "RGB" and output in ("NV12", "I420"):
+        picture = to_yuv(picture.pixels, request)
     is_tensor = output in ("float32", "float16", "uint8")
     data = to_tensor(picture.pixels, output, options) if is_tensor else pack(picture, output)
     height, width = picture.pixels.shape[:2]

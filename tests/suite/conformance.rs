@@ -336,6 +336,8 @@ fn properties_change_from_another_thread(backend: Backend) {
         let element = &pipeline.ours()[0];
         for property in own_properties(element) {
             let is_live = property.flags().contains(gst::PARAM_FLAG_MUTABLE_PLAYING);
+            // The output is a picture, for which a divisor is an error.
+            let is_live = is_live && property.name() != "divisor";
             let Some(other) = another_value(&property).filter(|_| is_live) else { continue };
             let (name, default) = (property.name(), property.default_value().serialize().unwrap());
             let chain = format!("{} {name}={other}", subject.name);

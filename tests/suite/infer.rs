@@ -186,7 +186,7 @@ fn shapes_that_cannot_match_say_what_to_do(backend: Backend) {
             "cudaletterbox width=48",
             &one,
             "",
-            "takes 1x3x32x32 float32, but gets 1x3x640x48 float32; leave",
+            "takes 1x3x32x32 float32, but gets 1x3x48x48 float32; leave",
         ),
         ("cudaletterbox layout=nhwc", &one, "", "leave the size, layout and type unset"),
         ("cudaletterbox ! other/tensors,types=uint8", &one, "", "gets 1x3x640x640 uint8"),

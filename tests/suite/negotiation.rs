@@ -241,7 +241,7 @@ fn a_side_set_back_to_0_is_the_default_again(backend: Backend) {
         Pipeline::around(backend, "cudaletterbox height=8"),
     );
     pipeline.play().unwrap();
-    for (width, wanted) in [(16_u32, 16), (0, 640)] {
+    for (width, wanted) in [(16_u32, 16), (0, 8)] {
         pipeline.ours()[0].set_property("width", width);
         assert_eq!(Frame::from_sample(&pipeline.exchange(&input)).size(), (wanted, 8));
     }

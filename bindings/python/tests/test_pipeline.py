@@ -75,8 +75,9 @@ def test_properties_keep_text_as_text(tmp_path):
     for name in "box::colour", "nobody::width", "box::active-backend":
         with pytest.raises(KeyError, match=name):
             pipeline[name] = 1
+    pipeline["box::mean"] = [0]  # A picture cannot be normalised.
     assert list(pipeline) == []
-    assert cv2.imread(str(path)).shape == (640, 48, 3)
+    assert cv2.imread(str(path)).shape == (48, 48, 3)
 
 
 def test_eos_ends_an_endless_source():

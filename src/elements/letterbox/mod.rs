@@ -1,4 +1,5 @@
-//! `cudaletterbox` turns video into a model's input, a picture or a tensor, in one kernel.
+//! `cudaletterbox` turns video into a model's input, an RGB picture or a tensor, in one kernel.
+//! For an encoder, a second kernel converts the picture to NV12 or I420.
 //!
 //! ```text
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! cudaletterbox ! other/tensors,types=float16 ! fakesink
@@ -7,9 +8,10 @@
 mod preset;
 pub(super) mod properties;
 mod settings;
+mod yuv;
 
 use cudavision_core::image::{Format, Shape, TensorLayout};
-use cudavision_core::ops::{Plan, PlanError, letterbox};
+use cudavision_core::ops::{Plan, PlanError, letterbox, rgb2yuv};
 use gst::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::prelude::*;
@@ -26,7 +28,7 @@ base_transform_element! {
     class: "Filter/Converter/Video/Scaler/Hardware",
     description: "Converts, resizes, pads and normalises video for a model, as OpenCV does",
     sink: caps::in_any_memory(&[caps::video(Format::all())]),
-    src: caps::in_any_memory(&[caps::video(Format::RGB), caps::tensors(&TensorLayout::ALL)]),
+    src: caps::in_any_memory(&[caps::video(Format::RGB), caps::tensors(&TensorLayout::ALL), caps::video(rgb2yuv::FORMATS)]),
 }
 
 with_letterbox_properties! {
@@ -60,7 +62,17 @@ impl BaseTransformImpl for Imp {
         candidates: gst::Caps,
     ) -> gst::Caps {
         consult_models(&self.settings, self.obj().src_pad(), None);
-        self.parent_fixate_caps(direction, caps, candidates)
+        let chosen = self.parent_fixate_caps(direction, caps, candidates);
+        if !chosen.iter().any(yuv::is_yuv) {
+            return chosen;
+        }
+        self.fixate_without_yuv(caps).unwrap_or(chosen)
+    }
+
+    fn set_caps(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), gst::LoggableError> {
+        let encoding = output.structure(0).and_then(yuv::Encoding::of);
+        self.settings.set_nested(|settings| settings.yuv_output = encoding);
+        self.parent_set_caps(input, output)
     }
 
     /// The query has waited for the models downstream to be built.
@@ -74,6 +86,22 @@ impl BaseTransformImpl for Imp {
             consult_models(&self.settings, self.obj().src_pad(), Some(tensor));
         }
         self.parent_decide_allocation(query)
+    }
+}
+
+impl Imp {
+    /// The base class ranks its choices by memory first. But RGB or a tensor in either memory
+    /// wins over YUV, so this looks for one that downstream takes.
+    fn fixate_without_yuv(&self, input: &gst::Caps) -> Option<gst::Caps> {
+        let mut options = self.parent_transform_caps(gst::PadDirection::Sink, input, None)?;
+        for index in (0..options.size()).rev() {
+            if options.structure(index).is_some_and(yuv::is_yuv) {
+                options.make_mut().remove_structure(index);
+            }
+        }
+        let (settings, input) = (self.settings.snapshot(), input.structure(0)?);
+        let fixate = |output: &mut _| settings.fixate(input, output);
+        Some(caps::choose(&options, self.obj().src_pad(), fixate)).filter(|it| !it.is_empty())
     }
 }
 
@@ -106,7 +134,8 @@ impl Operator for Settings {
                 )
             };
             let tensors = caps::tensors(self.layout.allowed());
-            let mut outputs = vec![pictures(blue_first), pictures(!blue_first), tensors];
+            let mut outputs =
+                vec![pictures(blue_first), pictures(!blue_first), tensors, yuv::any()];
             for (name, side) in ["width", "height"].into_iter().zip(fixed_sides(self, structure)) {
                 outputs
                     .iter_mut()
@@ -128,6 +157,9 @@ impl Operator for Settings {
         } else if output.name() == caps::VIDEO {
             output.set("pixel-aspect-ratio", gst::Fraction::new(1, 1));
         }
+        if yuv::is_yuv(output) {
+            yuv::fixate(input, output);
+        }
     }
 
     fn keeps_frames(&self) -> bool {
@@ -135,7 +167,14 @@ impl Operator for Settings {
     }
 
     fn plan(&self, input: &VideoInput, output: Shape) -> Result<Box<dyn Plan>, PlanError> {
+        self.check_normalization(output)?;
         let params = self.params(input, output.size())?;
-        Ok(Box::new(letterbox::Letterbox::plan(&params, input.picture, output)?))
+        let letterbox = |output| letterbox::Letterbox::plan(&params, input.picture, output);
+        let (Shape::Picture(picture), Some(encoding)) = (output, self.yuv_output) else {
+            return Ok(Box::new(letterbox(output)?));
+        };
+        let conversion = encoding.plan(picture)?;
+        let rgb = letterbox(Shape::Picture(conversion.input()))?;
+        Ok(conversion.after(Box::new(rgb)))
     }
 }

@@ -27,9 +27,9 @@ macro_rules! with_letterbox_properties {
                 get = |imp: &Self| imp.settings.snapshot().description(),
                 nick = "Active preset", blurb = "What was recognised and the preparation in use, once the caps are known")]
             #[property(name = "width", get, set, member = width, type = u32, maximum = MAX_SIDE, mutable_playing,
-                nick = "Width", blurb = "The output's width (0: what downstream asks for, else 640)")]
+                nick = "Width", blurb = "The output's width (0: what downstream asks for, else the height property, else 640)")]
             #[property(name = "height", get, set, member = height, type = u32, maximum = MAX_SIDE, mutable_playing,
-                nick = "Height", blurb = "The output's height (0: what downstream asks for, else 640)")]
+                nick = "Height", blurb = "The output's height (0: what downstream asks for, else the width property, else 640)")]
             #[property(name = "fit", get, set, member = fit, type = Fit, default, mutable_playing,
                 nick = "Fit", blurb = "How the picture is fitted to the output")]
             #[property(name = "cover-size", get, set, member = cover_size, type = u32, maximum = MAX_SIDE,
@@ -58,7 +58,7 @@ macro_rules! with_letterbox_properties {
                 nick = "Channel order", blurb = "The order of a tensor's channels, and the preferred one of a picture")]
             #[property(name = "divisor", get, set, member = divisor, type = f64, default = DEFAULT_DIVISOR,
                 mutable_playing, controllable,
-                nick = "Divisor", blurb = "A float tensor holds (level / divisor - mean) / std")]
+                nick = "Divisor", blurb = "A float tensor holds (level / divisor - mean) / std; for bytes, setting these to change the levels is an error")]
             #[property(name = "mean", type = gst::Array, mutable_playing,
                 get = |imp: &Self| imp.settings.snapshot().mean.unwrap_or_default().0,
                 set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.mean = Some(Numbers(list))),

@@ -1,10 +1,11 @@
 //! The values of `cudaletterbox`'s properties, and what they mean for a given input.
 
-use cudavision_core::image::{Interpolation, Size, Tensor, TensorLayout};
+use cudavision_core::image::{ElementType, Interpolation, Shape, Size, Tensor, TensorLayout};
 use cudavision_core::ops::PlanError;
 use cudavision_core::ops::letterbox::{Align, Fit, Geometry, Normalization, Params, Rounding};
 use cudavision_core::ops::models::{ChannelOrder, Preparation, Preset};
 
+use super::yuv::Encoding;
 use crate::base::Tracked;
 use crate::caps::VideoInput;
 use crate::caps::model::Request;
@@ -40,8 +41,10 @@ impl LayoutChoice {
 #[derive(Clone, PartialEq)]
 pub struct Settings {
     pub preset: Preset,
-    /// Those of the models downstream, once they have been asked.
+    /// What the models downstream want, once they have been asked.
     pub requests: Option<Vec<Request>>,
+    /// How the output is to be encoded, once YUV caps have been agreed on.
+    pub yuv_output: Option<Encoding>,
     pub width: u32,
     pub height: u32,
     pub fit: Tracked<Fit>,
@@ -70,6 +73,7 @@ impl Default for Settings {
         Self {
             preset: Preset::Auto,
             requests: None,
+            yuv_output: None,
             width: 0,
             height: 0,
             fit: Tracked::unset(usual.fit),
@@ -100,10 +104,13 @@ impl Settings {
         self.stride > 0 && self.fit.or(self.preset().fit) == Fit::Contain
     }
 
-    /// The size that the properties ask for.
+    /// The size that the properties ask for. It is square unless both sides are set.
     pub fn target(&self) -> Size {
-        let side = |given| if given == 0 { DEFAULT_SIDE } else { given };
-        Size::new(side(self.width), side(self.height))
+        match (self.width, self.height) {
+            (0, 0) => Size::new(DEFAULT_SIDE, DEFAULT_SIDE),
+            (side, 0) | (0, side) => Size::new(side, side),
+            (width, height) => Size::new(width, height),
+        }
     }
 
     /// Settles the size of `output`, where neither the properties nor downstream have.
@@ -148,9 +155,36 @@ impl Settings {
         Ok(Normalization { divisor: divisor as f32, mean, std })
     }
 
+    /// Pictures and `uint8` tensors hold the levels unchanged. Refuses a `divisor`, `mean` or `std`
+    /// that the user set and that would change them. Those of a preset or a model are ignored.
+    pub fn check_normalization(&self, output: Shape) -> Result<(), PlanError> {
+        if matches!(output, Shape::Tensor(tensor) if tensor.element != ElementType::Uint8) {
+            return Ok(());
+        }
+        let Normalization { divisor, mean, std } = self.normalization()?;
+        let list = |[a, b, c]: [f32; 3]| {
+            if [b, c] == [a; 2] { format!("<{a}>") } else { format!("<{a},{b},{c}>") }
+        };
+        let refused = [
+            (self.divisor.is_set && divisor != 1.0).then(|| format!("divisor={divisor}")),
+            (self.mean.is_some() && mean != [0.0; 3]).then(|| format!("mean={}", list(mean))),
+            (self.std.is_some() && std != [1.0; 3]).then(|| format!("std={}", list(std))),
+        ];
+        let refused: Vec<_> = refused.into_iter().flatten().collect();
+        if refused.is_empty() {
+            return Ok(());
+        }
+        Err(PlanError(format!(
+            "{} cannot be applied to the {output} output, which holds the levels 0 to 255 \
+             unchanged; remove the setting, or ask for other/tensors,types=float32 or float16",
+            refused.join(" and ")
+        )))
+    }
+
     /// Finds what would be wrong with any input.
     pub fn check(&self, tensor: Tensor) -> Result<(), PlanError> {
         self.crop.rect("crop")?;
+        self.check_normalization(Shape::Tensor(tensor))?;
         self.normalization()?.table(tensor.element).map(drop)
     }
 }

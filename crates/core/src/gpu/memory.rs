@@ -240,6 +240,13 @@ impl DeviceFrame {
         Ok(Self { planes: planes.collect(), memory, layouts, bytes })
     }
 
+    /// For kernels that load a row's padding, which nothing else would have written.
+    pub fn zeroed(queue: &Queue<'_>, extents: &[Extent]) -> Result<Self> {
+        let frame = Self::allocate(queue, extents)?;
+        frame.memory.clear(queue)?;
+        Ok(frame)
+    }
+
     pub fn planes(&self) -> &[DevicePlane] {
         &self.planes
     }

@@ -40,6 +40,7 @@ impl Ptx {
     pub const DEINTERLACE: Self = embed!("deinterlace");
     pub const ORIENT: Self = embed!("orient");
     pub const OVERLAY: Self = embed!("overlay");
+    pub const RGB2YUV: Self = embed!("rgb2yuv");
     pub const YUV2RGB_420: Self = embed!("yuv2rgb_420");
     pub const YUV2RGB_422: Self = embed!("yuv2rgb_422");
     pub const YUV2RGB_DEEP: Self = embed!("yuv2rgb_deep");

@@ -15,7 +15,7 @@ pub enum Matrix {
 
 impl Matrix {
     /// The shares of red and of blue in luma.
-    const fn weights(self) -> (f64, f64) {
+    pub(crate) const fn weights(self) -> (f64, f64) {
         match self {
             Self::Bt601 => (0.299, 0.114),
             Self::Bt709 => (0.2126, 0.0722),

@@ -15,6 +15,7 @@ pub mod morph;
 pub mod motion;
 pub mod orient;
 pub mod overlay;
+pub mod rgb2yuv;
 pub mod smooth;
 pub mod yuv2rgb;
 
