@@ -17,6 +17,7 @@ INSPECTION = (
     "tophat rect 15x15; close ellipse 5x5; threshold otsu; open ellipse 5x5; close rect 9x9"
 )
 WEIGHTED = "dilate line angle=30 weights=0,2,4,6,8,6,4,2,0"
+PACKED = ["YUY2", "UYVY", "P010_10LE"]
 CONVERSIONS = {"convert": "", "smooth": ", linear chroma"}
 # What the docs call the jobs whose steps are long.
 NICKNAMES = {
@@ -69,6 +70,8 @@ class Job:
                 f"{BATCH} x {self.one_of_batch.title}"
                 + ", floor of all rows" * self.counts_all_rows
             )
+        if self.operation == "rgb2yuv":
+            return f"{source} to {self.kind}"
         if self.operation in CONVERSIONS:
             return f"{source} to {self.kind}{CONVERSIONS[self.operation]}"
         method = "" if self.operation == "letterbox" else f", {self.operation}"
@@ -90,7 +93,8 @@ class Job:
 
     @property
     def single_pass(self) -> "Pass | None":
-        return Pass.read(self.kind) if self.operation == "morph" else None
+        is_plain = self.operation == "morph" and self.format not in PACKED
+        return Pass.read(self.kind) if is_plain else None
 
     def bytes_needed(self, frame: Array) -> int:
         """Of the input. A linear letterbox needs only the rows that its taps give a weight."""
@@ -116,7 +120,7 @@ class Job:
             "RGB": (height, width, 3),
             **dict.fromkeys(["YUY2", "UYVY"], (height, width, 2)),
             **dict.fromkeys(["NV16", "Y42B"], (2 * height, width)),
-            "Y444": (3 * height, width),
+            **dict.fromkeys(["Y444", "RGBP"], (3 * height, width)),
         }
         random = np.random.default_rng(1)
         if self.operation == "batch":
@@ -139,10 +143,12 @@ class Job:
 
     @property
     def is_in_opencv(self) -> bool:
+        if self.operation == "morph" and self.format in PACKED:
+            return False
         if self.operation == "morph":
             return all(Pass.read(it) or it == "threshold otsu" for it in self.kind.split("; "))
         has_format = self.format not in ["NV16", "Y42B", "Y444", *DEEP_SHIFTS]
-        return has_format and self.operation not in ["antialias", "smooth"]
+        return has_format and self.operation not in ["antialias", "smooth", "rgb2yuv"]
 
     @property
     def has_peers(self) -> bool:
@@ -152,6 +158,8 @@ class Job:
     def blank_output(self, frame: Array) -> Array:
         if self.operation == "morph":
             return np.zeros_like(frame)
+        if self.operation == "rgb2yuv":
+            return np.zeros((self.size[1] * 3 // 2, self.stored_width), np.uint8)
         if self.operation in CONVERSIONS:
             return np.zeros((self.size[1], self.stored_width, len(self.kind)), np.uint8)
         return np.zeros((*frame.shape[:-2], 3, SIDE, SIDE), self.kind)
@@ -187,6 +195,7 @@ JOBS = [
     Job("NV12", FULL_HD, "convert", "RGB"),
     Job("NV12", ODD, "convert", "RGB"),
     Job("NV12", UHD, "smooth", "RGB"),
+    *(Job("RGBP", UHD, "rgb2yuv", output) for output in ["NV12", "I420"]),
     *(
         Job("NV12", size, "letterbox", kind)
         for kind in ["float32", "float16"]
@@ -207,6 +216,7 @@ JOBS = [
     ),
     *(Job("GRAY8", ODD, "morph", f"erode {it}") for it in ["rect 5x5", "ellipse 15x15"]),
     *(Job(format, UHD, "morph", "erode rect 5x5") for format in ["RGB", "GRAY16_LE"]),
+    *(Job(format, UHD, "morph", "erode rect 5x5") for format in ["YUY2", "P010_10LE"]),
     Job("GRAY16_LE", UHD, "morph", "threshold otsu"),
     Job("GRAY8", (2048, 1536), "morph", INSPECTION),
     *(Job("GRAY8", (side, side), "morph", "open ellipse 15x15") for side in [4096, 16384]),

@@ -18,6 +18,7 @@ use cudavision_core::ops::letterbox::{
     self, Geometry, Letterbox, Loaded, LoadedBatch, Normalization, Slot,
 };
 use cudavision_core::ops::morph::{Filter, Morph, syntax};
+use cudavision_core::ops::rgb2yuv::Rgb2Yuv;
 use cudavision_core::ops::smooth::Smooth;
 use cudavision_core::ops::{Finding, LoadedPlan, Plan, blobs, fuse, motion, yuv2rgb};
 use parking_lot::Mutex;
@@ -151,6 +152,11 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
             let plan = yuv2rgb::plan(input, BT601, siting, format);
             (plan, Shape::Picture(Picture { format, size }))
         }
+        ["rgb2yuv", format] => {
+            let output = Picture { format: Format::from_name(format).unwrap(), size };
+            let plan = Rgb2Yuv::plan(output, BT601, Siting { cosited: [false; 2] });
+            (Box::new(plan) as _, Shape::Picture(output))
+        }
         [operation @ ("letterbox" | "area" | "antialias"), name] => {
             let element = ElementType::ALL.into_iter().find(|element| element.name() == name);
             let interpolation = match operation {
@@ -173,7 +179,10 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
         }
         ["morph", ..] => {
             let steps = syntax::steps(&words[4..].join(" "), &Filter::DEFAULT).unwrap();
-            (Box::new(Morph::plan(&steps, input).unwrap()) as _, Shape::Picture(input))
+            (
+                Box::new(Morph::plan(&steps, input, input.format).unwrap()) as _,
+                Shape::Picture(input),
+            )
         }
         ["motion", scale] => {
             let params = motion::Params {

@@ -54,6 +54,12 @@ struct Finish {
   u32 alpha_mask;
   u32 thresholds;
   u32 levels;
+  // The highest level, which is 1023 for samples of ten bits.
+  u32 white_level;
+  u32 unused;
+
+  // For bytes it is a constant, which the compiler can fold.
+  template <bool DEEP> DEVICE u32 white() const { return DEEP ? white_level : 255; }
 
   DEVICE bool is_needed() const { return (merge | alpha_mask | thresholds) != 0; }
 
@@ -73,14 +79,14 @@ struct Finish {
         UNROLL for (int i = 0; i < WORDS; i++) results[row][i] = S::subtract(from[i], taken[i]);
       }
     } else if (Merge(merge) != Merge::NONE) {
-      const u32 all = Merge(merge) == Merge::COMPLEMENT ? ~0u : 0;
+      const u32 all = Merge(merge) == Merge::COMPLEMENT ? white<DEEP>() * S::ONES : 0;
       UNROLL for (int row = 0; row < ROWS; row++) results[row] =
           (read(other, row) | all) & ~results[row];
     }
     if (thresholds) {
       UNROLL for (int row = 0; row < ROWS; row++) {
         UNROLL for (int i = 0; i < WORDS; i++) results[row][i] =
-            S::above(results[row][i], levels) * S::WHITE;
+            S::above(results[row][i], levels) * white<DEEP>();
       }
     }
     if (alpha_mask != 0) {

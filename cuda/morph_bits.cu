@@ -52,12 +52,12 @@ template <bool DEEP> struct Packing {
     if (!DEEP) ((u16 *)row)[vector] = bits;
   }
 
-  static DEVICE u32x4 get(const u32 (&row)[WARP], int vector) {
+  static DEVICE u32x4 get(const u32 (&row)[WARP], int vector, u32 white) {
     const u32 bits = DEEP ? ((const u8 *)row)[vector] : ((const u16 *)row)[vector];
     u32x4 words;
     UNROLL for (int i = 0; i < 4; i++) {
       const u32 flags = bits >> i * S::PER_WORD & ((1 << S::PER_WORD) - 1);
-      words[i] = (flags * (DEEP ? 0x8001 : 0x00204081) & S::ONES) * S::WHITE;
+      words[i] = (flags * (DEEP ? 0x8001 : 0x00204081) & S::ONES) * white;
     }
     return words;
   }
@@ -149,7 +149,9 @@ template <bool DEEP> DEVICE void morph_bits(const Args &args) {
     const int x = byte_of_vector(vector);
     if (x >= args.output.row_bytes) return;
     u32x4 words[ROWS];
-    UNROLL for (int i = 0; i < ROWS; i++) words[i] = P::get(tiles[result][top + i], vector);
+    UNROLL for (int i = 0; i < ROWS; i++) {
+      words[i] = P::get(tiles[result][top + i], vector, args.finish.white<DEEP>());
+    }
     args.finish.store_rows<DEEP>(args.output, x, y, words, -row, args.rows - row);
   }
 }

@@ -84,7 +84,7 @@ template <bool DEEP> DEVICE void morph_taps(const Args &args) {
   using u32x1 = u32 __attribute__((ext_vector_type(1)));
   u32x1 word[1] = {};
   UNROLL for (int i = 0; i < S::PER_WORD; i++) {
-    word[0] |= u32(clamp(args.sign * least[i], 0, S::WHITE)) << i * S::BITS;
+    word[0] |= u32(clamp(args.sign * least[i], 0, args.finish.white<DEEP>())) << i * S::BITS;
   }
   args.finish.store_rows<DEEP>(args.output, x, y, word);
 }

@@ -8,7 +8,7 @@ name of a framework.
 import json
 import shlex
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import cv2
@@ -38,18 +38,19 @@ class Picture:
     format: str
     pixels: np.ndarray  # Luma, grey, or RGB in that order.
     rest: np.ndarray | None = None  # Chroma as stored, or alpha.
+    stored: np.ndarray | None = None  # All the samples of YUV, as they came.
 
 
 def unpack(data, format, width, height):
-    data = np.frombuffer(data, "<u2" if format.endswith("LE") else np.uint8)
+    data = stored = np.frombuffer(data, "<u2" if format.endswith("LE") else np.uint8)
     if format.endswith("10LE"):
         data = data >> {"P010_10LE": 6, "I420_10LE": 0}[format] & 1023
     if format in ("YUY2", "UYVY"):
         pairs = data.reshape(height, -1, 2)[..., :: 1 if format == "YUY2" else -1]
-        return Picture(format, pairs[:, :width, 0], pairs[..., 1].ravel())
+        return Picture(format, pairs[:, :width, 0], pairs[..., 1].ravel(), stored)
     if format.startswith("GRAY") or format in CHROMA_DIVISORS:
         luma, chroma = np.split(data, [width * height])
-        return Picture(format, luma.reshape(height, width), chroma)
+        return Picture(format, luma.reshape(height, width), chroma, stored)
     if format.endswith("P"):
         pixels = data.reshape(3, height, width).transpose(1, 2, 0)
     else:
@@ -58,7 +59,21 @@ def unpack(data, format, width, height):
     return Picture(format, np.ascontiguousarray(colours), pixels[..., 3:])
 
 
+def with_new_luma(picture):
+    """The YUY2, UYVY or P010 that came in, with only its luma replaced."""
+    data, (height, width) = picture.stored.copy(), picture.pixels.shape
+    if picture.format == "P010_10LE":
+        data[: height * width] = picture.pixels.ravel() << 6
+    else:
+        data.reshape(height, -1, 2)[:, :width, picture.format.index("Y")] = picture.pixels
+    return data.tobytes()
+
+
 def pack(picture, format):
+    if format in ("YUY2", "UYVY", "P010_10LE"):
+        return with_new_luma(picture)
+    if (picture.format, format) == ("P010_10LE", "GRAY8"):
+        return to_grey(picture).tobytes()
     if format.startswith("GRAY") or format in ("int32", "stats"):
         return picture.pixels.tobytes()
     if format in CHROMA_DIVISORS:
@@ -176,7 +191,8 @@ def cudayuv2rgb(picture, options, request):
 
 
 def cudamorph(picture, options, request):
-    return Picture(picture.format, morphed(picture.pixels, options), picture.rest)
+    white = 1023 if picture.format == "P010_10LE" else np.iinfo(picture.pixels.dtype).max
+    return replace(picture, pixels=morphed(picture.pixels, options | {"white": white}))
 
 
 def cudasmooth(picture, options, request):

@@ -65,7 +65,7 @@ def turned(options, more_degrees=0):
 def by_cells(plane, sign, element, options):
     """Erosion for the sign 1, and dilation for -1, from their definition."""
     kernel, weights, (ax, ay) = element
-    white, (height, width) = np.iinfo(plane.dtype).max, plane.shape
+    white, (height, width) = options["white"], plane.shape
     margins = [(ay, kernel.shape[0] - 1 - ay), (ax, kernel.shape[1] - 1 - ax)]
     how = {
         "ignore": {"constant_values": sign * np.inf},
@@ -135,22 +135,25 @@ def filtered(plane, options):
         return by_definition(plane, options)
     kernel, _, anchor = turned(options)
     operation, border = options.get("operation", "erode"), options.get("border", "ignore")
+    white = options["white"]
+    if white == 1023 and border == "ignore" and operation != "hitmiss":
+        # Where no cell lies on the picture, OpenCV's erosion would give 65535.
+        return by_definition(plane, options)
     how = {"anchor": anchor, "iterations": int(options.get("iterations", 1))}
     if border == "constant":
-        how["borderValue"] = int(options.get("border-value", 0))
+        how["borderValue"] = min(int(options.get("border-value", 0)), white)
     elif border != "ignore":
         how["borderType"] = CV_BORDERS[border]
     if operation == "hitmiss" and plane.dtype != np.uint8:
         # OpenCV takes only bytes, and makes this of them.
-        sides = [(plane, kernel == 1), (~plane, kernel == -1)]
+        sides = [(plane, kernel == 1), (white - plane, kernel == -1)]
         eroded = [cv2.erode(it, np.uint8(cells), **how) for it, cells in sides if cells.any()]
-        return np.bitwise_and.reduce(eroded)
+        return np.bitwise_and.reduce(eroded) & white
     kernel = kernel.astype(np.int8 if operation == "hitmiss" else np.uint8)
     return cv2.morphologyEx(plane, getattr(cv2, f"MORPH_{operation.upper()}"), kernel, **how)
 
 
-def thresholded(plane, level):
-    white = np.iinfo(plane.dtype).max
+def thresholded(plane, level, white):
     if level == "otsu":
         return cv2.threshold(plane, 0, white, cv2.THRESH_OTSU)[1]
     return cv2.threshold(plane, int(level), white, cv2.THRESH_BINARY)[1]
@@ -160,7 +163,7 @@ def after_step(plane, text, options):
     """Reads only the plain spelling of a step."""
     operation, *words = text.split()
     if operation == "threshold":
-        return thresholded(plane, *words)
+        return thresholded(plane, *words, options["white"])
     options = {**options, "operation": operation}
     for word in words:
         if word in SHAPES:
@@ -174,9 +177,12 @@ def after_step(plane, text, options):
 
 
 def morphed(pixels, options):
+    """`options` has the properties, and as `white` the highest level."""
     if pixels.ndim == 3:
         return np.dstack([morphed(plane, options) for plane in pixels.transpose(2, 0, 1)])
     plane = np.ascontiguousarray(pixels)
     for text in options.get("steps", options.get("operation", "erode")).split(";"):
         plane = after_step(plane, text, options)
-    return thresholded(plane, options["threshold"]) if "threshold" in options else plane
+    if "threshold" in options:
+        return thresholded(plane, options["threshold"], options["white"])
+    return plane

@@ -4,7 +4,7 @@
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! cudamorph operation=open shape=ellipse kernel-size=5 ! fakesink
 //! ```
 
-use cudavision_core::image::{Format, Shape, Size};
+use cudavision_core::image::{Family, Format, Shape, Size};
 use cudavision_core::ops::morph::{
     self, Adaptive, Border, ElementShape, Filter, MAX_ADAPTIVE_WINDOW, MAX_ANGLE, MAX_ELEMENT_SIDE,
     MAX_ITERATIONS, Operation, Step, Threshold, syntax,
@@ -104,8 +104,26 @@ impl Settings {
     }
 }
 
+/// Their luma must be unpacked before it is filtered, which costs two more passes.
+const PACKED_YUV: [Format; 3] = [Format::Yuy2, Format::Uyvy, Format::P010];
+
 fn formats() -> impl Iterator<Item = Format> {
-    Format::PLANAR_YUV.into_iter().chain(Format::RGB).chain([Format::Gray8, Format::Gray16])
+    let plain = Format::PLANAR_YUV.into_iter().chain(Format::RGB);
+    plain.chain([Format::Gray8, Format::Gray16]).chain(PACKED_YUV)
+}
+
+/// `structure`, split if need be so that a source with a choice picks a packed format last.
+fn with_packed_yuv_last(structure: &gst::StructureRef) -> Vec<gst::Structure> {
+    let (packed, plain): (Vec<_>, Vec<_>) =
+        caps::formats_of(structure).partition(|format| PACKED_YUV.contains(format));
+    if packed.is_empty() || plain.is_empty() {
+        return vec![structure.to_owned()];
+    }
+    let narrowed = |formats| {
+        let only = gst::Structure::builder(caps::VIDEO).field("format", caps::format_list(formats));
+        structure.intersect(&only.build())
+    };
+    [plain, packed].into_iter().filter_map(narrowed).collect()
 }
 
 video_filter_element! {
@@ -160,7 +178,7 @@ pub struct Imp {
         nick = "Adaptive deviation", blurb = "The standard deviation at which adaptive=size leaves one cell")]
     #[property(name = "threshold", get, set, member = threshold, type = i32,
         minimum = -1, maximum = MAX_LEVEL as i32, default = -1, mutable_playing, controllable,
-        nick = "Threshold", blurb = "Results above this level turn white, and the others black (-1: off)")]
+        nick = "Threshold", blurb = "Results above this level turn white, and the others black (-1: off; white is 1023 in P010)")]
     #[property(name = "steps", get, set, member = steps, type = Option<String>, mutable_playing,
         nick = "Steps", blurb = "A chain in place of operation, such as: open ellipse 5x5; threshold otsu; close rect 9x9")]
     settings: Watched<Settings>,
@@ -175,16 +193,17 @@ impl Operator for Settings {
         let mut formats = caps::formats_of(structure);
         let luma_only = match direction {
             gst::PadDirection::Sink => formats
-                .any(|format| Format::PLANAR_YUV.contains(&format))
+                .any(|format| format.family() == Family::Yuv)
                 .then(|| caps::reformatted(structure, [Format::Gray8])),
-            _ => formats
-                .any(|format| format == Format::Gray8)
-                .then(|| caps::reformatted(structure, Format::PLANAR_YUV)),
+            _ => formats.any(|format| format == Format::Gray8).then(|| {
+                caps::reformatted(structure, Format::PLANAR_YUV.into_iter().chain(PACKED_YUV))
+            }),
         };
-        [structure.to_owned()].into_iter().chain(luma_only).collect()
+        [structure].into_iter().chain(luma_only.as_deref()).flat_map(with_packed_yuv_last).collect()
     }
 
-    fn plan(&self, input: &VideoInput, _output: Shape) -> Result<Box<dyn Plan>, PlanError> {
-        Ok(Box::new(morph::Morph::plan(&self.steps()?, input.picture)?))
+    fn plan(&self, input: &VideoInput, output: Shape) -> Result<Box<dyn Plan>, PlanError> {
+        let Shape::Picture(output) = output else { unreachable!("the caps have only video") };
+        Ok(Box::new(morph::Morph::plan(&self.steps()?, input.picture, output.format)?))
     }
 }

@@ -15,17 +15,21 @@ trials! {
         erosion_leaves_white_white,
         iterations_equal_elements_in_a_row,
         one_pixel_shows_the_element,
+        packed_luma_goes_through_every_kind_of_pass,
+        p010_has_levels_up_to_1023,
+        a_source_with_a_choice_picks_a_packed_format_last,
     ],
     WholeGpu if !cuda::is_stand_in() => [the_largest_frame_equals_opencv],
 }
 
 pub const OPERATIONS: [&str; 7] =
     ["erode", "dilate", "open", "close", "gradient", "tophat", "blackhat"];
+const PACKED_FORMATS: [&str; 3] = ["YUY2", "UYVY", "P010_10LE"];
 pub const SHAPES: [&str; 4] = ["rect", "cross", "ellipse", "diamond"];
 pub const BORDERS: [&str; 4] = ["ignore", "replicate", "reflect", "constant border-value=77"];
 
 fn every_format_equals_opencv(backend: Backend) {
-    let yuv = YUV_FORMATS.into_iter().chain(["NV16", "Y42B", "Y444"]);
+    let yuv = YUV_FORMATS.into_iter().chain(["NV16", "Y42B", "Y444"]).chain(PACKED_FORMATS);
     for size in AWKWARD_SIZES {
         for chain in ["cudamorph", "cudamorph operation=tophat shape=ellipse kernel-size=5"] {
             for format in yuv.clone().chain(RGB_FORMATS).chain(["GRAY8", "GRAY16_LE"]) {
@@ -222,6 +226,69 @@ fn one_pixel_shows_the_element(backend: Backend) {
     assert_eq!(lit_by(8, 3, "kernel-size=2"), [(3, 3), (4, 3), (3, 4), (4, 4)]);
     assert_eq!(lit_by(200, 100, "shape=ellipse kernel-size=150").len(), 17_795);
     assert_eq!(lit_by(8, 3, "kernel-size=255").len(), 64);
+}
+
+/// The later steps of a chain would show a level above white that an earlier one had let through.
+fn packed_luma_goes_through_every_kind_of_pass(backend: Backend) {
+    for format in PACKED_FORMATS {
+        let (input, white) =
+            (Frame::noise(format, (261, 21)), if format == "P010_10LE" { 1023 } else { 255 });
+        let half = white / 2;
+        for steps in [
+            "gradient 5".into(),
+            "blackhat ellipse 9 border=reflect".into(),
+            "blackhat mask=100/000/000".into(),
+            format!("erode 3 border=constant border-value={}", white / 8),
+            "dilate cross 3 border=constant border-value=65535; gradient 2".into(),
+            format!("dilate weights={half},0,3; gradient 2"),
+            format!("erode weights=-{half},-{white}; tophat 3"),
+            "close 5 adaptive=direction".into(),
+            format!("erode 5 adaptive=size adaptive-deviation={half}"),
+            "hitmiss mask=1-".into(),
+            format!("hitmiss mask=-; threshold {half}"),
+            format!("erode 2; threshold {half}; erode weights=1,7"),
+            format!("threshold {half}; close 2; hitmiss mask=-0-"),
+            format!("threshold {half}; dilate 2; threshold {white}"),
+            format!("threshold {half}; erode 2 border=constant border-value={half}; gradient 3"),
+            "threshold otsu; open 2".into(),
+        ] {
+            for output in [format, "GRAY8"] {
+                check(backend, &input, &format!("cudamorph steps=\"{steps}\""), output);
+            }
+        }
+    }
+}
+
+fn p010_has_levels_up_to_1023(backend: Backend) {
+    let frame = |luma: [u16; 4]| {
+        let words = [luma, luma, [100, 200, 300, 400]].map(|row| row.map(|level| level << 6));
+        Frame::new("P010_10LE", (4, 2), bytemuck::cast_slice(&words).to_vec())
+    };
+    for (settings, wanted) in [
+        ("iterations=0 threshold=512", [0, 0, 1023, 1023]),
+        ("iterations=0 threshold=1023", [0; 4]),
+        ("operation=gradient", [509, 510, 511, 510]),
+        ("operation=dilate weights=511", [514, 1023, 1023, 1023]),
+        ("operation=hitmiss mask=-", [1020, 511, 510, 0]),
+        (
+            "operation=dilate kernel-height=1 border=constant border-value=700",
+            [700, 513, 1023, 1023],
+        ),
+    ] {
+        let chain = format!("cudamorph {settings}");
+        convert(backend, &frame([3, 512, 513, 1023]), &chain, "P010_10LE")
+            .assert_equals(&frame(wanted), &chain);
+    }
+}
+
+fn a_source_with_a_choice_picks_a_packed_format_last(backend: Backend) {
+    for (allowed, wanted) in [("{P010_10LE,YUY2,NV12}", "NV12"), ("YUY2", "YUY2")] {
+        let sink = format!("video/x-raw,format={allowed} ! appsink name=sink");
+        let pipeline =
+            Pipeline::new(backend, &format!("videotestsrc num-buffers=1 ! cudamorph ! {sink}"));
+        pipeline.play().unwrap();
+        assert_eq!(Frame::from_sample(&pipeline.pull()).format, wanted);
+    }
 }
 
 /// What `settings` make of one white pixel in the middle of 5x5, with `#` for white.

@@ -49,6 +49,7 @@ impl Ptx {
     pub const LETTERBOX_FILTER: Self = embed!("letterbox_filter");
     pub const MORPH_ADAPTIVE: Self = embed!("morph_adaptive");
     pub const MORPH_BITS: Self = embed!("morph_bits");
+    pub const MORPH_LUMA: Self = embed!("morph_luma");
     pub const MORPH_OTSU: Self = embed!("morph_otsu");
     pub const MORPH_SWEEPS: Self = embed!("morph_sweeps");
     pub const MORPH_TAPS: Self = embed!("morph_taps");

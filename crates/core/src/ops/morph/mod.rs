@@ -9,6 +9,7 @@ mod cpu;
 mod drawing;
 mod element;
 mod gpu;
+mod luma;
 mod places;
 mod program;
 mod stage;
@@ -17,6 +18,7 @@ pub mod syntax;
 
 pub use step::*;
 
+use self::luma::Repack;
 use self::stage::{Pixels, Stages};
 use super::{LoadedPlan, Plan, PlanError};
 use crate::gpu::Queue;
@@ -24,27 +26,35 @@ use crate::image::{Family, Format, Picture, Plane, PlaneMut};
 
 pub struct Morph {
     stages: Stages,
-    /// Later planes, chroma, are copied.
+    /// What comes before and after the stages, for formats whose luma is not a plain plane.
+    unpacking: Option<Repack>,
+    packing: Option<Repack>,
+    /// The planes after these hold chroma, and are copied.
     filtered_planes: usize,
-    has_chroma: bool,
+    copies_chroma: bool,
     host: cpu::Runner,
 }
 
 impl Morph {
-    /// YUV is filtered on luma. Its chroma is copied if the output has planes for it.
+    /// Of YUV only the luma is filtered. The levels of P010 run from 0 to 1023.
     ///
-    /// Panics if there is no step.
-    pub fn plan(steps: &[Step], input: Picture) -> Result<Self, PlanError> {
-        let (extents, family) = (input.extents(), input.format.family());
-        let pixels = Pixels {
-            extent: extents[0],
-            bytes: input.format.pixel_bytes()[0],
-            is_deep: input.format == Format::Gray16,
+    /// `output` is the input's format, or for YUV it may be GRAY8. Panics if there is no step.
+    pub fn plan(steps: &[Step], input: Picture, output: Format) -> Result<Self, PlanError> {
+        let (format, bits) = match input.format {
+            Format::Yuy2 | Format::Uyvy => (Format::Gray8, 8),
+            Format::P010 => (Format::Gray16, 10),
+            Format::Gray16 => (Format::Gray16, 16),
+            format => (format, 8),
         };
+        let extents = Picture { format, ..input }.extents();
+        let pixels = Pixels { extent: extents[0], bytes: format.pixel_bytes()[0], bits };
         let stages = chain::spell(steps, pixels)?;
+        let filtered_planes = if format.family() == Family::Rgb { extents.len() } else { 1 };
         Ok(Self {
-            filtered_planes: if family == Family::Rgb { extents.len() } else { 1 },
-            has_chroma: family == Family::Yuv,
+            unpacking: Repack::unpacking(input.format),
+            packing: Repack::packing(input.format, output),
+            filtered_planes,
+            copies_chroma: output.pixel_bytes().len() > filtered_planes,
             host: cpu::Runner::new(&stages),
             stages,
         })
@@ -55,7 +65,7 @@ impl Plan for Morph {
     fn run(&mut self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
         for (index, (input, output)) in input.iter().zip(output).enumerate() {
             if index < self.filtered_planes {
-                self.host.run(&self.stages, *input, output);
+                self.host.run(&self.stages, self.unpacking, self.packing, *input, output);
             } else {
                 output.copy_from(*input);
             }

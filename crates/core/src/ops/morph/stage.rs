@@ -13,15 +13,15 @@ pub type Value = usize;
 #[derive(Clone, Copy, Debug)]
 pub struct Pixels {
     pub extent: Extent,
-    /// With four, the last of them is copied.
+    /// The bytes of a pixel. If there are four, the last is alpha and is copied unfiltered.
     pub bytes: usize,
-    /// Whether a sample has 16 bits.
-    pub is_deep: bool,
+    /// The bits of a sample: 8, or 10 or 16 at the bottom of two bytes.
+    pub bits: u32,
 }
 
 impl Pixels {
     pub fn sample_bytes(self) -> usize {
-        1 + usize::from(self.is_deep)
+        self.bits.div_ceil(8) as usize
     }
 
     pub fn channels(self) -> usize {
@@ -32,8 +32,9 @@ impl Pixels {
         self.extent.row_bytes / self.bytes
     }
 
+    /// The highest level. No stage gives a higher one, even if the sample's bytes could hold it.
     pub fn white(self) -> u16 {
-        if self.is_deep { u16::MAX } else { u8::MAX.into() }
+        u16::MAX >> (16 - self.bits)
     }
 }
 
@@ -89,7 +90,7 @@ pub enum Merge {
     LessOther,
     /// other & !result
     OutOfOther,
-    /// !result
+    /// white - result
     Complement,
 }
 

@@ -2,11 +2,13 @@
 
 mod guide;
 mod listed;
+mod luma;
 mod sweeps;
 mod threshold;
 
 use multiversion::multiversion;
 
+use super::luma::Repack;
 use super::places;
 use super::stage::{Merge, Outside, Stage, Stages, Task, Value};
 use crate::image::{Plane, PlaneLayout, PlaneMut};
@@ -51,19 +53,48 @@ pub struct Runner {
     places: Vec<usize>,
     planes: Vec<Vec<u8>>,
     tables: Vec<Vec<u8>>,
+    /// Plain luma before and after the stages, for formats that need it repacked.
+    luma: [Vec<u8>; 2],
 }
 
 impl Runner {
     pub fn new(stages: &Stages) -> Self {
         let places = places::assign_sparing_input(stages.reads());
-        Self { planes: vec![Vec::new(); places::count(&places)], places, tables: Vec::new() }
+        let planes = vec![Vec::new(); places::count(&places)];
+        Self { planes, places, tables: Vec::new(), luma: Default::default() }
     }
 
-    pub fn run(&mut self, stages: &Stages, input: Plane<'_>, output: &mut PlaneMut<'_>) {
-        let Self { places, planes, tables } = self;
+    pub fn run(
+        &mut self,
+        stages: &Stages,
+        unpacking: Option<Repack>,
+        packing: Option<Repack>,
+        input: Plane<'_>,
+        output: &mut PlaneMut<'_>,
+    ) {
+        let [mut before, mut after] = std::mem::take(&mut self.luma);
+        let unpacked = unpacking.map(|unpacking| {
+            let mut levels = PlaneMut::packed(&mut before, stages.pixels.extent);
+            luma::run(unpacking, input, input, &mut levels);
+            levels
+        });
+        let source = unpacked.as_ref().map_or(input, PlaneMut::as_plane);
+        if let Some(packing) = packing {
+            let mut result = PlaneMut::packed(&mut after, stages.pixels.extent);
+            self.run_stages(stages, source, &mut result);
+            luma::run(packing, result.as_plane(), input, output);
+        } else {
+            self.run_stages(stages, source, output);
+        }
+        self.luma = [before, after];
+    }
+
+    fn run_stages(&mut self, stages: &Stages, input: Plane<'_>, output: &mut PlaneMut<'_>) {
+        let Self { places, planes, tables, .. } = self;
         let extent = stages.pixels.extent;
         let packed = PlaneLayout { offset: 0, stride: extent.row_bytes, extent };
-        let run_stage = if stages.pixels.is_deep { run_stage::<2> } else { run_stage::<1> };
+        let run_stage =
+            if stages.pixels.sample_bytes() == 2 { run_stage::<2> } else { run_stage::<1> };
         for (index, stage) in stages.list.iter().enumerate() {
             let place = places.get(index + 1).copied();
             let mut memory = place.map(|place| std::mem::take(&mut planes[place]));
@@ -124,17 +155,19 @@ fn run_stage<'a, const N: usize>(
     }
     if let Some((merge, other)) = stage.merge {
         let other = read(other);
-        (0..pixels.extent.rows).for_each(|y| merge_row::<N>(merge, target.row(y), other.row(y)));
+        for y in 0..pixels.extent.rows {
+            merge_row::<N>(merge, pixels.white(), target.row(y), other.row(y));
+        }
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn merge_row<const N: usize>(merge: Merge, row: &mut [u8], other: &[u8]) {
+fn merge_row<const N: usize>(merge: Merge, white: u16, row: &mut [u8], other: &[u8]) {
     match merge {
         Merge::FromOther => combine::<N>(row, other, |made, other| other.saturating_sub(made)),
         Merge::LessOther => combine::<N>(row, other, u16::saturating_sub),
         Merge::OutOfOther => combine::<N>(row, other, |made, other| other & !made),
-        Merge::Complement => combine::<N>(row, other, |made, _| !made),
+        Merge::Complement => combine::<N>(row, other, |made, _| white - made),
     }
 }
 

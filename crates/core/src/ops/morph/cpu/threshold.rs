@@ -18,11 +18,11 @@ pub fn run<const N: usize>(
             Threshold::Otsu => otsu(&histogram::<N>(pixels, source, channel)),
         })
         .collect();
-    let levels = levels.repeat(pixels.width());
+    let (levels, white) = (levels.repeat(pixels.width()), pixels.white());
     for y in 0..pixels.extent.rows {
         let pairs = samples::<N>(source.row(y)).iter().zip(&levels);
         for (made, (&given, &limit)) in samples_mut::<N>(target.row(y)).iter_mut().zip(pairs) {
-            *made = sample(if level(given) > limit { u16::MAX } else { 0 });
+            *made = sample(if level(given) > limit { white } else { 0 });
         }
     }
 }
@@ -30,7 +30,7 @@ pub fn run<const N: usize>(
 fn histogram<const N: usize>(pixels: Pixels, source: Plane<'_>, channel: usize) -> Vec<u64> {
     // Neighbours count in different tables, or equal ones would wait for each other.
     const TABLES: usize = 4;
-    let mut counts = vec![[0u32; TABLES]; 1 << (8 * N)];
+    let mut counts = vec![[0u32; TABLES]; 1 << pixels.bits];
     for y in 0..pixels.extent.rows {
         let row = samples::<N>(source.row(y))[channel..].iter().step_by(pixels.channels());
         row.enumerate().for_each(|(x, &given)| counts[usize::from(level(given))][x % TABLES] += 1);

@@ -235,7 +235,7 @@ struct Otsu {
 impl Otsu {
     fn new(context: &Context<'_>, levels: &DeviceMemory) -> Result<Self> {
         let (pixels, channels) = (context.pixels, context.pixels.channels());
-        let bins = channels * (usize::from(pixels.white()) + 1);
+        let bins = channels << (8 * pixels.sample_bytes());
         let counts = DeviceMemory::with_table(context.queue, &vec![0u32; bins])?;
         let counting = Grid::covering(
             pixels.extent,

@@ -4,6 +4,7 @@
 mod adaptive;
 mod bits;
 mod listed;
+mod luma;
 mod rect;
 mod stairs;
 mod sweeps;
@@ -13,6 +14,7 @@ use std::collections::HashMap;
 use arrayvec::ArrayVec;
 use bytemuck::{Pod, Zeroable};
 
+use self::luma::Repacker;
 use super::adaptive::SIZES;
 use super::stage::{Extremum, Merge, Outside, Pass, Pixels, Stages, Task, Value};
 use super::{Morph, Threshold, places};
@@ -28,6 +30,8 @@ struct Finish {
     alpha_mask: u32,
     thresholds: u32,
     levels: u32,
+    white: u32,
+    unused: u32,
 }
 
 /// The planes of one job.
@@ -75,7 +79,7 @@ impl Context<'_> {
 
     /// A word whose samples all have that level.
     fn word_of(&self, level: u16) -> u32 {
-        u32::from(level) * (u32::MAX / u32::from(self.pixels.white()))
+        u32::from(level) * if self.pixels.sample_bytes() == 2 { 0x0001_0001 } else { 0x0101_0101 }
     }
 
     /// The rule and its fill value.
@@ -194,6 +198,9 @@ pub struct Loaded {
     scratch: Vec<DeviceFrame>,
     filtered_planes: usize,
     alpha_mask: u32,
+    white: u16,
+    unpacker: Option<Repacker>,
+    packer: Option<Repacker>,
     copier: Option<sweeps::Copier>,
 }
 
@@ -213,13 +220,17 @@ impl Loaded {
         let places = places::assign_sparing_input(reads.collect());
         let scratch =
             (1..places::count(&places)).map(|_| DeviceFrame::allocate(queue, &[pixels.extent]));
+        let repacker = |repack| Repacker::new(queue, repack, pixels);
         Ok(Self {
             jobs,
             scratch: scratch.collect::<Result<_>>()?,
             places,
             filtered_planes: plan.filtered_planes,
             alpha_mask: if pixels.bytes == 4 { 0xff00_0000 } else { 0 },
-            copier: plan.has_chroma.then(|| sweeps::Copier::new(queue)).transpose()?,
+            white: pixels.white(),
+            unpacker: plan.unpacking.map(repacker).transpose()?,
+            packer: plan.packing.map(repacker).transpose()?,
+            copier: plan.copies_chroma.then(|| sweeps::Copier::new(queue)).transpose()?,
         })
     }
 
@@ -241,6 +252,8 @@ impl Loaded {
                 alpha_mask: if index + 1 == self.jobs.len() { self.alpha_mask } else { 0 },
                 thresholds: job.levels.is_some().into(),
                 levels: job.levels.unwrap_or(0),
+                white: self.white.into(),
+                unused: 0,
             },
         }
     }
@@ -259,9 +272,19 @@ impl LoadedPlan for Loaded {
                 unsafe { copier.launch(queue, input, output)? };
                 continue;
             }
-            for (index, job) in self.jobs.iter().enumerate() {
-                // SAFETY: the scratch planes are ours, and the caller vouches for the others.
-                unsafe { job.method.launch(queue, &self.operands(index, input, output))? };
+            let source = self.unpacker.as_ref().map_or(input, Repacker::levels);
+            let result = self.packer.as_ref().map_or(output, Repacker::levels);
+            // SAFETY: the scratch planes are ours, and the caller vouches for the others.
+            unsafe {
+                if let Some(unpacker) = &self.unpacker {
+                    unpacker.launch(queue, input, input, source)?;
+                }
+                for (index, job) in self.jobs.iter().enumerate() {
+                    job.method.launch(queue, &self.operands(index, source, result))?;
+                }
+                if let Some(packer) = &self.packer {
+                    packer.launch(queue, result, input, output)?;
+                }
             }
         }
         Ok(())

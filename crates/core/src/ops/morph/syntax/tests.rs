@@ -132,7 +132,8 @@ fn fuzzed_text_is_refused_or_planned() {
         match outcome {
             Ok(steps) => {
                 let is_empty_mask = round % 3 == 1 && !text.contains(['1', '-']);
-                assert_eq!(Morph::plan(&steps, picture).is_err(), is_empty_mask, "{text:?}");
+                let plan = Morph::plan(&steps, picture, picture.format);
+                assert_eq!(plan.is_err(), is_empty_mask, "{text:?}");
             }
             Err(PlanError(error)) => {
                 let (_, rest) = error.split_once(", at character ").expect(&error);
