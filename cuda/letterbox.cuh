@@ -14,18 +14,20 @@ constexpr int SPAN = WARP * PIXELS;
 // The output, and where the resized picture lies in it.
 struct Canvas {
   Plane output[3];
-  // 256 output values for each channel, a word each. Unused if an element is one byte.
+  // The address of a table with 256 output values for each channel, one word each. It is unused if
+  // an element is one byte.
   u64 values;
   int left, top, width, height;
   int pad;
-  // 1 for planes, else 3 or 4 for one.
+  // The elements that a pixel has in one plane: 1 for planar output, 3 or 4 for interleaved.
   int pixel_elements;
   int element_bytes;
-  // Then only the first plane has any bytes.
+  // If this is set, only the first output plane exists.
   int is_grey;
 };
 
-// `x` and `y` count from the content's corner. Pixels outside it keep their levels.
+// Overwrites `levels` with the resized picture, and leaves the pixels that are padding. `x` and `y`
+// are relative to the top left corner of the resized picture.
 template <class Resizer>
 DEVICE void paint(const Canvas &canvas, const Resizer &resizer, int x, int y,
                   int (&levels)[PIXELS][3]) {
@@ -39,7 +41,7 @@ DEVICE void paint(const Canvas &canvas, const Resizer &resizer, int x, int y,
   }
 }
 
-// Stores four elements from element `first` of the row on, as far as the row goes.
+// Stores four elements, starting at element `first` of row `y`. Those past its end are dropped.
 template <class Element>
 DEVICE void store_elements(const Plane &plane, int first, int y, const u32x4 &values) {
   constexpr int BYTES = sizeof(Element);
@@ -86,7 +88,7 @@ DEVICE void store_span(const Canvas &canvas, int y, const u32 *staged, const u32
   }
 }
 
-// Leaves a warp's part of row `y` in `staged`.
+// Computes a warp's part of row `y`, and writes it to `staged` as bytes in output order.
 template <class Resizer>
 DEVICE void stage_span(const Canvas &canvas, const Resizer &resizer, int y, u32 *staged) {
   int levels[PIXELS][3];
@@ -107,7 +109,7 @@ DEVICE void stage_span(const Canvas &canvas, const Resizer &resizer, int y, u32 
   }
 }
 
-// The block makes `rounds` times WARPS rows, from `top` on.
+// The block makes `rounds * WARPS` rows, starting at row `top`.
 template <class Resizer>
 DEVICE void letterbox(const Canvas &canvas, const Resizer &resizer, int top, int rounds) {
   SHARED u32 all_staged[WARPS][SPAN];

@@ -1,12 +1,13 @@
-// Letterboxes with any number of taps, in two launches. The first resizes each source row that
-// is needed, a thread for each sum. The second weighs those rows, and does the rest.
+// Letterboxes with any number of taps, in two launches. The first resizes the source rows
+// horizontally, with a thread for each pixel of its result. The second resizes those rows
+// vertically, and then pads, normalises and stores as `letterbox.cuh` describes.
 #include "letterbox.cuh"
 
 // Mirrors `image::Arithmetic`, which says what each does.
 enum class Arithmetic : int { CUBIC, ANTIALIAS, COVERAGE, MEAN };
 
-// Mirrors `image::Filter`. A position's entry is its first source index and its count of taps,
-// then their weights.
+// Mirrors `image::Filter`. The entry of an output position holds its first source index, its number
+// of taps, and then their weights.
 struct Filter {
   u64 entries;
   u64 entry_bytes;
@@ -19,19 +20,21 @@ struct Args {
   Source source;
   Filter columns;
   Filter rows;
-  // A word for each channel and column of the source rows from `first_row` on.
+  // The first launch's result: a plane for each channel, with a word for each pixel. Its row 0
+  // comes from source row `first_row`.
   Plane sums[3];
   int first_row;
   Arithmetic arithmetic;
-  // For MEAN.
+  // With MEAN, one over the number of pixels that are averaged.
   float reciprocal;
   int unused;
 };
 
-// `sum + weight * value`, where all three are the bits of floats if the arithmetic says so.
+// `sum + weight * value`. With COVERAGE, all three are the bits of floats.
 DEVICE u32 accumulate(Arithmetic arithmetic, u32 sum, u32 weight, u32 value) {
   if (arithmetic != Arithmetic::COVERAGE) return sum + weight * value;
-  return float_as_uint(fadd_rn(uint_as_float(sum), fmul_rn(uint_as_float(weight), uint_as_float(value))));
+  const float product = fmul_rn(uint_as_float(weight), uint_as_float(value));
+  return float_as_uint(fadd_rn(uint_as_float(sum), product));
 }
 
 DEVICE int level_of_fixed(u32 sum) { return clamp((int(sum) + (1 << 21)) >> 22, 0, 255); }
@@ -48,7 +51,8 @@ template <Reading READING> DEVICE void resize_across(const Args &args) {
     args.source.convert_and_clamp<READING>(
         args.source.fetch<READING>(first + tap, args.first_row + row), levels);
     UNROLL for (int i = 0; i < 3; i++) {
-      const u32 value = args.arithmetic == Arithmetic::COVERAGE ? float_as_uint(levels[i]) : levels[i];
+      const u32 value =
+          args.arithmetic == Arithmetic::COVERAGE ? float_as_uint(levels[i]) : levels[i];
       sums[i] = accumulate(args.arithmetic, sums[i], weight, value);
     }
   }

@@ -4,7 +4,7 @@
 // Mirrors `image::LinearTap`.
 struct Tap {
   int index[2];
-  // The first in the low half.
+  // Two 16-bit weights, with the first index's in the low half.
   u32 weights;
 };
 
@@ -25,10 +25,11 @@ DEVICE Tap load_tap(u64 table, int index) {
   return {{int(words.x & 0xffff), int(words.x >> 16)}, words.y};
 }
 
-// Left to itself, the assembler saves registers by loading one pixel after another.
+// A barrier that makes the assembler issue all the loads first. Without it, the assembler saves
+// registers by loading one pixel after another, and waits for each.
 DEVICE void keep_loads_together() { syncwarp(); }
 
-// OpenCV's fixed-point bilinear interpolation, shift for shift.
+// OpenCV's fixed-point bilinear interpolation, with the same shifts and so the same rounding.
 template <Reading READING>
 DEVICE void blend(const Source &source, const Tap (&columns)[PIXELS], const Tap &row,
                   int (&levels)[PIXELS][3]) {
@@ -45,14 +46,16 @@ DEVICE void blend(const Source &source, const Tap (&columns)[PIXELS], const Tap 
           pack_clamped(converted[0][i], converted[1][i], converted[2][i], converted[3][i]);
       const u32 upper = dp2a<0>(columns[p].weights, bytes) >> 4;
       const u32 lower = dp2a<1>(columns[p].weights, bytes) >> 4;
-      // Both products lose their low halves. With one gone, the other cannot carry.
+      // OpenCV drops the low 16 bits of both products before it adds them. Clearing those of one is
+      // enough, since the other's can then cause no carry.
       const u32 rounded = mad_lo(row.weights & 0xffff, upper, 2 << 16) & 0xffff0000;
       levels[p][i] = ((row.weights >> 16) * lower + rounded) >> 18;
     }
   }
 }
 
-// The same where the taps weigh alike and share a chroma sample, as from 720p or 4K to 640.
+// A faster `blend` for four taps that have equal weights and share one chroma sample, as when 720p
+// or 4K is resized to a width of 640.
 DEVICE void mean_of_quads(const Source &source, const Tap (&columns)[PIXELS], int y,
                           int (&levels)[PIXELS][3]) {
   u32 upper[PIXELS], lower[PIXELS], chroma[PIXELS];
@@ -93,7 +96,7 @@ template <Reading READING> struct Linear {
     if (READING == Reading::SemiPlanar && args.blending == Blending::QUADS) {
       mean_of_quads(args.source, columns, row.index[0], levels);
     } else if (READING != Reading::Smooth && args.blending != Blending::NONE) {
-      // Smooth chroma is only ever read at its own size.
+      // Interpolated chroma is used only when the picture is not resized, so it never blends.
       blend<READING>(args.source, columns, row, levels);
     } else {
       copy<READING>(args.source, columns, row.index[0], levels);
@@ -113,7 +116,7 @@ LETTERBOX(smooth, Smooth)
 LETTERBOX(rgb, Rgb)
 
 struct BatchArgs {
-  // An `Args` for each slot.
+  // The address of a table with an `Args` for each slot.
   u64 slots;
   // The slots lie one below the other in the grid.
   int blocks_per_slot;
@@ -144,7 +147,7 @@ template <class Resizer> DEVICE void letterbox_batch(const BatchArgs &batch) {
   letterbox(args.canvas, Resizer{args}, top, batch.rounds);
 }
 
-// What decoders give has a kernel of its own, which needs fewer registers.
+// Decoders give semi-planar YUV, so that has a kernel of its own, which needs fewer registers.
 KERNEL(WARP * WARPS, blocks_to_fit(3)) letterbox_batch_semi_planar(BatchArgs batch) {
   letterbox_batch<Linear<Reading::SemiPlanar>>(batch);
 }

@@ -1,23 +1,25 @@
 // What the morphology kernels share.
 //
-// GPUs have no minimum of packed bytes, but do have one of packed half floats. A byte under the
-// high byte 0x64 is the half float 1024 + byte, and under 0xe4 its negative. So the high byte,
-// the `tag`, chooses between erosion and dilation at no cost, and kernels only take minima.
-// A 16-bit sample under the same byte is a float. Either way a register holds a pair of bytes.
+// GPUs have no instruction for the minimum of packed bytes, but have one for packed half floats. A
+// byte with 0x64 put above it is the half float 1024 + byte, and with 0xe4 it is the negative of
+// that. So this high byte, the `tag`, chooses between erosion and dilation at no cost, and the
+// kernels only ever take minima. A 16-bit sample is tagged in the same way, as a 32-bit float. In
+// both cases a register holds two bytes of the picture, which the kernels call a pair.
 #pragma once
 #include "plane.cuh"
 
 // Greater than any tagged pair.
 constexpr u32 NEUTRAL = 0x7c007c00;
 
-// Words of samples. DEEP ones have 16 bits.
+// Operations on 32-bit words of samples. A sample takes two bytes if DEEP, and otherwise one.
 template <bool DEEP> struct Samples {
   static constexpr int BYTES = DEEP ? 2 : 1, BITS = 8 * BYTES, PER_WORD = 4 / BYTES;
   static constexpr u32 WHITE = (1 << BITS) - 1, ONES = ~0u / WHITE;
 
   static DEVICE int load_one(u64 address) { return DEEP ? load<u16>(address) : load<u8>(address); }
 
-  // Picks bytes 2 * half and 2 * half + 1 of a word, under the high half of a second word.
+  // The `byte_perm` selector that takes bytes 2 * half and 2 * half + 1 of its first word, and puts
+  // the tag from its second word above them.
   static DEVICE u32 tagging(int half) {
     return DEEP ? 0x7610 + 0x22 * half : 0x7170 + 0x202 * half;
   }
@@ -29,7 +31,8 @@ template <bool DEEP> struct Samples {
   }
   static DEVICE u32 least(u32 a, u32 b) { return DEEP ? min_f32(a, b) : min_f16x2(a, b); }
 
-  // 1 in each sample that is above its level, else 0: the carry out of sample + ~level.
+  // Gives 1 in each sample that is above its level, and 0 in the others. That is the carry out of
+  // sample + ~level.
   static DEVICE u32 above(u32 word, u32 levels) {
     const u32 mean = (word & ~levels) + (((word ^ ~levels) & ~ONES) >> 1);
     return mean >> (BITS - 1) & ONES;
@@ -63,7 +66,8 @@ struct Finish {
 
   DEVICE bool is_needed() const { return (merge | alpha_mask | thresholds) != 0; }
 
-  // `results` lie one below the other. All their loads are in flight together.
+  // Merges, thresholds and restores alpha. `results` are consecutive rows, from row `y` down. The
+  // loops are unrolled so that the loads of all rows are in flight together.
   template <bool DEEP, class Vector, int ROWS>
   DEVICE void apply(Vector (&results)[ROWS], int byte, int y) const {
     using S = Samples<DEEP>;
@@ -96,7 +100,7 @@ struct Finish {
     }
   }
 
-  // Finishes `results`, and stores those from `first` up to `end` that lie in the plane.
+  // Calls `apply`, and stores the rows from `first` up to `end`, as far as the plane goes.
   template <bool DEEP, class Vector, int ROWS>
   DEVICE void store_rows(const Plane &output, int byte, int y, Vector (&results)[ROWS],
                          int first = 0, int end = ROWS) const {
@@ -112,7 +116,8 @@ struct Finish {
 // Mirrors `Context::border` in `ops/morph/gpu/mod.rs`.
 enum class Border : int { FILL, REPLICATE, REFLECT };
 
-// The position in 0..length that stands for `position`, or -1 for the fill value.
+// Applies the border rule: gives the position in 0..length to read in place of `position`, or -1 if
+// the fill value is to be used.
 DEVICE int fold(int position, int length, Border border) {
   if ((u32)position < (u32)length) return position;
   if (border == Border::FILL) return -1;

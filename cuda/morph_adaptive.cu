@@ -1,5 +1,5 @@
-// Chooses an element for each sample, as `ops/morph/adaptive.rs` defines it, and picks among the
-// results of several.
+// `morph_guide` chooses an element for each sample, as `ops/morph/adaptive.rs` defines it.
+// `morph_select` then takes each sample from the plane that was filtered with its element.
 #include "morph.cuh"
 
 constexpr int WARPS = 8;
@@ -20,7 +20,8 @@ struct GuideArgs {
   i64 spreads[SIZES - 1];
 };
 
-// Sums may wrap around on the way. Those over one window fit the signed type of the same size.
+// Running sums may wrap around. That is harmless, since the sum over any one window fits the signed
+// type of the same size.
 template <class Sum> struct Moments {
   Sum first, second;
 
@@ -43,7 +44,7 @@ DEVICE u64 shfl_up(u64 sum, int distance) {
 // Walks down one channel of one column of the picture.
 template <bool DEEP, class Sum> struct Walker {
   const GuideArgs &args;
-  // Of the column's left neighbour, itself and its right neighbour.
+  // The byte offsets in a row of the left neighbour, the column itself and the right neighbour.
   const int (&bytes)[3];
   int y;
 
@@ -70,7 +71,8 @@ template <bool DEEP, class Sum> struct Walker {
 DEVICE int choice(const GuideArgs &args, i64 first, i64 second) {
   int chosen = 0;
   if (args.by_direction) {
-    // A direction and the one across it have opposite energies. The index breaks ties.
+    // Perpendicular directions have opposite energies, so only half of them are computed. The index
+    // is in the key's low bits, so the lowest index wins a tie.
     i64 lowest = 0;
     UNROLL for (int k = 0; k < DIRECTIONS / 2; k++) {
       const i64 energy = first * args.directions[k][0] - second * args.directions[k][1];
@@ -86,8 +88,9 @@ DEVICE int choice(const GuideArgs &args, i64 first, i64 second) {
   return chosen;
 }
 
-// A block takes one channel, and a thread walks down one column of it with a running sum. A
-// window's sum is a difference of sums along a warp or two, so the outer threads only feed others.
+// A block handles one channel, and a thread walks down one column with a running sum. A window's
+// sum is then a difference of prefix sums across one or two warps. The outer threads are a halo:
+// they supply sums but store nothing.
 template <bool DEEP, class Sum> DEVICE void morph_guide(const GuideArgs &args) {
   constexpr int THREADS = WARP * WARPS, BYTES = Samples<DEEP>::BYTES;
   SHARED Moments<Sum> sums[2][THREADS];

@@ -1,18 +1,19 @@
-// A threshold and the binary stages after it, in one launch. A block packs a tile of the picture
-// into shared memory, a bit a sample, runs the stages there and unpacks the middle of the result.
-// A lane holds 32 samples of ROWS rows, and the warps of a block lie one below the other.
+// Runs a threshold and the binary stages after it in one launch. A block packs a tile of the
+// picture into shared memory with one bit for each sample, runs the stages there, and unpacks the
+// middle of the result. A lane holds 32 samples of ROWS rows, and the warps of a block lie one
+// below the other.
 #include "morph.cuh"
 
 constexpr int ROWS = 4;
 constexpr int MAX_WARPS = 32;
 
-// A rectangle of the element, as offsets from its anchor. All four are included.
+// A rectangle of the element, as offsets from its anchor. All four bounds are inclusive.
 struct Part {
   signed char left, right, top, bottom;
 };
 
 struct Stage {
-  // Tiles.
+  // The shared-memory tiles that the stage reads, writes and merges with.
   u8 from, to, other;
   Merge merge;
   bool dilates;
@@ -24,9 +25,10 @@ struct Args {
   Plane input;
   Plane output;
   Finish finish;
-  // The threshold for each of 48 bytes, after which the pattern of any format repeats.
+  // The address of the thresholds for 48 bytes of a row. Every format's pattern of channels repeats
+  // after that many.
   u64 levels;
-  // The part of a block that stores: where it starts, and its size.
+  // The start and size of the part of a block that is stored. The rest is its halo.
   int first_lane, first_row, lanes, rows;
   int channels;
   int stage_count;
@@ -36,7 +38,7 @@ struct Args {
 
 using Tile = u32[MAX_WARPS * ROWS][WARP];
 
-// Sixteen bytes of the picture, and their bits in a tile.
+// Converts between sixteen bytes of the picture and their bits in a tile.
 template <bool DEEP> struct Packing {
   using S = Samples<DEEP>;
   static constexpr int VECTORS_PER_LANE = 2 * S::BYTES;
@@ -44,7 +46,7 @@ template <bool DEEP> struct Packing {
   static DEVICE void put(u32 (&row)[WARP], int vector, u32x4 words, u32x4 levels) {
     u32 bits = 0;
     UNROLL for (int i = 0; i < 4; i++) {
-      // The product gathers the flags in its highest sample.
+      // The multiplication moves each sample's flag into neighbouring bits of the top sample.
       const u32 gathered = S::above(words[i], levels[i]) * (DEEP ? 0x00010002 : 0x01020408);
       bits |= gathered >> (32 - S::BITS) << i * S::PER_WORD;
     }
@@ -63,14 +65,15 @@ template <bool DEEP> struct Packing {
   }
 };
 
-// The 32 samples that start `distance` after the lane's own.
+// Gives the 32 samples that start `distance` samples after the lane's own, using shuffles.
 DEVICE u32 shifted(u32 word, int distance) {
   const int lane = thread_x() + (distance >> 5);
   const u32 low = shfl(word, lane), high = shfl(word, lane + 1);
   return ((u64)high << 32 | low) >> (distance & 31);
 }
 
-// Dilation is the erosion of the complement. `inside` marks the lane's samples in the picture.
+// Runs one stage, from one tile to another. A dilation is done as an erosion of the complement.
+// `inside` has a bit set for each of the lane's samples that lies in the picture.
 DEVICE void run_stage(const Args &args, Stage stage, Tile (&tiles)[3], u32 inside, int y) {
   const int top = thread_y() * ROWS;
   const u32 flip = stage.dilates ? ~0u : 0, outside = stage.is_white_outside ? ~flip : flip;

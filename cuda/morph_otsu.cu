@@ -7,15 +7,17 @@ constexpr int CHOOSERS = 256;
 
 struct Args {
   Plane input;
-  // For each channel, a word for each level. Zero before and after the two launches.
+  // The address of a histogram for each channel, with a word for each level. It must be zero before
+  // the first launch, and the second launch zeroes it again.
   u64 counts;
-  // As `morph_bits.cu` reads them.
+  // The address at which the thresholds are written, in the layout that `morph_bits.cu` reads.
   u64 levels;
   int channels;
   int sample_bytes;
 };
 
-// A lane takes 16 bytes of COUNT_ROWS rows. Gives how many of those bytes and rows there are.
+// Loads a lane's 16 bytes of COUNT_ROWS rows. Gives how many of those bytes and rows lie in the
+// picture.
 DEVICE u32x2 load_rows(const Plane &input, u32x4 (&rows)[COUNT_ROWS]) {
   const int x = (block_x() * WARP + thread_x()) * 16;
   const int y = (block_y() * COUNT_WARPS + thread_y()) * COUNT_ROWS;
@@ -49,8 +51,8 @@ KERNEL(WARP * COUNT_WARPS) otsu_count_8(Args args) {
   }
 }
 
-// So many levels do not fit shared memory. Equal neighbours are added at once, since atomics on
-// one address take turns.
+// A 16-bit histogram does not fit in shared memory, so this counts in global memory. A run of equal
+// neighbours is added in one go, since atomics on one address wait for each other.
 KERNEL(WARP * COUNT_WARPS) otsu_count_16(Args args) {
   u32x4 rows[COUNT_ROWS];
   const u32x2 size = load_rows(args.input, rows);
@@ -64,7 +66,7 @@ KERNEL(WARP * COUNT_WARPS) otsu_count_16(Args args) {
   if (run != 0) atomic_add(args.counts + 4 * last, run);
 }
 
-// Some of the pixels: how many, and the sum of their levels.
+// A set of pixels, described by their number and the sum of their levels.
 struct Class {
   u64 pixels, sum;
 
@@ -80,7 +82,7 @@ DEVICE double separation(Class dark, Class all) {
   return pairs == 0 ? 0 : wide * wide / double(pairs);
 }
 
-// A block for each channel, and a thread for each 256th of the levels.
+// A block handles one channel, and each of its threads scores a 256th of the levels.
 KERNEL(CHOOSERS) otsu_choose(Args args) {
   SHARED Class classes[2][CHOOSERS];
   SHARED double scores[CHOOSERS];
@@ -116,7 +118,8 @@ KERNEL(CHOOSERS) otsu_choose(Args args) {
     if (score > best) best = score, winner = level;
   }
 
-  // Neighbours meet first, so that the lower level wins a tie.
+  // Finds the best score. Each step compares neighbouring ranges of levels, so the lower level wins
+  // a tie.
   UNROLL for (int distance = 1; distance < CHOOSERS; distance *= 2) {
     if (thread % (2 * distance) == distance) scores[thread] = best, winners[thread] = winner;
     syncthreads();

@@ -1,10 +1,11 @@
-// Erosion and dilation by a small rectangle, in registers alone. A lane holds 8 bytes of ROWS
-// rows and takes its neighbours to the right by shuffle, so the last lanes of a warp only feed
-// the others. The warps of a block lie one below the other.
+// Erodes and dilates with a small rectangle, entirely in registers. A lane holds 8 bytes of ROWS
+// rows, and gets the pixels to its right by shuffles. So the last lanes of a warp are a halo: they
+// supply pixels but store none. The warps of a block lie one below the other.
 //
-// A window grows from one pixel in steps of 1, 2, 4..., each taken once or twice. Every length
-// has exactly one such spelling, and no step is longer than the window so far. So one kernel
-// serves all sizes up to MAX, with branches that the whole warp takes alike.
+// A window grows from one pixel in steps of 1, 2, 4 and so on, each taken once or twice. Every
+// length is reached by exactly one such sequence, and no step is longer than the window so far, so
+// there are no gaps. One kernel therefore serves all sizes up to MAX, and all lanes of a warp take
+// the same branches.
 #include "morph.cuh"
 
 constexpr int WARPS = 4;
@@ -15,12 +16,13 @@ struct Args {
   Finish finish;
   int width, height;
   int anchor_x, anchor_y;
-  // How many lanes of a warp store.
+  // How many lanes of a warp store their result. The others are the halo.
   int lanes;
   u32 tag;
-  // A word of the samples outside the picture.
+  // A word filled with the level outside the picture.
   u32 fill;
-  // For a second pass by the same rectangle: its tag, over the value outside the picture.
+  // For a second pass with the same rectangle: its tag in the high half, and the level outside the
+  // picture in the low half.
   u32 second_tag_and_fill;
 };
 
@@ -39,7 +41,8 @@ template <class S, int MAX, int STEP, int N> DEVICE void grow_down(u32 (&column)
   }
 }
 
-// Takes in the bytes BYTES to the right, and if TWICE also those twice as far.
+// Takes the minimum of each sample and the one BYTES further right, and if TWICE also the one twice
+// as far.
 template <class S, int BYTES, bool TWICE> DEVICE void step_right(u32 (&row)[4]) {
   constexpr int NEAR = BYTES / 2, ODD = BYTES % 2;
   u32 pairs[BYTES + 4];
@@ -72,7 +75,8 @@ DEVICE void grow_right(u32 (&tile)[ROWS][4], int steps) {
   }
 }
 
-// Loads the first `count` entries, from byte `x` of row `y` down.
+// Loads `count` rows of 8 bytes, from byte `x` of row `y` down. Bytes outside the picture get the
+// fill value.
 template <int N>
 DEVICE void load_rows(const Args &args, int x, int y, int count, u32x2 (&rows)[N]) {
   const Plane &input = args.input;
@@ -90,7 +94,8 @@ DEVICE void load_rows(const Args &args, int x, int y, int count, u32x2 (&rows)[N
   }
 }
 
-// `entry(row, pair)` gives the tagged input. Each result lies at its window's top left corner.
+// Runs one pass. `entry(row, pair)` gives the tagged input. Each result ends up at the position of
+// its window's top left corner.
 template <class S, int MAX, int PIXEL_BYTES, int ROWS, class Entry>
 DEVICE void erode(int width, int height, Entry entry, u32 (&tile)[ROWS][4]) {
   UNROLL for (int pair = 0; pair < 4; pair++) {
@@ -102,7 +107,8 @@ DEVICE void erode(int width, int height, Entry entry, u32 (&tile)[ROWS][4]) {
   grow_right<S, MAX, 1, PIXEL_BYTES>(tile, width - 1);
 }
 
-// Gives the first pass's result, which starts at byte `x` of row `y`, the second's tag and border.
+// Prepares the first pass's result for the second pass: changes the tag, and sets what lies outside
+// the picture to the second fill value. `tile` starts at byte `x` of row `y`.
 template <class S, int ROWS>
 DEVICE void retag(const Args &args, int x, int y, u32 (&tile)[ROWS][4]) {
   const u32 second = args.second_tag_and_fill, rows = args.input.rows;
@@ -122,7 +128,8 @@ DEVICE void retag(const Args &args, int x, int y, u32 (&tile)[ROWS][4]) {
   }
 }
 
-// With EXACT the rectangle is a centred square of side MAX, and the branches on its size fold.
+// With EXACT the rectangle is a centred square of side MAX, so the compiler removes the branches on
+// its size.
 template <int PASSES, int MAX, bool EXACT, int ROWS, int PIXEL_BYTES>
 DEVICE void morph_rect(const Args &args) {
   using S = Samples<PIXEL_BYTES == 2>;

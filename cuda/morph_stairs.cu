@@ -1,13 +1,15 @@
-// Erosion and dilation by a union of nested rectangles: an ellipse, a cross, a diamond or one
-// large rectangle. A lane holds 8 bytes of ROWS rows and takes its neighbours by shuffle, so the
-// outer lanes of a warp only feed the others. The warps of a block lie one below the other.
+// Erodes and dilates with a union of nested rectangles: an ellipse, a cross, a diamond or one large
+// rectangle. A lane holds 8 bytes of ROWS rows, and gets its neighbours' by shuffles. So the outer
+// lanes of a warp are a halo: they supply pixels but store none. The warps of a block lie one below
+// the other.
 //
 // The rectangles are taken from the widest to the tallest, as in Horner's rule. `tall` is the
 // minimum down each column, as far as the current rectangle goes. It is merged into `wide`, which
 // then spreads by as much as that rectangle is wider than the next. So the cost follows the
 // element's width plus its height, and one loop serves all sizes.
 //
-// Further stages read the one before from shared memory, and the outer rows only feed them.
+// Each later stage reads the previous one's result from shared memory, so a block with several
+// stages also has halo rows at its top and bottom.
 #include "morph.cuh"
 
 constexpr int ROWS = 8;
@@ -16,12 +18,13 @@ constexpr int MAX_WARPS = 8;
 constexpr int BLOCKS = blocks_to_fit(2);
 
 struct Rung {
-  // How far the rectangle reaches, and by how much it is wider than the next.
+  // How far one rectangle reaches up and down, and how much further than the next one it reaches
+  // left and right.
   u8 up, down, left, right;
 };
 
 struct Stage {
-  // Under the tag, the value outside the picture.
+  // The tag in the high half, and the level outside the picture in the low half.
   u32 tag_and_fill;
   u16 first_rung, last_rung;
 };
@@ -30,7 +33,7 @@ struct Args {
   Plane input;
   Plane output;
   Finish finish;
-  // The part of a block that stores: where it starts, and its size.
+  // The start and size of the part of a block that is stored. The rest is its halo.
   int first_lane, first_row, lanes, rows;
   int stage_count;
   int unused;
@@ -41,13 +44,14 @@ struct Args {
 using Row = u32[4];
 using Tile = u32x2[MAX_WARPS * ROWS][WARP];
 
-// A lane's column of a stage's input. Rows count from the lane's first.
+// Reads a lane's 8-byte column of a stage's input. Row 0 is the lane's first row.
 template <bool DEEP, class Memory> struct Column {
   using S = Samples<DEEP>;
   Memory memory;
   u32 tag_and_fill;
   int first, end;
-  // They pick the fill value in place of bytes beyond the end of the row.
+  // The `byte_perm` selectors that tag each pair. They give the fill value for bytes past the end
+  // of the row.
   u32 selectors[4];
 
   DEVICE Column(Memory memory, const Plane &picture, int x, int y, u32 tag_and_fill, Rung tallest)
@@ -63,7 +67,7 @@ template <bool DEEP, class Memory> struct Column {
     }
   }
 
-  // Apart from `unpack`, so that a load can be in flight for a whole step.
+  // This is separate from `unpack`, so that a row can be loading while the previous one is used.
   DEVICE u32x2 fetch(int row) const {
     u32x2 bytes = byte_perm(tag_and_fill, 0, 0x1010);
     if (row >= first && row < end) bytes = memory.read(row);
@@ -88,7 +92,8 @@ struct InShared {
   }
 };
 
-// Windows of at least ROWS rows all share a core, which is reduced once (van Herk, 1992).
+// Computes `tall` for the first rectangle, if that is at least ROWS high. The lane's windows then
+// have some rows in common, the core, whose minimum is taken only once (van Herk, 1992).
 template <bool DEEP, class Memory>
 DEVICE void start_tall(const Column<DEEP, Memory> &column, int up, int down, Row (&tall)[ROWS]) {
   using S = Samples<DEEP>;
@@ -117,7 +122,8 @@ DEVICE void start_tall(const Column<DEEP, Memory> &column, int up, int down, Row
   }
 }
 
-// Each window takes in its neighbours', and the outermost take in one new row.
+// Extends each vertical window by a row upwards, downwards or both, by combining it with the window
+// next to it. The top and bottom windows use the new rows `above` and `below`.
 template <bool UP, bool DOWN, bool DEEP, class Memory>
 DEVICE void grow(const Column<DEEP, Memory> &column, u32x2 above, u32x2 below, Row (&tall)[ROWS]) {
   UNROLL for (int pair = 0; pair < 4; pair++) {
@@ -132,11 +138,11 @@ DEVICE void grow(const Column<DEEP, Memory> &column, u32x2 above, u32x2 below, R
   }
 }
 
-// Each pair takes in those BYTES to the left and to the right.
+// Takes the minimum of each pair and the pairs that lie BYTES to its left, to its right, or both.
 template <bool DEEP, int BYTES, bool LEFT, bool RIGHT> DEVICE void spread(Row (&wide)[ROWS]) {
   constexpr int NEAR = BYTES / 2, ODD = BYTES % 2, FAR = NEAR + ODD;
   UNROLL for (Row &row : wide) {
-    // The lane's own pairs are those from FAR on.
+    // The lane's own four pairs start at index FAR, between those of its neighbours.
     u32 pairs[FAR + 4 + FAR];
     UNROLL for (int i = -FAR; i < 4 + FAR; i++) {
       u32 pair = row[i & 3];
@@ -154,7 +160,8 @@ template <bool DEEP, int BYTES, bool LEFT, bool RIGHT> DEVICE void spread(Row (&
   }
 }
 
-// A step leaves no gap if it is no longer than the run so far.
+// Widens the windows by `left` and `right` pixels. No step is longer than the window so far, since
+// that would leave a gap.
 template <int PIXEL_BYTES> DEVICE void widen(int left, int right, Row (&wide)[ROWS]) {
   constexpr bool DEEP = PIXEL_BYTES == 2;
   const int both = min(left, right);

@@ -1,5 +1,6 @@
-// Erosion and dilation by any element, as `ops/morph/program.rs` plans them: one pad, then
-// a sweep for each table. In both a thread writes 16 bytes a row, and a warp 512.
+// Erodes and dilates with any flat element, as `ops/morph/program.rs` plans it: one launch pads the
+// picture, and then one sweep makes each table. In both kernels a thread writes 16 bytes of a row,
+// and a warp 512.
 #include "morph.cuh"
 
 constexpr int WARPS = 4;
@@ -8,7 +9,7 @@ constexpr int SWEEP_ROWS = 2;
 struct PadArgs {
   Plane input;
   Plane output;
-  // A multiple of 16.
+  // The width of the left border in bytes, which is a multiple of 16.
   int left_bytes;
   int top;
   int pixel_bytes;
@@ -49,7 +50,8 @@ KERNEL(WARP * WARPS) morph_pad(PadArgs args) {
 struct SweepArgs {
   Plane output;
   Finish finish;
-  // For each tap, the address that the output's first byte reads. All have the same pitch.
+  // The address of a list of addresses. Each is where one tap reads for the output's first byte.
+  // All tables have the same pitch.
   u64 taps;
   int tap_count;
   u32 tap_pitch;
@@ -57,7 +59,8 @@ struct SweepArgs {
   int unused;
 };
 
-// Takes in the 16 bytes that start 4 * WORDS + `skip` bytes into `low`.
+// Takes the minimum of `least` and the 16 bytes that start 4 * WORDS + `skip` bytes into `low` and
+// go on in `high`.
 template <bool DEEP, int WORDS>
 DEVICE void take_in(u32 (&least)[8], const u32x4 &low, const u32x4 &high, int skip, u32 tag) {
   const u32 words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
@@ -67,7 +70,7 @@ DEVICE void take_in(u32 (&least)[8], const u32x4 &low, const u32x4 &high, int sk
   }
 }
 
-// The extremum of a list of shifted planes.
+// Takes the minimum or maximum over all taps, each of which is a shifted table.
 template <bool DEEP> DEVICE void morph_sweep(const SweepArgs &args) {
   const int x = (block_x() * WARP + thread_x()) * 16;
   const int y = (block_y() * WARPS + thread_y()) * SWEEP_ROWS;

@@ -8,16 +8,17 @@ struct Args {
   Plane input;
   Plane output;
   Finish finish;
-  // Which list each sample takes. With no address, the first.
+  // Says which list of cells each sample uses. If its address is 0, they all use the first.
   Plane choices;
-  // Lists of `Cell` in `ops/morph/element.rs`, all as long.
+  // The address of the lists. Each has `cell_count` entries, laid out as `Cell` in
+  // `ops/morph/element.rs`.
   u64 cells;
   int cell_count;
   int left, right, top, bottom;
   int pixel_bytes;
   Border border;
   int fill;
-  // -1 to dilate: the minimum is taken of sign * sample - weight.
+  // 1 to erode and -1 to dilate. The kernel takes the minimum of sign * sample - weight.
   int sign;
   int unused;
 };

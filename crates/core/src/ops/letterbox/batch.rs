@@ -1,4 +1,4 @@
-//! Many frames, each with a plan of its own, into the slots of one tensor.
+//! Letterboxes many frames, each with a plan of its own, into the slots of one tensor.
 #![allow(unsafe_code, reason = "launches kernels")]
 
 use std::any::Any;
@@ -12,8 +12,9 @@ use crate::image::{PerPlane, PlaneMut, Tensor};
 use crate::ops::{BatchLauncher, Batched, LoadedPlan};
 
 const MAX_BLOCKS_DOWN: usize = 65535;
-/// A block starts with two trips to memory. So it takes several rounds of rows, as long as that
-/// leaves each multiprocessor enough blocks to even out.
+/// Each block must first load its slot's arguments and then its taps. To spread that delay it makes
+/// several rounds of rows, as long as each multiprocessor still gets enough blocks to balance the
+/// load.
 const MAX_ROUNDS: usize = 4;
 const MIN_BLOCKS_EACH: usize = 12;
 
@@ -37,7 +38,7 @@ pub struct LoadedBatch {
     table: DeviceMemory,
     entries: Vec<LinearArgs>,
     semi_planar: Kernel,
-    /// Loaded when another format first comes.
+    /// The kernel for any input format. It is loaded when the first frame needs it.
     any: Option<Kernel>,
 }
 
@@ -56,8 +57,9 @@ impl LoadedBatch {
         })
     }
 
-    /// Fills the first slots with `frames`, of which there is at least one, and the rest with the
-    /// first one's padding. Only a plan that filters takes launches of its own.
+    /// Fills the first slots with `frames`, which must not be empty, and the other slots with the
+    /// first frame's padding value. Frames with at most two taps each way share one launch. Those
+    /// that need more, as for cubic or area interpolation, get launches of their own.
     ///
     /// # Safety
     /// As for [`LoadedPlan::launch`], with each plan made for this tensor, which `output` holds.

@@ -42,7 +42,7 @@ pub fn pad(plan: &Letterbox, output: &mut [PlaneMut<'_>]) {
     (0..extent.rows).for_each(|y| write_row(plan, &levels, output, y));
 }
 
-/// A source row that was resized across, kept for the output rows that follow.
+/// A source row that has been resized horizontally, and is kept for later output rows.
 #[derive(Clone)]
 struct ResizedRow<T> {
     index: Option<usize>,
@@ -56,7 +56,7 @@ struct Linear<'a> {
     sides_with_weight: usize,
     /// The left and the right pixel of each tap, and their levels in the row being read.
     sides: [(Vec<u16>, Channels<u16>); 2],
-    /// The sums lack their low four bits.
+    /// The two source rows being blended. As in OpenCV, their sums are shifted right by four bits.
     rows: [ResizedRow<u16>; 2],
 }
 
@@ -122,7 +122,7 @@ struct Filtered<'a> {
     /// The source columns that are read, and their levels in the row being read.
     columns: Vec<u16>,
     pixels: Channels<u16>,
-    /// A ring, by source row.
+    /// A ring buffer of resized rows, indexed by the source row modulo its length.
     rows: Vec<ResizedRow<u32>>,
     sums: Channels<u32>,
 }
@@ -199,7 +199,7 @@ impl<'a> Filtered<'a> {
     }
 }
 
-/// `sum + weight * value`, where all three are the bits of floats if the arithmetic says so.
+/// `sum + weight * value`. With `Arithmetic::Coverage`, all three are the bits of floats.
 #[inline(always)]
 fn accumulate(arithmetic: Arithmetic, sum: u32, weight: u32, value: u32) -> u32 {
     if arithmetic == Arithmetic::Coverage {

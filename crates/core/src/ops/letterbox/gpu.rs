@@ -9,7 +9,7 @@ use crate::gpu::{
 use crate::image::{Arithmetic, Conversion, Extent, Filter, Format, LinearTap, Resampling, Source};
 use crate::ops::LoadedPlan;
 
-// As in `cuda/letterbox.cuh`.
+// These must match `cuda/letterbox.cuh`.
 const WARPS: usize = 8;
 const PIXELS: usize = 4;
 
@@ -58,7 +58,7 @@ impl Reading {
         }
     }
 
-    /// The end of a kernel's name.
+    /// The suffix in the names of the kernels that read this way.
     fn name(self) -> &'static str {
         ["semi_planar", "yuv", "deep", "smooth", "rgb"][self as usize]
     }
@@ -83,7 +83,7 @@ pub(super) struct LinearArgs {
     source: DeviceSource,
     taps: [u64; 2],
     blending: u32,
-    /// Only a batch needs it at run time.
+    /// Only the batch kernel reads this. The others are each compiled for one `Reading`.
     pub(super) reading: u32,
 }
 
@@ -92,7 +92,7 @@ pub(super) struct LinearArgs {
 struct FilterArgs {
     canvas: Canvas,
     source: DeviceSource,
-    /// The address of each, and the bytes of an entry.
+    /// For the columns and then the rows: the filter table's address, and the bytes of one entry.
     filters: [[u64; 2]; 2],
     sums: [DevicePlane; 3],
     first_row: u32,
@@ -101,7 +101,7 @@ struct FilterArgs {
     unused: u32,
 }
 
-/// The arguments lack their canvas and source.
+/// How the picture is resized. The canvas and source in its arguments are set at each launch.
 enum Method {
     Linear(LinearArgs),
     Filtered { args: FilterArgs, across: Kernel, _sums: Box<DeviceFrame> },
@@ -111,7 +111,7 @@ pub struct Loaded {
     kernel: Kernel,
     method: Method,
     source: Source,
-    /// All but the planes.
+    /// Its output planes are set at each launch.
     canvas: Canvas,
     _tables: Vec<DeviceMemory>,
 }
@@ -146,7 +146,7 @@ impl Loaded {
         grid(output[0], WARP * PIXELS * pixel_bytes as usize)
     }
 
-    /// The arguments of the one launch, unless the plan needs two.
+    /// The arguments of the linear kernel, or `None` if the plan uses the two filter kernels.
     pub(super) fn linear_args(
         &self,
         input: &[DevicePlane],
@@ -160,7 +160,7 @@ impl Loaded {
         })
     }
 
-    /// Arguments that give padding alone.
+    /// Arguments that fill the whole output with padding.
     pub(super) fn blank_args(&self, output: &[DevicePlane]) -> LinearArgs {
         LinearArgs {
             canvas: Canvas { content: [0; 4], ..self.canvas(output) },
@@ -171,7 +171,7 @@ impl Loaded {
 
 #[derive(Clone, Copy)]
 enum Blending {
-    /// No second tap has a weight.
+    /// Every second tap has a weight of 0, so pixels are copied and not blended.
     None,
     Any,
     /// Each output pixel is the mean of the four that share a sample of interleaved chroma.

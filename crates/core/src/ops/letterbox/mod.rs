@@ -1,5 +1,5 @@
-//! Any picture to a model's input: convert to RGB, resize, pad, normalise. Each step rounds to
-//! eight bits, as it would if OpenCV did them one after the other.
+//! Turns any picture into a model's input: converts it to RGB, then resizes, pads and normalises
+//! it. Each step rounds to eight bits, as it would if OpenCV did them one after the other.
 
 mod batch;
 mod cpu;
@@ -26,7 +26,7 @@ pub struct Normalization {
 }
 
 impl Normalization {
-    /// The bits of each channel's 256 values.
+    /// The output value for each of the 256 levels of each channel, as the bits of an `element`.
     pub fn table(&self, element: ElementType) -> Result<Vec<u32>, PlanError> {
         let entry = |index: usize| {
             let (channel, level) = (index / 256, (index % 256) as f32);
@@ -55,7 +55,7 @@ pub struct Params {
     pub interpolation: Interpolation,
     pub colorimetry: Colorimetry,
     pub pad: u8,
-    /// For tensors. A picture's format gives its order.
+    /// Whether a tensor's first channel is blue. A picture's order comes from its format.
     pub blue_first: bool,
     pub normalization: Normalization,
 }
@@ -68,14 +68,14 @@ pub struct Letterbox {
     pad: u8,
     /// Whether the resized picture is turned to grey, in one plane.
     is_grey: bool,
-    /// 1 for planes, else 3 or 4 for one.
+    /// The elements that a pixel has in one plane: 1 for planar output, 3 or 4 for interleaved.
     pixel_elements: usize,
     element_bytes: usize,
     values: Vec<u32>,
 }
 
 impl Letterbox {
-    /// Only converts. `output` is RGB of the source's size.
+    /// A plan that converts to RGB and does not resize. `output` has the source's size.
     pub(super) fn unscaled(source: Source, output: Picture) -> Self {
         let whole =
             |side: u32| Scaling { source: 0..side, scaled: side.into(), wanted: 0..side.into() };

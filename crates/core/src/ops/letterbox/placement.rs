@@ -59,13 +59,13 @@ pub struct Span {
     source: Range<u32>,
     /// The length of the whole resized picture.
     scaled: u64,
-    /// Where it starts in the output: negative if some is cut off.
+    /// Where the resized picture starts in the output. It is negative if the start is cut off.
     start: i64,
     output: u32,
 }
 
 impl Span {
-    /// The output positions that show picture.
+    /// The output positions that hold the picture, and not padding.
     fn content(&self) -> Range<u32> {
         let end = (self.start + self.scaled as i64).min(self.output.into());
         self.start.max(0) as u32..end as u32
@@ -77,7 +77,7 @@ impl Span {
         Scaling { source: self.source.clone(), scaled: self.scaled, wanted }
     }
 
-    /// Gain and offset, to the output and back.
+    /// The gain and offset that map a source position to the output, then those that map it back.
     fn maps(&self) -> [(f64, f64); 2] {
         let (source_start, start) = (f64::from(self.source.start), self.start as f64);
         let gain = self.scaled as f64 / self.source.len() as f64;
@@ -153,7 +153,7 @@ impl Geometry {
             Rounding::Nearest => scaled.round_ties_even(),
             Rounding::Down => scaled.floor(),
         };
-        // The upper limit only keeps the sums below exact, whatever the pixel aspect.
+        // The upper limit keeps an extreme pixel aspect ratio from making the sums below inexact.
         let scaled = (rounded as i64).clamp(1, 1 << 48);
         let mut spare = i64::from(target) - scaled;
         if self.fit == Fit::Contain && self.stride > 0 {
@@ -162,7 +162,7 @@ impl Geometry {
         let start = match self.align {
             Align::TopLeft => 0,
             Align::Center if spare >= 0 => spare / 2,
-            // As torchvision's `CenterCrop` rounds.
+            // A centred cut rounds as torchvision's `CenterCrop` does.
             Align::Center => (spare as f64 / 2.0).round_ties_even() as i64,
         };
         Span { source, scaled: scaled as u64, start, output: (scaled + spare) as u32 }

@@ -1,4 +1,4 @@
-//! How an adaptive element is chosen for a sample, from two moments summed over a window.
+//! Chooses an adaptive element for each sample, from two sums (moments) over a window around it.
 
 use std::f64::consts::TAU;
 
@@ -11,15 +11,16 @@ pub const SIZES: usize = 5;
 
 #[derive(Clone, Debug)]
 pub struct Guide {
-    /// Of the window.
+    /// The radius of the square window that the moments are summed over.
     pub radius: usize,
     pub rule: Rule,
 }
 
 #[derive(Clone, Debug)]
 pub enum Rule {
-    /// The moments are gx² - gy² and 2 gx gy, of Sobel's gradient. With the cosine and sine of
-    /// twice each direction, they give the gradient's energy along it.
+    /// The moments are gx² - gy² and 2 gx gy, where gx and gy are Sobel's derivatives. The table
+    /// has the cosine and sine of twice each direction, which turn the moments into the gradient's
+    /// energy along that direction.
     Direction([[i32; 2]; DIRECTIONS]),
     /// The moments are the level and its square. These are the values of n Σv² - (Σv)² at which
     /// the element shrinks by a size.
@@ -28,7 +29,8 @@ pub enum Rule {
 
 impl Guide {
     pub fn new(filter: &Filter, frame: Part) -> Self {
-        // A window no larger than a line sees only a corner of what lies at the line's ends.
+        // The default window is 1.5 times the element. If it were only as large as a line, it would
+        // see too little of what lies at the line's ends.
         let radius = match filter.adaptive_window {
             0 => frame.width().max(frame.height()) * 3 / 4,
             side => side as usize / 2,
@@ -68,7 +70,7 @@ pub fn turned(mut drawing: Drawing<'_>, choice: usize) -> Drawing<'_> {
     drawing
 }
 
-/// Each side comes in by a quarter for each step of `choice`, so the last is one cell.
+/// Shrinks the element by a quarter for each step of `choice`. The last choice leaves one cell.
 pub fn shrunk(mut drawing: Drawing<'_>, choice: usize) -> Drawing<'_> {
     let [left, right, top, bottom] =
         drawing.frame.reach().map(|cells| ((cells * (4 - choice) + 2) / 4) as i32);

@@ -1,4 +1,4 @@
-//! Spells steps out as stages.
+//! Expands the user's steps into stages.
 
 use std::collections::HashMap;
 
@@ -14,14 +14,15 @@ use super::step::{
 };
 use crate::ops::PlanError;
 
-/// So far beyond any sample that no weight brings it back.
+/// A border level so far outside the range of samples that it never wins, whatever its weight.
 const FAR: i32 = 1 << 20;
 
-/// A rectangle wider than this many bytes is faster an axis at a time.
+/// A rectangle wider than this many bytes is faster as separate horizontal and vertical passes.
 const WIDEST_AT_ONCE: usize = 96;
-/// Its rows are then cut into pieces of at most this many bytes, half of what a warp holds.
+/// The horizontal pass is then split into pieces of at most this many bytes, which is half of what
+/// a warp holds.
 const WIDEST_PIECE: usize = 128;
-/// With more pieces, sweeps are faster.
+/// A rectangle that needs more pieces than this is faster with the sweep kernels.
 const MOST_PIECES: usize = 4;
 
 pub fn spell(steps: &[Step], pixels: Pixels) -> Result<Stages, PlanError> {
@@ -42,7 +43,7 @@ pub fn spell(steps: &[Step], pixels: Pixels) -> Result<Stages, PlanError> {
     Ok(chain.stages)
 }
 
-/// What one erosion or dilation of a step is made of, each part with its number of repeats.
+/// The passes that make up one erosion or dilation of a step, and how often they are repeated.
 enum Recipe {
     /// Windows that are applied in turn.
     Flat(Vec<usize>, u32),
@@ -96,7 +97,8 @@ impl Chain {
         Ok(())
     }
 
-    /// Eroding the complement is dilating the picture, with the border's complement around it.
+    /// The miss cells call for an erosion of the picture's complement. That is computed as the
+    /// complement of a dilation, whose border value is complemented too.
     fn push_hit_miss(&mut self, filter: &Filter, drawing: Drawing<'_>, input: Value) {
         let white = self.stages.pixels.white();
         let mut apply = |filter: &Filter, kind, extremum| {
@@ -151,7 +153,8 @@ impl Chain {
             return Recipe::Flat(vec![self.window(element)], filter.iterations);
         }
         // OpenCV grows a rectangle instead of repeating it, which differs under a mirrored border.
-        // Even that border has shown all it can after two lengths of the picture.
+        // The growth is capped at twice the picture's size, since by then even a mirrored border
+        // only repeats pixels that are already covered.
         let pixels = self.stages.pixels;
         let [left, right, top, bottom] =
             frame.reach().map(|cells| cells * filter.iterations as usize);
@@ -222,7 +225,8 @@ impl Chain {
 
     fn outside(&self, filter: &Filter, element: &Element, extremum: Extremum) -> Outside {
         let ignored = if extremum == Extremum::Min { self.stages.pixels.white().into() } else { 0 };
-        // These already cover each pixel that the border would bring in.
+        // Such elements already cover every pixel that the border would repeat. So the border can
+        // be ignored, which lets the faster kernels take the pass.
         match (self.border(filter, ignored), &element.stairs) {
             (Outside::Replicate, Some(_)) => Outside::Fill(ignored),
             (Outside::Reflect, Some(parts)) if parts.iter().all(|part| part.is_centred()) => {
@@ -244,7 +248,8 @@ impl Chain {
     }
 }
 
-/// Rectangles that give `whole` when applied in turn. Rows can be cut only under a filled border.
+/// Splits `whole` into rectangles that have the same effect when applied in turn. Its width can be
+/// split only if the border is a constant fill.
 fn pieces(whole: Part, pixel_bytes: usize, is_filled: bool) -> Vec<Part> {
     let (across, down) = (Part { top: 0, bottom: 0, ..whole }, Part { left: 0, right: 0, ..whole });
     let bytes = (whole.width() - 1) * pixel_bytes;
@@ -259,7 +264,8 @@ fn pieces(whole: Part, pixel_bytes: usize, is_filled: bool) -> Vec<Part> {
         };
         return (0..count).map(piece).chain((whole.height() > 1).then_some(down)).collect();
     }
-    // Beyond this, the corners of the border would dwarf the picture.
+    // For a larger rectangle, the padded copy that one pass needs would be far larger than the
+    // picture.
     if whole.width().max(whole.height()) > MAX_ELEMENT_SIDE as usize {
         vec![across, down]
     } else {

@@ -1,4 +1,5 @@
-//! Draws a filter's element: OpenCV's `getStructuringElement`, a mask or weights, then turned.
+//! Draws a filter's structuring element from a mask, from weights, or as OpenCV's
+//! `getStructuringElement` does, and then rotates it.
 
 use std::ops::RangeInclusive;
 
@@ -7,10 +8,10 @@ use super::step::{Adaptive, ElementShape, Filter, MaskCell, Operation};
 use crate::image::Size;
 use crate::ops::PlanError;
 
-/// Sines and cosines are whole multiples of its inverse, so that every machine draws alike.
+/// Sines and cosines are scaled by this and rounded, so that every machine draws the same cells.
 const TURN_SCALE: i64 = 1 << 16;
 
-/// A filter whose settings go together, and the box of its element before that is turned.
+/// A filter whose settings have been checked, and its element's bounding box before rotation.
 #[derive(Clone, Copy)]
 pub struct Drawing<'a> {
     filter: &'a Filter,
@@ -35,7 +36,8 @@ impl<'a> Drawing<'a> {
         let (right, bottom) = (left + size.width as i32 - 1, top + size.height as i32 - 1);
         let drawing =
             Self { filter, frame: Part { left, right, top, bottom }, angle: filter.angle };
-        // A shape always has its middle cell, but turning can lose a lone one.
+        // A shape always has its middle cell. But a mask may be all 0, and rotation can lose an
+        // element's only cell.
         let may_be_empty = filter.mask.is_some() || filter.angle != 0.0;
         let kinds = [MaskCell::Hit, MaskCell::Miss];
         if may_be_empty && kinds.into_iter().all(|kind| drawing.cells(kind).is_empty()) {
@@ -74,7 +76,7 @@ impl<'a> Drawing<'a> {
         places.filter_map(|place| cell(place, unturned(place))).collect()
     }
 
-    /// The weight of a cell before turning, if it is of that kind.
+    /// The weight of the cell at (`x`, `y`) before rotation, or `None` if it is not of that kind.
     fn weight_at(&self, x: i32, y: i32, kind: MaskCell) -> Option<i32> {
         let (filter, frame) = (self.filter, self.frame);
         if !(frame.left..=frame.right).contains(&x) || !(frame.top..=frame.bottom).contains(&y) {
@@ -90,7 +92,7 @@ impl<'a> Drawing<'a> {
     }
 }
 
-/// Rounds halves away from zero, which keeps a symmetric element symmetric.
+/// Divides, and rounds halves away from zero, which keeps a symmetric element symmetric.
 fn divided(value: i64, by: i64) -> i64 {
     value.signum() * ((2 * value.abs() + by) / (2 * by))
 }

@@ -10,7 +10,7 @@ pub struct Cell {
     pub weight: i32,
 }
 
-/// A rectangle of cells. All four sides are included.
+/// A rectangle of cells, as offsets from the anchor. All four bounds are inclusive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Part {
     pub left: i32,
@@ -25,7 +25,7 @@ impl Part {
         Self { left: x, right: x, top: y, bottom: y }
     }
 
-    /// The least rectangle that holds `parts` and the anchor.
+    /// The smallest rectangle that holds all of `parts` and the anchor.
     pub fn around(parts: impl IntoIterator<Item = Self>) -> Self {
         parts.into_iter().fold(Self::default(), |all, part| Self {
             left: all.left.min(part.left),
@@ -35,7 +35,7 @@ impl Part {
         })
     }
 
-    /// What is reached by applying one and then the other.
+    /// The rectangle that is covered when a pass with `self` is followed by a pass with `other`.
     pub fn plus(self, other: Self) -> Self {
         Self {
             left: self.left + other.left,
@@ -53,7 +53,8 @@ impl Part {
         (self.bottom - self.top + 1) as usize
     }
 
-    /// The cells left of, right of, above and below the anchor, which must lie within.
+    /// How many cells lie left of, right of, above and below the anchor. The rectangle must contain
+    /// the anchor.
     pub fn reach(self) -> [usize; 4] {
         [-self.left, self.right, -self.top, self.bottom].map(|cells| cells as usize)
     }
@@ -75,15 +76,15 @@ impl Part {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Element {
     pub bounds: Part,
-    /// Rectangles that all hold the anchor, from the widest to the tallest, if the element is a
-    /// union of such.
+    /// If the element is a union of rectangles that all contain the anchor, these are those
+    /// rectangles, from the widest to the tallest.
     pub stairs: Option<Vec<Part>>,
-    /// Its runs along rows, and along columns. None for a plain rectangle.
+    /// The element as horizontal runs, and again as vertical runs. Empty for a plain rectangle.
     runs: Vec<Vec<Part>>,
 }
 
 impl Element {
-    /// `part` holds the anchor.
+    /// `part` must contain the anchor.
     pub fn rect(part: Part) -> Self {
         Self { bounds: part, stairs: Some(vec![part]), runs: Vec::new() }
     }
@@ -103,13 +104,13 @@ impl Element {
         self.runs.is_empty()
     }
 
-    /// The ways in which the element is a union of rectangles. There is at least one.
+    /// The known ways to write the element as a union of rectangles. There is at least one.
     pub fn covers(&self) -> impl Iterator<Item = &[Part]> {
         self.runs.iter().chain(&self.stairs).map(Vec::as_slice)
     }
 }
 
-/// Joins single cells along rows. The result is in raster order.
+/// Joins neighbouring cells into horizontal runs, and returns those in raster order.
 fn runs(cells: impl Iterator<Item = Part>) -> Vec<Part> {
     let mut runs: Vec<_> = cells.collect();
     runs.sort_unstable_by_key(|cell| (cell.top, cell.left));

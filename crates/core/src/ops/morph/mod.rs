@@ -1,7 +1,7 @@
 //! Grey-level morphology and thresholds, as OpenCV's `morphologyEx` and `threshold` do them.
 //!
-//! Text becomes steps (`syntax`), each step's element is drawn (`drawing`), and the steps are
-//! spelt out as stages (`chain`), which both backends execute.
+//! `syntax` parses text into steps, and `drawing` makes each step's structuring element. `chain`
+//! then expands the steps into stages, which both backends execute.
 
 mod adaptive;
 mod chain;

@@ -1,7 +1,8 @@
-//! Shares a few places among the values of a chain, as a compiler shares registers.
+//! Assigns the values of a chain to a few buffers (places), as a compiler assigns registers.
 
-/// Step `i` reads the values `reads[i]` and makes value `i + 1`. Gives a place for value 0, which
-/// is 0, and for each result but the last. No step writes to a place that it reads.
+/// Step `i` reads the values `reads[i]` and makes value `i + 1`. Returns the place of each value
+/// but the last, which is the output. Value 0 is in place 0. No step writes to a place that it
+/// reads.
 pub fn assign(reads: &[Vec<usize>]) -> Vec<usize> {
     let last_read = last_reads(reads);
     let mut occupants = vec![0];
@@ -16,7 +17,7 @@ pub fn assign(reads: &[Vec<usize>]) -> Vec<usize> {
     places
 }
 
-/// As [`assign`], but no result takes the place of value 0.
+/// Like [`assign`], but never reuses place 0, so the input is not overwritten.
 pub fn assign_sparing_input(mut reads: Vec<Vec<usize>>) -> Vec<usize> {
     reads.last_mut().expect("a chain has a step").push(0);
     assign(&reads)

@@ -1,5 +1,5 @@
-//! Breaks erosion or dilation by any element into sweeps, each the extremum of a few shifted
-//! tables.
+//! Breaks an erosion or dilation by any flat element into sweeps. A sweep makes a table, a scratch
+//! plane, by taking the minimum or maximum of a few shifted reads (taps) of earlier tables.
 //!
 //! Table 0 starts as the picture with its border around it. Each sweep makes a table whose
 //! entries stand for a longer run of pixels than those it reads, so a line of n cells costs about
@@ -12,13 +12,13 @@ use super::places;
 use crate::gpu::ROW_ALIGNMENT;
 use crate::image::Extent;
 
-/// What a sweep costs before its first tap, in taps.
+/// The fixed cost of a sweep, measured in taps.
 const SWEEP_COST: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tap {
     pub table: usize,
-    /// In bytes.
+    /// The horizontal shift, in bytes.
     pub x: usize,
     pub y: usize,
 }
@@ -39,20 +39,21 @@ impl Margin {
 #[derive(Clone, Debug)]
 pub struct Sweep {
     pub taps: Vec<Tap>,
-    /// Never one that the taps read.
+    /// The table that the sweep writes. It is never one that the taps read.
     pub table: usize,
     pub margin: Margin,
 }
 
 #[derive(Clone, Debug)]
 pub struct Program {
-    /// Where the picture starts in table 0: bytes, a whole number of vectors, and rows.
+    /// Where the picture starts in table 0, in bytes across and rows down. The bytes are a multiple
+    /// of `ROW_ALIGNMENT`.
     pub origin: (usize, usize),
-    /// Table 0's margin, which no other exceeds.
+    /// The margin of table 0. No other table has a larger one.
     pub margin: Margin,
     pub tables: usize,
     pub sweeps: Vec<Sweep>,
-    /// The sweep that gives the result.
+    /// The taps of the final sweep, which writes the output.
     pub result: Vec<Tap>,
 }
 
@@ -97,7 +98,7 @@ struct Builder {
     radix: usize,
     margins: Vec<Margin>,
     sweeps: Vec<Sweep>,
-    /// The table of runs of a length along an axis of another table.
+    /// The tables of runs that exist already, by source table, axis and run length.
     runs: HashMap<(usize, Axis, usize), usize>,
 }
 
@@ -165,7 +166,8 @@ impl Builder {
         table
     }
 
-    /// Adds a sweep over as much as its taps can all read, which lie in one table, farthest last.
+    /// Adds a sweep, and returns its table. The taps must all read one table, with the farthest tap
+    /// last. The new table covers only the area in which every tap can be read.
     fn sweep(&mut self, taps: Vec<Tap>) -> usize {
         let farthest = taps[taps.len() - 1];
         let source = self.margins[farthest.table];

@@ -1,4 +1,4 @@
-//! Stages: passes over a whole plane, each of which makes a new one.
+//! A stage is a pass over a whole plane, which makes a new plane.
 
 use super::adaptive::{Guide, SIZES};
 use super::element::{Cell, Element, Part};
@@ -6,10 +6,10 @@ use super::program::Program;
 use super::step::Threshold;
 use crate::image::Extent;
 
-/// The input is 0, and the result of stage `i` is `i + 1`.
+/// Names a plane in a chain: the input is 0, and the result of stage `i` is `i + 1`.
 pub type Value = usize;
 
-/// The shape of every plane.
+/// The size and sample format that all planes of a chain share.
 #[derive(Clone, Copy, Debug)]
 pub struct Pixels {
     pub extent: Extent,
@@ -45,7 +45,7 @@ pub enum Extremum {
 }
 
 impl Extremum {
-    /// Either is the minimum of samples times this.
+    /// Multiplying the samples by this turns either extremum into a minimum.
     pub fn sign(self) -> i32 {
         if self == Self::Min { 1 } else { -1 }
     }
@@ -54,7 +54,7 @@ impl Extremum {
 /// What a stage takes the pixels outside the picture to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outside {
-    /// Within the range of samples, unless the stage has weights.
+    /// A constant level. It lies between black and white, unless the stage has weights.
     Fill(i32),
     Replicate,
     Reflect,
@@ -65,18 +65,19 @@ pub enum Outside {
 pub struct Pass {
     pub extremum: Extremum,
     pub outside: Outside,
-    /// An index into `windows`, or into `cell_lists`.
+    /// An index into `Stages::windows` for a flat pass, or `Stages::cell_lists` for a listed one.
     pub element: usize,
 }
 
 #[derive(Clone, Debug)]
 pub enum Task {
     Flat(Pass),
-    /// Cell by cell. The value says which list each sample takes.
+    /// A pass that visits the element's cells one by one. If there is a value, that plane says
+    /// which list of cells each sample uses.
     Listed(Pass, Option<Value>),
-    /// Gives the choice of element for each sample.
+    /// Makes a plane that says which element each sample uses.
     Guide(Guide),
-    /// The source says which of these each sample is taken from.
+    /// Copies each sample from one of these planes. The stage's source says which.
     Select([Value; SIZES]),
     Threshold(Threshold),
 }
@@ -102,7 +103,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// The source, then what else the task reads.
+    /// The stage's source, followed by any other planes that its task reads.
     pub fn operands(&self) -> Vec<Value> {
         let others = match &self.task {
             Task::Listed(_, choices) => choices.as_slice(),
@@ -122,7 +123,7 @@ pub struct Window {
     pub program: Program,
 }
 
-/// One list of cells for each choice, all as long.
+/// One list of cells for each choice of element. Every list has `length` cells.
 pub struct CellLists {
     pub cells: Vec<Cell>,
     pub length: usize,
@@ -131,7 +132,7 @@ pub struct CellLists {
 
 pub struct Stages {
     pub pixels: Pixels,
-    /// The last gives the output.
+    /// The last stage makes the output.
     pub list: Vec<Stage>,
     pub windows: Vec<Window>,
     pub cell_lists: Vec<CellLists>,

@@ -83,7 +83,7 @@ pub enum MaskCell {
     Miss,
 }
 
-/// Rows of cells, one after the other.
+/// A mask or a table of weights, stored row by row.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table<T> {
     pub size: Size,
@@ -94,9 +94,9 @@ pub struct Table<T> {
 pub struct Filter {
     pub operation: Operation,
     pub shape: ElementShape,
-    /// Unless there is a mask or there are weights, which have their own.
+    /// The element's size. It is ignored if there is a mask or there are weights.
     pub size: Size,
-    /// `None` is the middle.
+    /// The cell that lies on the pixel. `None` means the middle of that axis.
     pub anchor: (Option<u32>, Option<u32>),
     /// Degrees, anticlockwise.
     pub angle: f64,
@@ -106,7 +106,7 @@ pub struct Filter {
     pub border: Border,
     pub border_value: u16,
     pub adaptive: Adaptive,
-    /// 0 follows the element's size.
+    /// The side of an adaptive element's window. With 0 it is derived from the element's size.
     pub adaptive_window: u32,
     pub adaptive_deviation: u16,
 }
@@ -129,7 +129,7 @@ impl Filter {
     };
 }
 
-/// Samples above it turn white, and the others black.
+/// Samples above the threshold turn white, and the others black.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Threshold {
     Level(u16),

@@ -1,4 +1,4 @@
-//! The choice of element for each sample, by running sums of its moments.
+//! Chooses an adaptive element for each sample, using running sums of the moments.
 
 use super::{level, sample, samples, samples_mut};
 use crate::image::{Plane, PlaneMut, mirrored};

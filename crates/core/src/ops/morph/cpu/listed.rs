@@ -1,4 +1,4 @@
-//! Erosion and dilation cell by cell.
+//! Erodes and dilates by visiting the cells one by one, for weighted and adaptive elements.
 
 use multiversion::multiversion;
 
@@ -58,7 +58,7 @@ pub fn run<const N: usize>(
     }
 }
 
-/// Row `y` with its border, times the pass's sign.
+/// Fills `padded` with row `y` and its border, multiplied by the pass's sign.
 #[inline(always)]
 fn pad_row<const N: usize>(
     pixels: Pixels,

@@ -1,4 +1,4 @@
-//! The stages on the host. `N` is the bytes of a sample throughout.
+//! Runs the stages on the CPU. Throughout, `N` is the number of bytes in a sample.
 
 mod guide;
 mod listed;
@@ -33,7 +33,8 @@ fn samples_mut<const N: usize>(row: &mut [u8]) -> &mut [[u8; N]] {
     row.as_chunks_mut().0
 }
 
-/// The position in `0..length` that stands for `position`, or else the fill value.
+/// Applies the border rule: gives the position in `0..length` to read in place of `position`, or as
+/// the error the level to fill in.
 fn fold(position: isize, length: usize, outside: Outside) -> Result<usize, i32> {
     let last = length as isize - 1;
     match outside {
@@ -47,9 +48,9 @@ fn fold(position: isize, length: usize, outside: Outside) -> Result<usize, i32> 
     }
 }
 
-/// Its memory is allocated by the first frame.
+/// Holds the scratch planes, which the first frame allocates.
 pub struct Runner {
-    /// For each value but the output. Place 0 is the input.
+    /// Which of `planes` holds each value, except the output. Place 0 stands for the input.
     places: Vec<usize>,
     planes: Vec<Vec<u8>>,
     tables: Vec<Vec<u8>>,

@@ -1,4 +1,4 @@
-//! Erosion and dilation by a flat element's program.
+//! Erodes and dilates with a flat element, by running its program of sweeps.
 
 use multiversion::multiversion;
 
@@ -89,7 +89,7 @@ fn sweep_row<const N: usize>(
     }
 }
 
-/// Takes three taps in each pass over the row, repeating the last where they run out.
+/// Combines three taps in each pass over the row. If fewer are left, the last one is repeated.
 #[inline(always)]
 fn reduce<'a, T: Copy + 'a>(
     taps: &[Tap],

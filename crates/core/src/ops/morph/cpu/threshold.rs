@@ -28,7 +28,8 @@ pub fn run<const N: usize>(
 }
 
 fn histogram<const N: usize>(pixels: Pixels, source: Plane<'_>, channel: usize) -> Vec<u64> {
-    // Neighbours count in different tables, or equal ones would wait for each other.
+    // Neighbouring samples are counted in different tables. Otherwise, in a run of equal levels,
+    // each increment would wait for the one before.
     const TABLES: usize = 4;
     let mut counts = vec![[0u32; TABLES]; 1 << pixels.bits];
     for y in 0..pixels.extent.rows {
@@ -38,7 +39,7 @@ fn histogram<const N: usize>(pixels: Pixels, source: Plane<'_>, channel: usize) 
     counts.iter().map(|counts| counts.iter().sum::<u32>().into()).collect()
 }
 
-/// Some of the pixels: how many, and the sum of their levels.
+/// A set of pixels, described by their number and the sum of their levels.
 #[derive(Clone, Copy, Default)]
 struct Class {
     pixels: u64,
@@ -51,7 +52,8 @@ impl Class {
     }
 }
 
-/// The first level that separates the pixels best, or 0 if they are all alike.
+/// Otsu's threshold: the lowest of the levels that best separate dark from bright. It is 0 if all
+/// pixels are equal.
 fn otsu(counts: &[u64]) -> u16 {
     let all = counts.iter().enumerate().fold(Class::default(), Class::with);
     let (mut dark, mut best, mut winner) = (Class::default(), 0.0, 0);
@@ -65,8 +67,8 @@ fn otsu(counts: &[u64]) -> u16 {
     winner
 }
 
-/// The variance between the classes, times a constant. It is formed from exact integers, so that
-/// mirror-image splits tie.
+/// The variance between the classes, times a constant. It is computed from exact integers, so that
+/// two splits which mirror each other get exactly the same score.
 fn separation(dark: Class, all: Class) -> f64 {
     let pairs = dark.pixels * (all.pixels - dark.pixels);
     let gap = u128::from(all.sum) * u128::from(dark.pixels)

@@ -1,4 +1,4 @@
-//! The choice of an adaptive element, by `cuda/morph_adaptive.cu`.
+//! Chooses an adaptive element for each sample, with `cuda/morph_adaptive.cu`.
 
 use bytemuck::{Pod, Zeroable};
 

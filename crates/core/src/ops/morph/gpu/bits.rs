@@ -1,4 +1,5 @@
-//! A threshold and the binary stages after it, by `cuda/morph_bits.cu` and `cuda/morph_otsu.cu`.
+//! Runs a threshold and the binary stages after it, with `cuda/morph_bits.cu` and
+//! `cuda/morph_otsu.cu`.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -22,7 +23,7 @@ const COUNT_WARPS: usize = 16;
 const COUNT_ROWS: usize = 4;
 const CHOOSERS: usize = 256;
 
-/// The least part of a tile that is stored. The rest only feeds it.
+/// At least this much of a tile must become output. The rest is the halo, which is only read.
 const MIN_STORED_ROWS: usize = 32;
 const MIN_STORED_LANES: usize = 16;
 
@@ -67,7 +68,8 @@ struct OtsuArgs {
 }
 
 fn keeps_binary(stages: &Stages, pass: &Pass) -> bool {
-    !matches!(pass.outside, Outside::Fill(value) if value != 0 && value != i32::from(stages.pixels.white()))
+    let white = i32::from(stages.pixels.white());
+    !matches!(pass.outside, Outside::Fill(value) if value != 0 && value != white)
 }
 
 /// For each value, whether it has only black and white.
@@ -85,7 +87,7 @@ pub fn binary_values(stages: &Stages) -> Vec<bool> {
     binary
 }
 
-/// The stage's pass and its rectangles, if the kernel takes it.
+/// The stage's pass and its element's rectangles, or `None` if the kernel cannot do that stage.
 fn parts_of<'a>(context: &Context<'a>, stage: &'a Stage) -> Option<(&'a Pass, &'a [Part])> {
     let Task::Flat(pass) = &stage.task else { return None };
     let element = &context.stages.windows[pass.element].element;
@@ -100,10 +102,10 @@ fn feeding_lanes(context: &Context<'_>, halo: Part) -> [usize; 2] {
     [left, right].map(|cells| (cells * context.pixels.channels()).div_ceil(LANE_SAMPLES))
 }
 
-/// The stages that follow a run's threshold, or begin it if it has none.
+/// The binary stages of a run, which are all but its leading threshold, if it has one.
 struct Tail {
     first: usize,
-    /// The value in tile 0.
+    /// The value that the kernel first packs into tile 0.
     input: usize,
 }
 
@@ -115,7 +117,7 @@ impl Tail {
         }
     }
 
-    /// Counts from the run's input, if the value is in a tile at all.
+    /// Renumbers a value so that the run's input is 0. Gives `None` for one from before the run.
     fn local(&self, value: usize) -> Option<usize> {
         if value == self.input {
             Some(0)
@@ -124,7 +126,8 @@ impl Tail {
         }
     }
 
-    /// The tile of each local value, if there are enough.
+    /// Assigns a shared-memory tile to each renumbered value. Gives `None` if there are too few
+    /// tiles, or if a stage reads a value from before the run.
     fn tiles(&self, stages: &[Stage]) -> Option<Vec<usize>> {
         let reads = stages
             .iter()
@@ -213,8 +216,8 @@ pub fn run(context: &Context<'_>, first: usize) -> Result<Run> {
     Ok(Run { method: Box::new(method), stages: count, merges: true })
 }
 
-/// The grid that gives the busiest multiprocessor the fewest warps. The kernel is bound by its
-/// arithmetic, and there are only about as many blocks as multiprocessors.
+/// Picks the grid that gives the busiest multiprocessor the fewest warps. That decides the time,
+/// since the kernel is limited by arithmetic and has only about one block for each multiprocessor.
 fn lightest_grid(context: &Context<'_>, block_bytes: usize, feeding_rows: usize) -> Grid {
     let grids = (feeding_rows / ROWS + MIN_WARPS..=TILE_ROWS / ROWS).map(|warps| {
         Grid::covering(context.pixels.extent, block_bytes, warps * ROWS - feeding_rows, warps)

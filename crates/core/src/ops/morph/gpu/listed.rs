@@ -1,4 +1,4 @@
-//! Weighted and turning elements, by `cuda/morph_taps.cu`.
+//! Applies weighted elements and those that follow a direction, with `cuda/morph_taps.cu`.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

@@ -1,4 +1,5 @@
-//! The stages on a GPU. Each job is the launches for one stage, or for a run of them.
+//! Runs the stages on a GPU. They are grouped into jobs, each of which launches the kernels for one
+//! stage or for several consecutive ones.
 #![allow(unsafe_code, reason = "launches kernels")]
 
 mod adaptive;
@@ -36,7 +37,7 @@ struct Finish {
 
 /// The planes of one job.
 struct Operands {
-    /// As in `Stage::operands`, of its first stage.
+    /// The planes that the job's first stage reads, in the order of `Stage::operands`.
     inputs: ArrayVec<DevicePlane, { SIZES + 1 }>,
     output: DevicePlane,
     finish: Finish,
@@ -48,7 +49,7 @@ trait Method: Send {
     unsafe fn launch(&self, queue: &Queue<'_>, operands: &Operands) -> Result<()>;
 }
 
-/// What methods are made from.
+/// What is needed to set up a `Method`.
 struct Context<'a> {
     queue: &'a Queue<'a>,
     stages: &'a Stages,
@@ -58,17 +59,18 @@ struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// The kernel whose name ends in the bits of a sample.
+    /// Loads `name_8` or `name_16`, according to the size of a sample.
     fn kernel(&self, ptx: &Ptx, name: &str) -> Result<Kernel> {
         Kernel::load(self.queue, ptx, &format!("{name}_{}", 8 * self.pixels.sample_bytes()))
     }
 
-    /// The kernel whose name ends in the bytes of a pixel.
+    /// Loads one of `name_1` to `name_4`, according to the bytes of a pixel.
     fn kernel_for_pixel(&self, ptx: &Ptx, name: &str) -> Result<Kernel> {
         Kernel::load(self.queue, ptx, &format!("{name}_{}", self.pixels.bytes))
     }
 
-    /// Whether only stage `index` reads the result of the one before, which so need not be stored.
+    /// Whether stage `index` is the only reader of the previous stage's result. If so, one launch
+    /// can do both without storing that result.
     fn can_join_previous(&self, index: usize) -> bool {
         let (previous, stage) = (&self.stages.list[index - 1], &self.stages.list[index]);
         previous.merge.is_none()
@@ -77,12 +79,12 @@ impl Context<'_> {
             && stage.merge.is_none_or(|(_, other)| other != index)
     }
 
-    /// A word whose samples all have that level.
+    /// A 32-bit word in which every sample is `level`.
     fn word_of(&self, level: u16) -> u32 {
         u32::from(level) * if self.pixels.sample_bytes() == 2 { 0x0001_0001 } else { 0x0101_0101 }
     }
 
-    /// The rule and its fill value.
+    /// The border rule, numbered as `Border` in `cuda/morph.cuh`, and its fill level.
     fn border(pass: &Pass) -> (u32, i32) {
         match pass.outside {
             Outside::Fill(value) => (0, value),
@@ -91,7 +93,7 @@ impl Context<'_> {
         }
     }
 
-    /// A word of the samples outside the picture, for a flat pass.
+    /// A word filled with the level that a flat pass sees outside the picture.
     fn fill(&self, pass: &Pass) -> u32 {
         self.word_of(Self::border(pass).1 as u16)
     }
@@ -101,12 +103,12 @@ impl Context<'_> {
     }
 }
 
-/// See `cuda/morph.cuh`.
+/// The high byte that makes a kernel erode or dilate. `cuda/morph.cuh` explains how.
 fn tag(pass: &Pass) -> u32 {
     if pass.extremum == Extremum::Min { 0x6400_0000 } else { 0xe400_0000 }
 }
 
-/// A method, and the stages that it stands for.
+/// A method, and the number of stages that it does.
 struct Run {
     method: Box<dyn Method>,
     stages: usize,
@@ -120,16 +122,16 @@ impl Run {
     }
 }
 
-/// Values count jobs here, not stages.
+/// The launches that make one plane. Here a `Value` names the result of a job, not of a stage.
 struct Job {
     method: Box<dyn Method>,
     operands: Vec<Value>,
     merge: Option<(Merge, Value)>,
-    /// A word of the levels at which the result is thresholded.
+    /// If the result is thresholded: a word in which every sample is the threshold.
     levels: Option<u32>,
 }
 
-/// Picks the fastest method for the stages from `index` on.
+/// Groups the stages into jobs, and picks the fastest method for each.
 struct Scheduler<'a> {
     context: Context<'a>,
     /// For each value, whether it has only black and white.
@@ -157,7 +159,8 @@ impl Scheduler<'_> {
         Ok(jobs)
     }
 
-    /// The level of a threshold that no packed stage follows, and so joins the job before it.
+    /// The level of stage `index`, if it is a fixed threshold with no binary stages after it. The
+    /// job before it then applies the threshold as it stores its result.
     fn lone_level(&self, index: usize) -> Option<u16> {
         let Task::Threshold(Threshold::Level(level)) = self.context.stages.list.get(index)?.task
         else {
@@ -193,7 +196,8 @@ impl Scheduler<'_> {
 
 pub struct Loaded {
     jobs: Vec<Job>,
-    /// For each job's result but the last. Place 0 is the input, and the others are scratch.
+    /// Where each value is stored, except the output. Place 0 is the input, and place `n` is
+    /// `scratch[n - 1]`.
     places: Vec<usize>,
     scratch: Vec<DeviceFrame>,
     filtered_planes: usize,

@@ -1,4 +1,4 @@
-//! A small rectangle, once or twice, by `cuda/morph_rect.cu`.
+//! Runs one or two passes with a small rectangle, with `cuda/morph_rect.cu`.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -12,13 +12,13 @@ const LANE_BYTES: usize = 8;
 struct RectKernel {
     name: &'static str,
     side: usize,
-    /// Takes only the centred square of that side.
+    /// Whether the kernel takes only the centred square of that side, and no smaller rectangle.
     exact: bool,
     rows: usize,
     passes: usize,
 }
 
-/// Fastest first.
+/// The first kernel that fits is used, so they are listed from fastest to slowest.
 const RECT_KERNELS: [RectKernel; 8] = [
     RectKernel { name: "morph_twice_square_3", side: 3, exact: true, rows: 8, passes: 2 },
     RectKernel { name: "morph_twice_square_5", side: 5, exact: true, rows: 8, passes: 2 },
@@ -30,7 +30,7 @@ const RECT_KERNELS: [RectKernel; 8] = [
     RectKernel { name: "morph_up_to_15", side: 15, exact: false, rows: 12, passes: 1 },
 ];
 
-/// The stage's pass, if it is of a rectangle under a filled border.
+/// The stage's pass, if its element is a rectangle and its border is a constant fill.
 fn rect_pass<'a>(context: &Context<'a>, index: usize) -> Option<&'a Pass> {
     let Task::Flat(pass) = &context.stages.list.get(index)?.task else { return None };
     let is_rect = context.stages.windows[pass.element].element.is_rect();
@@ -51,7 +51,8 @@ struct Args {
     second_tag_and_fill: u32,
 }
 
-/// The stage at `index`, and the next if that has the same rectangle, if a kernel takes them.
+/// Sets up a kernel for the stage at `index`, and for the next stage too if that has the same
+/// rectangle. Gives `None` if no kernel fits.
 pub fn run(context: &Context<'_>, index: usize) -> Result<Option<Run>> {
     let Some(pass) = rect_pass(context, index) else { return Ok(None) };
     let second = rect_pass(context, index + 1)

@@ -1,4 +1,4 @@
-//! One or more stages whose elements are unions of nested rectangles, by `cuda/morph_stairs.cu`.
+//! Runs stages whose elements are unions of nested rectangles, with `cuda/morph_stairs.cu`.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -11,13 +11,13 @@ const ROWS: usize = 8;
 const LANE_BYTES: usize = 8;
 const MAX_STAGES: usize = 8;
 const MAX_RUNGS: usize = 64;
-/// Smaller blocks are faster, until too many of their rows only feed the others.
+/// Smaller blocks are faster, unless the halo takes up too many of their rows.
 const WARPS: usize = 4;
 const MAX_WARPS: usize = 8;
 
-/// With more lanes that only feed others, sweeps are faster.
+/// If the halo needs more lanes than this, the sweep kernels are faster.
 const MAX_FEEDING_LANES: usize = 24;
-/// With more of these, a second launch is faster than a second stage.
+/// If joining a stage would make the halo larger than this, a separate launch is faster.
 const MAX_FUSED_FEEDING_LANES: usize = 4;
 const MAX_FUSED_FEEDING_ROWS: usize = 16;
 
@@ -45,7 +45,7 @@ struct Args {
     rungs: [[u8; 4]; MAX_RUNGS],
 }
 
-/// The stage's pass and its rectangles, if the kernel takes it.
+/// The stage's pass and its element's rectangles, or `None` if the kernel cannot do that stage.
 fn stairs_of<'a>(context: &Context<'a>, index: usize) -> Option<(&'a Pass, &'a [Part])> {
     let Task::Flat(pass) = &context.stages.list.get(index)?.task else { return None };
     let element = &context.stages.windows[pass.element].element;
@@ -54,12 +54,13 @@ fn stairs_of<'a>(context: &Context<'a>, index: usize) -> Option<(&'a Pass, &'a [
     (fits && matches!(pass.outside, Outside::Fill(_))).then_some((pass, parts))
 }
 
-/// The part of a block that only feeds the rest.
+/// The rim of a block, whose pixels are computed as input for the others but are not stored.
 #[derive(Clone, Copy, Default)]
 struct Halo(Part);
 
 impl Halo {
-    /// The first stage reads its rows from global memory, and so needs none fed.
+    /// Grows the halo by one more stage. The first stage needs no halo rows, since it reads the
+    /// rows above and below from global memory.
     fn with(self, parts: &[Part], is_first: bool) -> Self {
         let bounds = Part::around(parts.iter().copied());
         Self(self.0.plus(if is_first { Part { top: 0, bottom: 0, ..bounds } } else { bounds }))

@@ -1,4 +1,4 @@
-//! Any flat element under any border, by its program and `cuda/morph_sweeps.cu`.
+//! Applies any flat element under any border, by running its program with `cuda/morph_sweeps.cu`.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -41,7 +41,8 @@ struct SweepArgs {
     unused: u32,
 }
 
-/// `morph_pad`. With no border it is quicker to launch than a copy by the driver.
+/// The `morph_pad` kernel. With no border it copies a plane, and is quicker to launch than the
+/// driver's own copy.
 pub struct Copier(Kernel);
 
 impl Copier {
@@ -68,7 +69,7 @@ impl Copier {
     }
 }
 
-/// What the stages of a plan share, since only one of them runs at a time.
+/// The tables and programs that all stages of a plan share. Only one stage runs at a time.
 #[derive(Default)]
 pub struct Shared {
     tables: Vec<Arc<DeviceFrame>>,
@@ -78,7 +79,7 @@ pub struct Shared {
 /// One program on the device.
 struct Sweeps {
     padded: DevicePlane,
-    /// The last one gives the result, and has no output yet.
+    /// The arguments of each sweep. The last makes the result, and gets its output at launch.
     list: Vec<SweepArgs>,
     _memory: (Vec<Arc<DeviceFrame>>, DeviceMemory),
 }
@@ -133,8 +134,9 @@ impl Sweeps {
     }
 }
 
-/// Both margins become the same power of two, so that a chain of ever larger elements needs only
-/// a few sets of tables. A grown rectangle has only one margin, which may be very long.
+/// Rounds both margins up to the same power of two, so that a chain of ever larger elements needs
+/// only a few sets of tables. The rounding stops at 512, since a rectangle grown by many iterations
+/// has one very long margin that the other must not follow.
 fn with_room_to_grow(needed: Extent, picture: Extent) -> Extent {
     let margin = (needed.row_bytes - picture.row_bytes).max(needed.rows - picture.rows);
     let margin = margin.next_power_of_two().min(512);

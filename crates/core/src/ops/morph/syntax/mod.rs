@@ -36,7 +36,7 @@ pub fn is_blank(text: &str) -> bool {
     text.chars().all(is_space)
 }
 
-/// What a step does not say is taken from `defaults`.
+/// Parses a chain of steps. Any setting that a step leaves out is taken from `defaults`.
 pub fn steps(text: &str, defaults: &Filter) -> Result<Vec<Step>> {
     let mut reader = Reader::new("steps", text);
     let mut steps = Vec::new();
@@ -63,7 +63,7 @@ pub fn weights(text: &str) -> Result<Table<i32>> {
     Reader::new("weights", text).whole(Reader::weights, ", or /, as in 0,5,0/5,9,5/0,5,0")
 }
 
-/// A byte-order mark comes with text that was read from a file.
+/// A byte-order mark counts as a space, since text that was read from a file may start with one.
 fn is_space(character: char) -> bool {
     character.is_whitespace() || character == '\u{feff}'
 }
@@ -87,7 +87,7 @@ impl Named for ElementShape {}
 impl Named for Border {}
 impl Named for Adaptive {}
 
-/// A position in a property's text. It never rests on a space.
+/// A position in a property's text. Spaces are skipped, so it never points at one.
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     property: &'static str,
@@ -128,7 +128,7 @@ impl<'a> Reader<'a> {
         self.rest.is_empty() || self.rest.starts_with(';')
     }
 
-    /// Letters, with hyphens between them.
+    /// Reads a word of letters, which may have hyphens between them.
     fn word(&mut self) -> &'a str {
         let bytes = self.rest.as_bytes();
         let is_letter = |at: usize| bytes.get(at).is_some_and(u8::is_ascii_alphabetic);
@@ -192,7 +192,7 @@ impl<'a> Reader<'a> {
         if has("size") && (has("mask") || has("weights")) {
             return Err(start.error("the step has a size, but a mask or weights have their own"));
         }
-        // A step that describes its element does not inherit another.
+        // A step that describes its own element does not inherit the default mask or weights.
         if ["shape", "size", "mask", "weights"].into_iter().any(has) {
             filter.mask.take_if(|_| !has("mask"));
             filter.weights.take_if(|_| !has("weights"));
