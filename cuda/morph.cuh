@@ -83,9 +83,12 @@ struct Finish {
         UNROLL for (int i = 0; i < WORDS; i++) results[row][i] = S::subtract(from[i], taken[i]);
       }
     } else if (Merge(merge) != Merge::NONE) {
-      const u32 all = Merge(merge) == Merge::COMPLEMENT ? white<DEEP>() * S::ONES : 0;
+      const u32 all = Merge(merge) == Merge::COMPLEMENT ? ~0u : 0;
       UNROLL for (int row = 0; row < ROWS; row++) results[row] =
           (read(other, row) | all) & ~results[row];
+      if constexpr (DEEP) {
+        UNROLL for (int row = 0; row < ROWS; row++) results[row] &= white_level * S::ONES;
+      }
     }
     if (thresholds) {
       UNROLL for (int row = 0; row < ROWS; row++) {
