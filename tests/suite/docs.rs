@@ -5,7 +5,10 @@ use serde_json::json;
 use crate::support::*;
 
 trials! {
-    EachBackendAlone if source_tree().join("docs").exists() => [every_pipeline_runs],
+    EachBackendAlone if source_tree().join("docs").exists() => [
+        every_pipeline_runs,
+        a_recording_outlives_a_change_of_size_and_rate,
+    ],
 }
 
 const COMMAND: &str = "gst-launch-1.0 ";
@@ -74,4 +77,22 @@ fn every_pipeline_runs(backend: Backend) {
             run_to_the_end(backend, &description);
         }
     }
+}
+
+fn a_recording_outlives_a_change_of_size_and_rate(backend: Backend) {
+    let recipe = printed_pipelines().into_iter().find(|it| it.contains("matroskamux")).unwrap();
+    let (_camera, rest) = recipe.split_once(" ! ").unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    std::env::set_current_dir(folder.path()).unwrap();
+    make_model_and_photos();
+    let [before, after] =
+        ["64,height=48,framerate=25/1", "96,height=54,framerate=15/1"].map(|it| {
+            format!("videotestsrc num-buffers=2 ! video/x-raw,format=I420,width={it} ! camera.")
+        });
+    run_to_the_end(backend, &format!("concat name=camera ! {rest} {before} {after}"));
+
+    let reading = "filesrc location=gate.mkv ! matroskademux ! appsink name=sink sync=false";
+    let reader = Pipeline::new(Backend::Cpu, reading);
+    reader.play().unwrap();
+    assert_eq!(reader.drain().unwrap().len(), 4);
 }
