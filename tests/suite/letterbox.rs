@@ -30,7 +30,7 @@ trials! {
         bytes_refuse_a_normalisation_that_the_user_set,
         bytes_ignore_a_normalisation_that_asks_for_nothing,
     ],
-    EachBackend if has_element("x264enc") => [an_encoder_can_follow_directly],
+    EachBackend if has_element("openh264enc") => [an_encoder_can_follow_directly],
 }
 
 const IMAGENET: &str = r#"mean="<0.485,0.456,0.406>" std="<0.229,0.224,0.225>""#;
@@ -441,8 +441,8 @@ fn rgb_and_tensors_win_over_yuv(backend: Backend) {
 
 fn an_encoder_can_follow_directly(backend: Backend) {
     let source = "videotestsrc num-buffers=3 ! video/x-raw,format=I420,width=320,height=240";
-    for (between, format) in [("", "NV12"), ("videoconvert !", "RGB")] {
-        let chain = format!("{source} ! cudaletterbox ! {between} x264enc ! fakesink");
+    for (between, format) in [("", "I420"), ("videoconvert !", "RGB")] {
+        let chain = format!("{source} ! cudaletterbox ! {between} openh264enc ! fakesink");
         let pipeline = Pipeline::new(backend, &chain);
         pipeline.play().and_then(|()| pipeline.finish()).unwrap();
         let caps = pipeline.ours()[0].static_pad("src").unwrap().current_caps().unwrap();
