@@ -91,7 +91,7 @@ fn a_recording_outlives_a_change_of_size_and_rate(backend: Backend) {
         });
     run_to_the_end(backend, &format!("concat name=camera ! {rest} {before} {after}"));
 
-    let reading = "filesrc location=gate.mkv ! matroskademux ! appsink name=sink sync=false";
+    let reading = "filesrc location=gate.mkv ! matroskademux ! appsink name=sink sync=false wait-on-eos=false";
     let reader = Pipeline::new(Backend::Cpu, reading);
     reader.play().unwrap();
     assert_eq!(reader.drain().unwrap().len(), 4);

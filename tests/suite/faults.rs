@@ -132,8 +132,9 @@ impl Case {
             faults.extend(fault.map(|fault| format!("call {calls}, {failed:?}: {fault}")));
             failed
         };
-        // What it falls back on may make its class, once in a process.
-        attempt(0);
+        // What it falls back on makes its class once in a process, which would look like a leak.
+        let rehearsals = if self.recourse == Recourse::FallBack { u64::MAX } else { 1 };
+        (0..rehearsals).map_while(&mut attempt).for_each(drop);
         let what = |failed: &Option<String>| format!("{}, {failed:?},", self.chain);
         let failed: BTreeSet<_> =
             (0..).map_while(|calls| assert_no_leak(what, || attempt(calls))).collect();

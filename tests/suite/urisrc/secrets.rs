@@ -27,7 +27,7 @@ fn a_secret_is_used_and_never_shown(backend: Backend) {
         }
     });
     gst::log::remove_default_log_function();
-    gst::log::set_threshold_for_name("cudavision", gst::DebugLevel::Trace);
+    gst::log::set_threshold_for_name("cuda*", gst::DebugLevel::Trace);
 
     let missing = http_server(|client| write!(client, "HTTP/1.0 404 Not Found\r\n\r\n"));
     let redirect = http_server(move |client| {
@@ -63,7 +63,7 @@ fn a_secret_is_used_and_never_shown(backend: Backend) {
         }
         assert_eq!(shown.iter().find(|text| text.contains("hunter2")), None);
     }
-    gst::log::unset_threshold_for_name("cudavision");
+    gst::log::unset_threshold_for_name("cuda*");
     gst::log::remove_log_function(logger);
     assert!(log.lock().contains("127.0.0.1") && !log.lock().contains("hunter2"));
 }
