@@ -60,6 +60,8 @@ impl LiveMux {
         }
         let result = match self.inbox().wait(GAP_PERIOD) {
             None => return false,
+            // The property was changed during the wait.
+            Some(_) if muxer.timeout() != timeout => return true,
             Some(due @ Due::Nothing(_)) if !self.wants_gap(due) => return true,
             Some(due) => muxer.process(due),
         };

@@ -41,6 +41,8 @@ impl Outcome {
 pub struct Progress {
     pub intake: Option<gst::Pad>,
     pub outcome: Option<Outcome>,
+    /// It stays set once the supervisor has taken the outcome.
+    pub has_failed: bool,
     /// The server has said how long the stream is.
     pub has_length: bool,
     /// The frames come as fast as they are taken, so when they come says nothing.
@@ -121,7 +123,10 @@ impl Feed {
 
     /// Only the first outcome counts: the rest follow from it.
     pub fn report(&self, outcome: Outcome) {
-        self.change(|state| _ = state.attempt.outcome.get_or_insert(outcome));
+        self.change(|state| {
+            state.attempt.has_failed |= matches!(outcome, Outcome::Failed { .. });
+            state.attempt.outcome.get_or_insert(outcome);
+        });
     }
 
     pub fn report_error(&self, message: &gst::message::Error) {

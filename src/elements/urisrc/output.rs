@@ -115,10 +115,11 @@ impl Output {
             event = gst::event::Segment::builder(&segment).seqnum(event.seqnum()).build();
         }
         let is_end = event.type_() == gst::EventType::Eos;
-        // The supervisor deals with a file that ends with no frame.
+        // The supervisor deals with a file that ends with no frame. So it does with the EOS that a
+        // demuxer sends after an error, which would otherwise reach the application first.
         let is_passed_on = feed.config.is_plain_file()
             && !state.wants_eos
-            && (!is_end || state.attempt.decoded > 0);
+            && (!is_end || (state.attempt.decoded > 0 && !state.attempt.has_failed));
         drop(state);
         match event.view() {
             Eos(_) | FlushStop(_) if is_passed_on => feed.change(|state| state.is_at_end = is_end),

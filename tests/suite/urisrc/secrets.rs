@@ -22,7 +22,7 @@ fn a_secret_is_used_and_never_shown(backend: Backend) {
     let _server = RtspCamera::start(port, 64, &["admin", "hunter2@/"]);
     let lines = log.clone();
     let logger = gst::log::add_log_function(move |category, _, _, _, _, _, message| {
-        if category.name() == "cudavision" {
+        if category.name().starts_with("cuda") {
             lines.lock().push_str(message.get().unwrap().as_str());
         }
     });
