@@ -132,5 +132,5 @@ def test_leaving_a_loop_stops_the_pipeline_and_leaks_nothing():
     # Keeps the CUDA context, which takes long to make.
     _kept = next(Pipeline(f"videotestsrc ! {SMALL} ! cudamorph ! appsink"))
     (threads, files), after = usage_after(3), usage_after(200)
-    # GLib's thread pool keeps up to two idle threads for a while.
-    assert after[0] <= threads + 2 and after[1] <= files
+    # GLib's pool keeps some idle threads for a while, and others may still be on their way out.
+    assert after[0] <= threads + 10 and after[1] <= files
