@@ -232,6 +232,9 @@ fn decoding(name: &str) -> Case {
     if name == "cudajpegdec" {
         return Case { recourse: Recourse::FallBack, ..Case::new(name, &jpegs) };
     }
+    // These round differently, so the source is to fall back on our own decoder.
+    let others = ["jpegdec", "avdec_mjpeg"].into_iter().filter_map(gst::ElementFactory::find);
+    others.for_each(|factory| factory.set_rank(gst::Rank::NONE));
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("turned.mov");
     let video = "videotestsrc num-buffers=2 ! video/x-raw,format=I420,width=32,height=16 ! jpegenc";
