@@ -52,6 +52,7 @@ fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         ("cudaurisrc", elements::UriSrc::static_type()),
         ("cudabatch", elements::Batch::static_type()),
         ("cudarestore", elements::Restore::static_type()),
+        ("cudagate", elements::Gate::static_type()),
         ("cudainfer", elements::Infer::static_type()),
         ("cudaboxes", elements::Boxes::static_type()),
         ("cudaoverlay", elements::Overlay::static_type()),

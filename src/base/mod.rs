@@ -4,10 +4,12 @@ pub mod gaps;
 pub mod live_mux;
 pub mod pads;
 mod settings;
+mod stats;
 pub mod transform;
 mod video_filter;
 
 pub use settings::{Revised, Tracked, Watched};
+pub use stats::Stats;
 pub(crate) use video_filter::video_filter_element;
 pub use video_filter::{Artist, CudaVideoFilter, CudaVideoFilterImpl, Operator};
 

@@ -91,13 +91,13 @@ fn time_text(time: SystemTime) -> Option<String> {
 fn write_line(frame: &Frame<'_>, text: &mut Vec<u8>) {
     let (Size { width, height }, regions) = (frame.size(), Vec::from_iter(frame.regions()));
     let line = Line {
-        source: frame.source(),
+        source: frame.slot.source(),
         camera: frame.camera(),
-        pts: frame.pts().map(gst::ClockTime::nseconds),
+        pts: frame.slot.pts().map(gst::ClockTime::nseconds),
         time: frame.time().and_then(time_text),
         width,
         height,
-        skipped: frame.slot.is_skipped(),
+        skipped: frame.is_skipped,
         regions: regions.iter().filter_map(Region::new).collect(),
         truncated: regions.iter().any(meta::Region::is_truncated),
     };

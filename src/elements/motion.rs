@@ -5,7 +5,7 @@
 //!   ! cudablobs min-area=50 ! cudarestore ! cudaoverlay ! fakesink
 //! ```
 
-use cudavision_core::image::{Format, Rect, Shape};
+use cudavision_core::image::{Format, Shape};
 use cudavision_core::ops::motion::{self, MAX_SCALE, MAX_THRESHOLD, Params};
 use cudavision_core::ops::{Plan, PlanError};
 use glib::property::PropertySetNested;
@@ -21,7 +21,6 @@ const DEFAULT_THRESHOLD: f64 = 4.0;
 const DEFAULT_MIN_DIFFERENCE: u32 = 16;
 const DEFAULT_LEARNING_RATE: f64 = 0.02;
 const DEFAULT_SCENE_CHANGE: f64 = 0.6;
-const MAX_EXCLUDED: usize = 256;
 
 #[derive(Clone, PartialEq)]
 struct Settings {
@@ -53,12 +52,6 @@ impl Settings {
     /// enlarged.
     fn divisor(&self) -> u32 {
         self.scale.max(self.scale.recip()).round() as u32
-    }
-
-    fn excluded(&self) -> Result<Vec<Rect>, PlanError> {
-        let rects = self.exclude.rects().filter(|rects| rects.len() <= MAX_EXCLUDED);
-        let wanted = format!("up to {MAX_EXCLUDED} of <x,y,width,height>, in whole pixels");
-        rects.ok_or_else(|| self.exclude.refuse("exclude", &wanted))
     }
 }
 
@@ -129,7 +122,7 @@ impl Operator for Settings {
             min_difference: self.min_difference,
             learning_rate: self.learning_rate,
             scene_change: self.scene_change,
-            excluded: self.excluded()?,
+            excluded: self.exclude.excluded()?,
         };
         Ok(Box::new(motion::Motion::plan(&params, input.picture)?))
     }

@@ -4,6 +4,8 @@ use cudavision_core::image::Rect;
 use cudavision_core::ops::PlanError;
 use gst::prelude::*;
 
+const MAX_EXCLUDED: usize = 256;
+
 /// The value of a list property, kept as it was given so that a bad one can be reported.
 #[derive(Clone, Default)]
 pub struct Numbers(pub gst::Array);
@@ -55,6 +57,13 @@ impl Numbers {
         is_regular.then(|| {
             fours.iter().map(|&[x, y, width, height]| Rect::new(x, y, width, height)).collect()
         })
+    }
+
+    /// The value of a property `exclude`.
+    pub fn excluded(&self) -> Result<Vec<Rect>, PlanError> {
+        let rects = self.rects().filter(|rects| rects.len() <= MAX_EXCLUDED);
+        let wanted = format!("up to {MAX_EXCLUDED} of <x,y,width,height>, in whole pixels");
+        rects.ok_or_else(|| self.refuse("exclude", &wanted))
     }
 
     pub fn rect(&self, name: &str) -> Result<Option<Rect>, PlanError> {

@@ -55,6 +55,9 @@ pub struct Slot {
     pub regions: Vec<Region>,
     /// Whether `cudablobs` found more than it may list.
     pub is_truncated: bool,
+    /// Whether `cudagate` kept the frame from the model. In a batch such entries come last, and
+    /// the tensor has nothing for them.
+    pub is_skipped: bool,
 }
 
 impl Region {
@@ -91,9 +94,9 @@ impl Slot {
     pub(super) fn read(frame: &meta::Frame<'_>) -> Option<Self> {
         let (content, size) = (frame.slot.content()?, frame.size());
         Some(Self {
-            source: frame.source(),
+            source: frame.slot.source(),
             camera: frame.camera().map(String::from),
-            pts: frame.pts(),
+            pts: frame.slot.pts(),
             time: frame.time(),
             source_size: (size.width, size.height),
             content: [content.x, content.y, content.width, content.height],
@@ -101,6 +104,7 @@ impl Slot {
             to_source: frame.slot.to_source()?.0,
             regions: frame.regions().filter_map(Region::read).collect(),
             is_truncated: frame.regions().any(|region| region.is_truncated()),
+            is_skipped: frame.is_skipped,
         })
     }
 }

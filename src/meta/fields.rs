@@ -21,6 +21,9 @@ macro_rules! fields {
 fields! {
     // Of the origin meta.
     SLOTS = "slots",
+    DIVISOR = "divisor",
+    MEAN = "mean",
+    STD = "std",
     // Of a frame.
     SOURCE = "source",
     CAMERA = "camera",

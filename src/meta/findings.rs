@@ -31,7 +31,7 @@ fn attach_blobs(list: &BlobList, buffer: &mut gst::BufferRef, shape: Shape) {
         (None, Shape::Picture(mask)) => roi::attach(buffer, mask.size, found.collect()),
         (None, _) => {
             let itself = Slot::whole(buffer, shape.size());
-            origin::attach(buffer, shape.size(), vec![itself]);
+            origin::attach(buffer, shape.size(), None, vec![itself]);
             origin::add_regions(buffer, vec![found.collect()]);
         }
     }

@@ -5,12 +5,14 @@ use std::time::SystemTime;
 use cudavision_core::image::Size;
 
 use super::fields::*;
-use super::{Origin, Region, Slot, roi};
+use super::{Origin, Region, Slot, identity, roi};
 
 /// A view of what a buffer says of one source frame.
 pub struct Frame<'a> {
     /// Its first entry in the origin meta.
     pub slot: Slot<'a>,
+    /// Whether no model has seen it.
+    pub is_skipped: bool,
     /// Regions that are metas on the buffer itself, in the frame's pixels.
     from_metas: Vec<Region<'a>>,
 }
@@ -41,29 +43,24 @@ impl<'a> Frame<'a> {
         let Some(origin) = origin else {
             return Some(vec![Self {
                 slot: Slot::whole(buffer, video_size?),
+                is_skipped: identity::is_skipped(buffer),
                 from_metas: on_picture,
             }]);
         };
         let view = |(index, slot): (usize, Slot<'a>)| {
             let (to_source, size) = slot.to_source().zip(slot.source_size())?;
             let mapped = on_picture.iter().filter_map(|it| it.clone().mapped(to_source, size));
-            (!only_first || origin.frame_of(index) == index)
-                .then(|| Self { slot, from_metas: mapped.collect() })
+            (!only_first || origin.frame_of(index) == index).then(|| Self {
+                is_skipped: slot.is_skipped(),
+                slot,
+                from_metas: mapped.collect(),
+            })
         };
         Some(origin.entries().enumerate().filter_map(view).collect())
     }
 
-    /// The number of the `cudabatch` pad that it has been through, else 0.
-    pub fn source(&self) -> u32 {
-        source_in(&self.slot.0)
-    }
-
     pub fn camera(&self) -> Option<&str> {
         CAMERA.get(&self.slot.0)
-    }
-
-    pub fn pts(&self) -> Option<gst::ClockTime> {
-        PTS.get(&self.slot.0)
     }
 
     /// When a live frame was taken.

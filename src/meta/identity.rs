@@ -37,6 +37,17 @@ pub fn set_source(frame: &mut gst::Buffer, source: u32) {
     }
 }
 
+/// Whether `cudagate` took the frame's slot away.
+pub fn is_skipped(frame: &gst::BufferRef) -> bool {
+    CustomMeta::from_buffer(frame, NAME).is_ok_and(|it| it.structure().get("skipped") == Ok(true))
+}
+
+pub fn set_skipped(frame: &mut gst::Buffer, skipped: bool) {
+    if is_skipped(frame) != skipped {
+        set(frame.make_mut(), "skipped", skipped);
+    }
+}
+
 pub fn camera_of(frame: &gst::BufferRef) -> Option<String> {
     CustomMeta::from_buffer(frame, NAME).ok()?.structure().get("camera").ok()
 }

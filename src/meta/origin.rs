@@ -2,18 +2,20 @@
 //! `docs/elements.md` lists its fields.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cudavision_core::image::Size;
 use cudavision_core::ops::Mapping;
+use cudavision_core::ops::letterbox::Normalization;
 use glib::ffi::{GQuark, gboolean, gpointer};
 use glib::translate::{IntoGlib, ToGlibPtr};
 use gst::meta::{CustomMeta, MetaTransform, MetaTransformCopy};
 use gst_video::video_meta::VideoMetaTransformScale;
 
-use super::fields::{FRAME, HEIGHT, REGIONS, SLOTS, WIDTH};
+use super::fields::*;
 use super::frame::source_in;
 use super::{Region, Slot};
+use crate::error::Error;
 
 pub const NAME: &str = "CudaVisionOriginMeta";
 pub const TAGS: &[&str] = &["video", "size", "orientation"];
@@ -76,6 +78,12 @@ pub fn register() {
     }
 }
 
+pub fn missing() -> Error {
+    Error::Buffer(format!(
+        "it has no {NAME}, so the model's input must come from cudaletterbox or cudabatch"
+    ))
+}
+
 /// A view of a buffer's origin meta.
 #[derive(Clone, Copy)]
 pub struct Origin<'a> {
@@ -100,6 +108,13 @@ impl<'a> Origin<'a> {
     /// The size of the derived picture, or of each picture of a tensor.
     pub fn size(self) -> Option<Size> {
         crate::caps::size_of(self.fields)
+    }
+
+    /// How a tensor's values were made from levels, if they are not the levels.
+    pub fn normalization(self) -> Option<Normalization> {
+        let three = |field: &Field| Some(field.array::<f64, 3>(self.fields)?.map(|it| it as f32));
+        let divisor = DIVISOR.number(self.fields)? as f32;
+        Some(Normalization { divisor, mean: three(&MEAN)?, std: three(&STD)? })
     }
 
     fn entry(self, index: usize) -> Option<&'a gst::StructureRef> {
@@ -139,13 +154,56 @@ pub fn slots_after(input: &gst::BufferRef, size: Size, mapping: &Mapping) -> Vec
 }
 
 /// `size` is that of the picture in `output`.
-pub fn attach(output: &mut gst::BufferRef, size: Size, slots: Vec<Slot<'_>>) {
+pub fn attach(
+    output: &mut gst::BufferRef,
+    size: Size,
+    normalization: Option<Normalization>,
+    slots: Vec<Slot<'_>>,
+) {
     if let Ok(mut meta) = CustomMeta::add(output, NAME) {
         let fields = meta.mut_structure();
         WIDTH.set(fields, size.width as i32);
         HEIGHT.set(fields, size.height as i32);
+        if let Some(Normalization { divisor, mean, std }) = normalization {
+            DIVISOR.set_number(fields, divisor.into());
+            MEAN.set(fields, gst::Array::new(mean.map(f64::from)));
+            STD.set(fields, gst::Array::new(std.map(f64::from)));
+        }
         SLOTS.append(fields, slots.into_iter().map(|slot| slot.0.into_owned()));
     }
+}
+
+/// Takes away each slot that is not marked in `is_kept`. A frame that is left with none gets an
+/// entry after the slots.
+pub fn retain_slots(buffer: &mut gst::BufferRef, is_kept: &[bool]) {
+    let Some(origin) = Origin::of(buffer) else { return };
+    let frames: Vec<_> = (0..origin.entries.len()).map(|index| origin.frame_of(index)).collect();
+    let mut meta = CustomMeta::from_mut_buffer(buffer, NAME).expect("it was found above");
+    let mut old: Vec<_> = SLOTS.take_items(meta.mut_structure()).into_iter().map(Some).collect();
+    let (mut new, mut new_firsts) = (Vec::with_capacity(old.len()), vec![None; old.len()]);
+    for (index, &frame) in frames.iter().enumerate().filter(|it| is_kept.get(it.0) == Some(&true)) {
+        let mut entry = old[index].take().expect("each is taken once");
+        match new_firsts[frame] {
+            Some(first) => FRAME.set(&mut entry, first),
+            None => {
+                new_firsts[frame] = Some(new.len() as i32);
+                if let Some(mut first) = old[frame].take() {
+                    FRAME.remove(&mut entry);
+                    REGIONS.append(&mut entry, REGIONS.take_items(&mut first));
+                }
+            }
+        }
+        new.push(entry);
+    }
+    let firsts = old.into_iter().enumerate().filter(|&(index, _)| frames[index] == index);
+    new.extend(firsts.filter_map(|(_, entry)| entry.map(super::slot::into_skipped)));
+    SLOTS.append(meta.mut_structure(), new);
+}
+
+/// The sources whose frames have no slot.
+pub fn skipped_sources(buffer: &gst::BufferRef) -> BTreeSet<u32> {
+    let entries = Origin::of(buffer).into_iter().flat_map(Origin::entries);
+    entries.filter(Slot::is_skipped).map(|entry| entry.source()).collect()
 }
 
 /// Gives the regions that were found in each slot, in source pixels, to that slot's frame.

@@ -6,6 +6,7 @@ use cudavision_core::image::{Affine, Rect, Size};
 use cudavision_core::ops::Mapping;
 
 use super::fields::*;
+use super::frame::source_in;
 use super::identity;
 
 /// A view of one entry of the origin meta's `slots`.
@@ -59,6 +60,16 @@ impl Slot<'_> {
         Some(moved)
     }
 
+    /// The number of the `cudabatch` pad that its frame has been through, else 0.
+    pub fn source(&self) -> u32 {
+        source_in(&self.0)
+    }
+
+    /// Its frame's timestamp.
+    pub fn pts(&self) -> Option<gst::ClockTime> {
+        PTS.get(&self.0)
+    }
+
     pub fn set_source(&mut self, source: u32) {
         SOURCE.set(self.0.to_mut(), source as i32);
     }
@@ -87,6 +98,12 @@ impl Slot<'_> {
         let side = |field: &Field| field.get::<i32>(&self.0)?.try_into().ok();
         Some(Size::new(side(&SOURCE_WIDTH)?, side(&SOURCE_HEIGHT)?))
     }
+}
+
+pub(super) fn into_skipped(mut entry: gst::Structure) -> gst::Structure {
+    SKIPPED.set(&mut entry, true);
+    CONTENT.set(&mut entry, rect_array(Rect::new(0, 0, 0, 0)));
+    entry
 }
 
 fn mapped_content(content: Rect, mapping: &Mapping) -> Rect {

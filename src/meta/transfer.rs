@@ -62,7 +62,7 @@ pub fn carry_over(input: &gst::BufferRef, output: &mut gst::BufferRef, change: &
     }
     if let Some(mapping) = &change.mapping {
         let slots = origin::slots_after(input, change.picture.size, mapping);
-        origin::attach(output, change.output.shape.size(), slots);
+        origin::attach(output, change.output.shape.size(), mapping.normalization, slots);
     }
 }
 

@@ -164,6 +164,10 @@ export! { driver;
     fn cuMemcpyHtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: usize) {
         driver.copy(transfer(from, to, bytes, true), stream, true)?
     }
+    fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: usize) {
+        let [from, to] = [from, to].map(|address| Rows { address, pitch: bytes, on_device: true });
+        driver.copy(Transfer { from, to, row_bytes: bytes, rows: 1 }, stream, true)?
+    }
     fn cuMemsetD8Async(to: u64, value: u8, bytes: usize, stream: usize) {
         let filled = vec![value; bytes];
         driver.copy(transfer(filled.as_ptr() as u64, to, bytes, true), stream, true)?
@@ -321,7 +325,7 @@ unsupported! {
     cuGraphicsResourceGetMappedPointer_v2 cuGraphicsResourceSetMapFlags_v2
     cuGraphicsSubResourceGetMappedArray cuGraphicsUnmapResources cuGraphicsUnregisterResource
     cuIpcCloseMemHandle cuIpcGetEventHandle cuIpcGetMemHandle cuIpcOpenEventHandle
-    cuIpcOpenMemHandle cuMemcpyDtoD_v2 cuMemcpyDtoDAsync_v2 cuMemcpyDtoH_v2 cuMemcpyHtoD_v2
+    cuIpcOpenMemHandle cuMemcpyDtoD_v2 cuMemcpyDtoH_v2 cuMemcpyHtoD_v2
     cuMemsetD2D16_v2 cuMemsetD2D16Async cuMemsetD2D32_v2 cuMemsetD2D32Async cuMemsetD2D8_v2
     cuMemsetD2D8Async cuModuleLoadData cuTexObjectCreate cuTexObjectDestroy
     cuvidCreateDecoder cuvidCreateVideoParser cuvidCtxLock cuvidCtxLockCreate cuvidCtxLockDestroy

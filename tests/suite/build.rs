@@ -24,7 +24,7 @@ fn assert_layered(root: &str, layers: &[&str]) {
 }
 
 fn imports_point_one_way(_: Backend) {
-    assert_layered("crates/core/src", &["image", "gpu", "ops"]);
+    assert_layered("crates/core/src", &["image", "gpu", "ops", "analytics"]);
     assert_layered("src", &["caps", "cuda", "meta", "base", "elements", "embed"]);
 }
 

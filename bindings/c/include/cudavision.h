@@ -75,6 +75,7 @@ typedef struct {
   gboolean is_truncated;             /* cudablobs found more than it may list */
   const char *camera;                /* of its cudaurisrc, in UTF-8; empty if it has none */
   GstClockTime time;                 /* of a live frame, since 1970 in UTC; else GST_CLOCK_TIME_NONE */
+  gboolean is_skipped;               /* cudagate kept it from the model; no tensor has it */
 } CudaVisionSlot;
 
 /* Starts GStreamer and registers the elements, which this library holds too. A program needs it

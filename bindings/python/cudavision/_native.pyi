@@ -24,6 +24,7 @@ _Slot: TypeAlias = tuple[
     bool,
     str | None,
     datetime | None,
+    bool,
 ]
 
 __version__: str

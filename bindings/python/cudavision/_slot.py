@@ -48,6 +48,8 @@ class Slot:
     """The `camera` of its cudaurisrc."""
     time: datetime | None
     """When a live frame was taken, in UTC."""
+    is_skipped: bool = False
+    """Whether cudagate kept the frame from the model. Such entries follow the tensor's slots."""
 
     def to_source(self, boxes: Any) -> Any:
         """Maps boxes in the picture to the source frame, and clips them to it.

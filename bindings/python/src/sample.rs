@@ -35,6 +35,7 @@ type SlotFields = (
     bool,
     Option<String>,
     Option<std::time::SystemTime>,
+    bool,
 );
 
 /// Converts to a tuple of tuples, so that a region can be hashed.
@@ -111,6 +112,7 @@ impl Sample {
                 it.is_truncated,
                 it.camera,
                 it.time,
+                it.is_skipped,
             )
         };
         self.0.slots().into_iter().map(slot).collect()

@@ -2,6 +2,7 @@
 //!
 //! It is internal to the project. Applications use the crate `gst-plugin-cudavision`.
 
+pub mod analytics;
 pub mod gpu;
 pub mod image;
 pub mod lazy;

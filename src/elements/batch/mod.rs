@@ -11,6 +11,7 @@ mod pad;
 mod schedule;
 mod stats;
 
+use std::marker::PhantomData;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ use self::output::Output;
 use self::pad::BatchPad;
 use super::letterbox::properties::prelude::*;
 use crate::base::live_mux::{self, Arrived, Due, LiveMux, Muxer, Rule};
-use crate::base::metadata;
+use crate::base::{Stats, metadata};
 use crate::caps;
 use crate::error::Error;
 
@@ -54,6 +55,9 @@ with_letterbox_properties! {
     #[property(name = "timeout", get, set, member = timeout, type = u32, default = DEFAULT_TIMEOUT, mutable_playing,
         nick = "Timeout", blurb = "How many milliseconds a live frame waits for the other cameras")]
     batching: Watched<Batching>,
+    #[property(get = |imp: &Self| Stats(imp.base().inbox().read(stats::of)),
+        nick = "Statistics", blurb = "The frames, drops and age of each camera")]
+    stats: PhantomData<Stats>,
     /// The batching thread's, unless that is stopped.
     output: Mutex<Output>,
 }
@@ -66,27 +70,7 @@ impl ObjectSubclass for Imp {
 }
 
 #[glib::derived_properties]
-impl ObjectImpl for Imp {
-    /// The derive macro knows no structures.
-    fn properties() -> &'static [glib::ParamSpec] {
-        static ALL: LazyLock<Vec<glib::ParamSpec>> = LazyLock::new(|| {
-            let stats = glib::ParamSpecBoxed::builder::<gst::Structure>("stats")
-                .nick("Statistics")
-                .blurb("The frames, drops and age of each camera")
-                .read_only();
-            [Imp::derived_properties(), &[stats.build()]].concat()
-        });
-        &ALL
-    }
-
-    fn property(&self, id: usize, property: &glib::ParamSpec) -> glib::Value {
-        if property.name() == "stats" {
-            self.base().inbox().read(stats::of).into()
-        } else {
-            self.derived_property(id, property)
-        }
-    }
-}
+impl ObjectImpl for Imp {}
 
 impl GstObjectImpl for Imp {}
 

@@ -125,13 +125,14 @@ impl Packer {
     }
 
     fn describe<'a>(&self, frames: impl Iterator<Item = &'a Arrived>, output: &mut gst::BufferRef) {
-        let (mut slots, mut kept) = (Vec::new(), Vec::new());
+        let (mut slots, mut kept, mut normalization) = (Vec::new(), Vec::new(), None);
         for Arrived { source, buffer, caps, segment, video, .. } in frames {
             let plan = self.producer.dispatcher.plan(self.plan_of_source[source]);
             let mapping = plan.and_then(|plan| plan.mapping()).expect("a letterbox moves pixels");
             let mut slot = origin::slots_after(buffer, video.picture.size, &mapping).swap_remove(0);
             slot.set_source(*source);
             slots.push(slot);
+            normalization = mapping.normalization;
             if self.settings.as_ref().is_some_and(|settings| settings.keep_frames) {
                 let first =
                     originals::behind(buffer, caps, segment.upcast_ref(), video.picture.size)
@@ -140,7 +141,7 @@ impl Packer {
                 kept.extend(first.map(|original| Original { source: *source, ..original }));
             }
         }
-        origin::attach(output, self.tensor.size, slots);
+        origin::attach(output, self.tensor.size, normalization, slots);
         FramesMeta::add(output, kept);
     }
 }

@@ -155,7 +155,10 @@ impl Decoding {
         let is_read = |output| self.candidates.iter().any(|it| it.head.reads(output));
         let (tensors, slots) = (Tensors::of(buffer, &self.outputs, is_read)?, to_sources.len());
         let head = &self.candidates[0].head;
-        if !(1..=head.slots).contains(&slots) {
+        if slots == 0 {
+            return Ok(Vec::new());
+        }
+        if slots > head.slots {
             return Err(Error::Buffer(format!(
                 "it is of {slots} frames, but the model's {} is for {}; export it with a dynamic batch",
                 self.outputs[head.boxes.output], head.slots

@@ -171,12 +171,7 @@ impl Imp {
             let to_sources = origin.slots().map(|slot| slot.to_source().zip(slot.source_size()));
             origin.size().zip(to_sources.collect::<Option<Vec<_>>>())
         });
-        let (size, to_sources) = geometry.ok_or_else(|| {
-            Error::Buffer(format!(
-                "it has no {}, so the model's input must come from cudaletterbox or cudabatch",
-                origin::NAME
-            ))
-        })?;
+        let (size, to_sources) = geometry.ok_or_else(origin::missing)?;
         let (device, settings) =
             (self.obj().opened().device_for(&buffer)?, self.settings.snapshot());
         let mut state = self.state.lock();

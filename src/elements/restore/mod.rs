@@ -25,8 +25,8 @@ use crate::base::pads::{self, guarded};
 use crate::base::{gaps, metadata};
 use crate::caps;
 use crate::log::log;
-use crate::meta::origin;
 use crate::meta::originals::{self, FramesMeta};
+use crate::meta::{identity, origin};
 
 /// How long a live branch may keep its sink from prerolling, and so all others from playing.
 const PREROLL_PATIENCE: Duration = Duration::from_millis(500);
@@ -209,6 +209,7 @@ impl Imp {
     fn chain(&self, buffer: gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
         let (originals, time) =
             (FramesMeta::of(&buffer), self.running_time(buffer.pts()).unwrap_or_default());
+        let skipped = origin::skipped_sources(&buffer);
         // With the batch gone each frame has one owner, and the next element can draw in place.
         let mut regions = origin::into_regions(buffer);
         if originals.is_empty() {
@@ -232,7 +233,8 @@ impl Imp {
         // All learn the time first, since a silent one's sink may be what the others wait for.
         frames.iter().for_each(|(branch, _)| branch.expect_frame(time));
         self.branches().iter().for_each(|branch| branch.advance(time));
-        for (branch, original) in frames {
+        for (branch, mut original) in frames {
+            identity::set_skipped(&mut original.buffer, skipped.contains(&original.source));
             let regions = regions.remove(&original.source).unwrap_or_default();
             if !is_live {
                 log!(

@@ -21,6 +21,7 @@ mod supervisor;
 mod thin;
 mod timeline;
 
+use std::marker::PhantomData;
 use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
 use std::time::Instant;
@@ -38,7 +39,7 @@ use self::feed::Feed;
 use self::settings::*;
 use self::supervisor::Supervisor;
 use super::JpegDec;
-use crate::base::{Watched, gaps, metadata};
+use crate::base::{Stats, Watched, gaps, metadata};
 use crate::caps;
 use crate::cuda::backend::{Backend, Request};
 use crate::cuda::gstcuda::{CONTEXT_TYPE, CudaContext};
@@ -103,6 +104,9 @@ pub struct Imp {
     request: Watched<Request>,
     #[property(get, type = Connection, default, nick = "Connection", blurb = "What the source is doing")]
     connection: Watched<Connection>,
+    #[property(get = Self::stats, nick = "Statistics",
+        blurb = "How many frames were given, and how many dropped to stay fresh")]
+    stats: PhantomData<Stats>,
     logins: Mutex<Logins>,
     pad: gst::Pad,
     running: Mutex<Option<Running>>,
@@ -129,6 +133,7 @@ impl ObjectSubclass for Imp {
             settings: Watched::default(),
             request: Watched::default(),
             connection: Watched::default(),
+            stats: PhantomData,
             logins: Mutex::default(),
             pad,
             running: Mutex::default(),
@@ -139,24 +144,6 @@ impl ObjectSubclass for Imp {
 
 #[glib::derived_properties]
 impl ObjectImpl for Imp {
-    fn properties() -> &'static [glib::ParamSpec] {
-        static PROPERTIES: LazyLock<Vec<glib::ParamSpec>> = LazyLock::new(|| {
-            let stats = glib::ParamSpecBoxed::builder::<gst::Structure>("stats")
-                .nick("Statistics")
-                .blurb("How many frames were given, and how many dropped to stay fresh")
-                .read_only();
-            [Imp::derived_properties(), &[stats.build()]].concat()
-        });
-        &PROPERTIES
-    }
-
-    fn property(&self, id: usize, property: &glib::ParamSpec) -> glib::Value {
-        match property.name() {
-            "stats" => self.stats().into(),
-            _ => self.derived_property(id, property),
-        }
-    }
-
     fn constructed(&self) {
         use gst::ElementFlags as Flags;
         self.parent_constructed();
@@ -256,12 +243,14 @@ impl Imp {
         self.settings.set_nested(|settings| settings.uri = uri);
     }
 
-    fn stats(&self) -> gst::Structure {
+    fn stats(&self) -> Stats {
         let (frames, drops) = self.feed().map_or((0, 0), |feed| {
             let state = feed.state.lock();
             (state.frames, state.drops)
         });
-        gst::Structure::builder("stats").field("frames", frames).field("drops", drops).build()
+        Stats(
+            gst::Structure::builder("stats").field("frames", frames).field("drops", drops).build(),
+        )
     }
 
     fn feed(&self) -> Option<Arc<Feed>> {

@@ -1,7 +1,7 @@
 //! Device memory, and checked views of it.
 #![allow(unsafe_code, reason = "allocates and copies device memory")]
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::ptr;
 
 use bytemuck::{Pod, Zeroable};
@@ -107,6 +107,25 @@ impl DeviceSpan {
         let (host, stream) = (bytes.as_ptr().cast(), queue.stream().raw());
         // SAFETY: the bytes fit, and the driver has read pageable memory by the time it returns.
         check(unsafe { sys::cuMemcpyHtoDAsync_v2(self.address, host, bytes.len(), stream) })
+    }
+
+    /// Queues a copy of `source` to the start of the span.
+    ///
+    /// # Safety
+    /// Both stay allocated until the copy has run, and do not overlap.
+    pub unsafe fn copy_from(self, queue: &Queue<'_>, source: Self) -> Result<()> {
+        assert!(source.bytes <= self.bytes);
+        let stream = queue.stream().raw();
+        // SAFETY: the bytes fit, and the caller keeps them.
+        check(unsafe {
+            sys::cuMemcpyDtoDAsync_v2(self.address, source.address, source.bytes, stream)
+        })
+    }
+
+    /// Panics unless `bytes` lies within the span.
+    pub fn part(self, bytes: Range<usize>) -> Self {
+        assert!(bytes.start <= bytes.end && bytes.end <= self.bytes);
+        Self { address: self.address + bytes.start as u64, bytes: bytes.len() }
     }
 
     pub fn plane(self, layout: PlaneLayout) -> std::result::Result<DevicePlane, LayoutError> {

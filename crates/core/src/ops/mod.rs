@@ -7,6 +7,7 @@ pub mod copy;
 pub mod deinterlace;
 pub mod equalize;
 pub mod fuse;
+pub mod gate;
 pub mod infer;
 pub mod jpeg;
 pub mod letterbox;
@@ -38,6 +39,8 @@ pub struct Mapping {
     pub content: Rect,
     pub to_output: Affine,
     pub to_source: Affine,
+    /// `None` if the output holds plain levels.
+    pub normalization: Option<letterbox::Normalization>,
 }
 
 #[derive(Debug, PartialEq)]

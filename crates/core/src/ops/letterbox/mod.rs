@@ -26,6 +26,9 @@ pub struct Normalization {
 }
 
 impl Normalization {
+    /// The values are the levels.
+    pub const NONE: Self = Self { divisor: 1.0, mean: [0.0; 3], std: [1.0; 3] };
+
     /// The output value for each of the 256 levels of each channel, as the bits of an `element`.
     pub fn table(&self, element: ElementType) -> Result<Vec<u32>, PlanError> {
         let entry = |index: usize| {
@@ -120,7 +123,8 @@ impl Letterbox {
                 "the properties give {made}, but the caps say {wanted}"
             )));
         }
-        let mapping = placement.mapping();
+        let normalization = (element != ElementType::Uint8).then_some(params.normalization);
+        let mapping = Mapping { normalization, ..placement.mapping() };
         let axes = [placement.columns.scaling(), placement.rows.scaling()];
         Ok(Self {
             source: Source::new(input, params.colorimetry, None, blue_first),

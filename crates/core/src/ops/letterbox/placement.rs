@@ -109,6 +109,7 @@ impl Placement {
             content: rect(&self.columns.content(), &self.rows.content()),
             to_output,
             to_source,
+            normalization: None,
         }
     }
 }

@@ -121,6 +121,7 @@ impl Plan for Motion {
             content: Rect::whole(mask),
             to_output: scaling(f64::from(scale).recip()),
             to_source: scaling(scale.into()),
+            normalization: None,
         })
     }
 
