@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use cudavision_core::gpu;
 use cudavision_core::ops::PlanError;
+use cudavision_core::ops::infer::Failure;
 use gst::prelude::*;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +38,16 @@ pub enum Error {
     /// Mostly not ours to report, such as a pool that is flushing.
     #[error("Downstream stopped the stream: {0}")]
     Flow(gst::FlowError),
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Model(reason) => Self::Inference(reason),
+            Failure::Outputs(reason) => Self::Caps(reason),
+            Failure::Gpu(error) => Self::Gpu(error),
+        }
+    }
 }
 
 pub const NOT_NEGOTIATED: Error = Error::Flow(gst::FlowError::NotNegotiated);

@@ -51,12 +51,17 @@ pub fn generate<T: BaseTransformImpl<ParentType: IsA<gst_base::BaseTransform>>>(
     match imp.take_queued_buffer().map(process) {
         None => Ok(GenerateOutputSuccess::NoOutput),
         Some(Ok(output)) => Ok(GenerateOutputSuccess::Buffer(output)),
-        Some(Err(Error::Flow(flow))) => Err(flow),
-        Some(Err(error)) => {
-            imp.post_error_message(error.to_message());
-            Err(gst::FlowError::Error)
-        }
+        Some(Err(error)) => Err(report(imp, error)),
     }
+}
+
+/// Posts `error`, unless it is downstream's. Gives what upstream is to be told.
+pub fn report(imp: &impl ElementImpl, error: Error) -> gst::FlowError {
+    if let Error::Flow(flow) = error {
+        return flow;
+    }
+    imp.post_error_message(error.to_message());
+    gst::FlowError::Error
 }
 
 /// `BaseTransform` would activate and deactivate what is left in the query.

@@ -68,7 +68,8 @@ impl Output {
         consult_models(&imp.settings, pad, None);
         let caps = caps::choose(&options, pad, |fields| {
             imp.settings.snapshot().fixate_size(Some(USUAL_CAMERA), fields);
-            fields.fixate_field_nearest_int("batch", self.cameras_at_start as i32);
+            let slots = self.cameras_at_start.min(most_slots(fields).unwrap_or(usize::MAX));
+            fields.fixate_field_nearest_int("batch", slots as i32);
         });
         let mut producer = Producer::new(&caps).ok_or_else(|| Error::refusal(pad, &options))?;
         let Shape::Tensor(tensor) = producer.spec.shape else {
@@ -86,6 +87,14 @@ impl Output {
         self.negotiated = Some((Packer::new(producer, tensor), options));
         Ok(())
     }
+}
+
+/// How many slots a buffer holds, of the tensor that `fields` will be fixated to.
+fn most_slots(fields: &gst::StructureRef) -> Option<usize> {
+    let mut fixed = fields.to_owned();
+    fixed.fixate();
+    let Shape::Tensor(tensor) = caps::shape_of(&fixed)? else { return None };
+    Some(caps::arrays::MAX_BYTES / tensor.slot_bytes())
 }
 
 fn options(imp: &Imp, settings: &Settings) -> gst::Caps {

@@ -5,9 +5,12 @@
 //! ```
 
 mod negotiation;
+mod outbox;
 mod provider;
 mod runner;
+mod stats;
 
+use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -22,12 +25,14 @@ use gst_base::subclass::base_transform::GenerateOutputSuccess;
 use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
 
+use self::outbox::{Outbox, Pending};
 use self::provider::{ActiveProvider, ProviderChoice};
 use self::runner::Runner;
-use crate::base::Watched;
+use self::stats::Tally;
 use crate::base::transform::{
     self, CudaBaseTransform, CudaBaseTransformExt, base_transform_element,
 };
+use crate::base::{Stats, Watched};
 use crate::caps;
 use crate::caps::arrays;
 use crate::caps::model::{self, BuiltModel, Request};
@@ -36,7 +41,7 @@ use crate::cuda::planes::FrameSpec;
 use crate::cuda::pool;
 use crate::error::{Error, NOT_NEGOTIATED};
 use crate::log::log;
-use crate::meta::transfer;
+use crate::meta::{Origin, transfer};
 
 base_transform_element! {
     Infer(Imp) extends CudaBaseTransform, gst_base::BaseTransform;
@@ -47,12 +52,20 @@ base_transform_element! {
     src: caps::in_any_memory(&[arrays::any()]),
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Settings {
     model: Option<String>,
     provider: ProviderChoice,
     precision: Precision,
+    tune: bool,
     engine_cache: Option<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (model, provider, precision, engine_cache) = Default::default();
+        Self { model, provider, precision, tune: true, engine_cache }
+    }
 }
 
 #[derive(Default, glib::Properties)]
@@ -64,13 +77,20 @@ pub struct Imp {
         nick = "Provider", blurb = "What runs the model")]
     #[property(name = "precision", get, set, member = precision, type = Precision, default, mutable_ready,
         nick = "Precision", blurb = "What TensorRT computes in; the other providers follow the model")]
+    #[property(name = "tune", get, set, member = tune, type = bool, default = true, mutable_ready,
+        nick = "Tune", blurb = "Whether to look for the fastest way to run the model on this GPU")]
     #[property(name = "engine-cache", get, set, member = engine_cache, type = Option<String>, mutable_ready,
-        nick = "Engine cache", blurb = "The folder for TensorRT's engines (unset: ~/.cache/cudavision)")]
+        nick = "Engine cache", blurb = "The folder for TensorRT's engines and the results of tuning (unset: ~/.cache/cudavision)")]
     settings: Watched<Settings>,
     #[property(name = "active-provider", type = ActiveProvider, default,
         get = |imp: &Self| imp.active.snapshot(),
         nick = "Active provider", blurb = "The provider in use, once the caps are known")]
     active: Watched<ActiveProvider>,
+    #[property(get = |imp: &Self| imp.tally.lock().stats(),
+        nick = "Statistics", blurb = "How many pictures were run, and in what way")]
+    stats: PhantomData<Stats>,
+    tally: Mutex<Tally>,
+    outbox: Mutex<Option<Arc<Outbox>>>,
     model: Mutex<Option<Arc<Model>>>,
     /// What the outputs show, once the model is built. Any thread may ask for it during a run.
     family: Mutex<Option<Recognised>>,
@@ -94,10 +114,15 @@ impl BaseTransformImpl for Imp {
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         *self.model.lock() = Some(Arc::new(self.open_model().map_err(|error| error.to_message())?));
+        let outbox = Outbox::start(self.obj().src_pad().clone());
+        *self.outbox.lock() = Some(outbox.map_err(|error| error.to_message())?.into());
+        *self.tally.lock() = Tally::default();
         Ok(())
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
+        let outbox = self.outbox.lock().take();
+        drop(outbox);
         (*self.state.lock(), *self.model.lock(), *self.family.lock()) = Default::default();
         self.set_active(ActiveProvider::None);
         Ok(())
@@ -111,6 +136,9 @@ impl BaseTransformImpl for Imp {
             let filter = query.filter_owned();
             query.set_result(&negotiation::inputs(model.as_deref(), memories, filter.as_ref()));
             return true;
+        }
+        if query.is_serialized() {
+            self.outbox().inspect(|outbox| outbox.drain());
         }
         if model::is_preparation_query(query) {
             self.request(model::tensor_in(query))
@@ -146,6 +174,17 @@ impl BaseTransformImpl for Imp {
     }
 
     fn sink_event(&self, event: gst::Event) -> bool {
+        if let Some(outbox) = self.outbox().filter(|_| event.is_serialized()) {
+            outbox.drain();
+            let ends = matches!(event.type_(), gst::EventType::Eos | gst::EventType::FlushStop);
+            // No buffer is left with which to tell upstream, which would have posted this.
+            if let Some(flow @ (gst::FlowError::NotLinked | gst::FlowError::NotNegotiated)) =
+                ends.then(|| outbox.take_refusal()).flatten()
+                && event.type_() == gst::EventType::Eos
+            {
+                self.post_error_message(Error::Flow(flow).to_message());
+            }
+        }
         if event.type_() != gst::EventType::Caps {
             return self.parent_sink_event(event);
         }
@@ -170,6 +209,9 @@ impl BaseTransformImpl for Imp {
         let caps = self.obj().sink_pad().current_caps();
         if caps.is_some() && self.state.lock().refused == caps {
             return Err(gst::FlowError::Error);
+        }
+        if self.obj().src_pad().needs_reconfigure() {
+            self.outbox().inspect(|outbox| outbox.drain());
         }
         self.parent_submit_input_buffer(is_discont, input)
     }
@@ -214,7 +256,11 @@ impl BaseTransformImpl for Imp {
     }
 
     fn generate_output(&self) -> Result<GenerateOutputSuccess, gst::FlowError> {
-        transform::generate(self, |input| self.process(&input))
+        if let Some(input) = self.take_queued_buffer() {
+            let pending = self.process(input).map_err(|error| transform::report(self, error))?;
+            self.outbox().ok_or(gst::FlowError::Flushing)?.push(pending)?;
+        }
+        Ok(GenerateOutputSuccess::NoOutput)
     }
 }
 
@@ -234,13 +280,17 @@ impl Imp {
         self.model.lock().clone().ok_or(NOT_NEGOTIATED)
     }
 
+    fn outbox(&self) -> Option<Arc<Outbox>> {
+        self.outbox.lock().clone()
+    }
+
     fn request(&self, tensor: Option<Tensor>) -> Option<Request> {
         let (model, family) = (self.model().ok()?, *self.family.lock());
         // A `tee` or a `funnel` can let the query pass the caps, so that nothing is built yet.
         let family = family.or_else(|| {
             let tensor = tensor.filter(|&it| model.card.stated.is_none() && model.takes(it))?;
             let batch = model.batch.unwrap_or(1);
-            let engine = Engine::on_cpu(&model, Tensor { batch, ..tensor }).ok()?;
+            let engine = Engine::on_cpu(&model, Tensor { batch, ..tensor }, batch).ok()?;
             Some(*self.family.lock().insert(engine.family))
         });
         let known = model.card.preparation(family.flatten());
@@ -268,7 +318,8 @@ impl Imp {
         let tensor = negotiation::tensor_of(input).ok_or(NOT_NEGOTIATED)?;
         negotiation::check(&model, tensor)?;
         self.prepare(tensor, element.opened().device())?;
-        let outputs = self.state.lock().runner.as_ref().ok_or(NOT_NEGOTIATED)?.outputs.clone();
+        let outputs =
+            self.state.lock().runner.as_ref().ok_or(NOT_NEGOTIATED)?.chunks().arrays.clone();
         let memories = element.memories(gst::PadDirection::Src);
         negotiation::output(input, &outputs, memories, element.src_pad())
     }
@@ -288,7 +339,9 @@ impl Imp {
         let cache = cache.map_or_else(|| glib::user_cache_dir().join("cudavision"), PathBuf::from);
         let report = &|text: &str| self.report(gst::ProgressType::Continue, text);
         let tensorrt = TensorRtOptions { cache: &cache, precision: settings.precision, report };
-        let build = |provider| Runner::new(&model, tensor, provider, device.as_ref(), tensorrt);
+        let build = |provider| {
+            Runner::new(&model, tensor, provider, device.as_ref(), tensorrt, settings.tune)
+        };
 
         let (what, start) =
             (format!("{:?} for a {}", model.path, Shape::Tensor(tensor)), Instant::now());
@@ -302,7 +355,8 @@ impl Imp {
         })?;
         let text = format!("Built with provider={} in {:.1?}", active.name(), start.elapsed());
         self.report(gst::ProgressType::Complete, &text);
-        *self.family.lock() = Some(runner.engine.family);
+        *self.family.lock() = Some(runner.family());
+        self.tally.lock().way = Some((runner.chunks().size, runner.tuning()));
         self.state.lock().runner = Some(runner);
         if let Some(complaint) = complaint.filter(|_| self.active.snapshot() != active) {
             gst::element_imp_warning!(self, gst::ResourceError::NotFound, ("{complaint}"));
@@ -311,14 +365,19 @@ impl Imp {
         Ok(())
     }
 
-    fn process(&self, input: &gst::Buffer) -> Result<gst::Buffer, Error> {
-        let device = self.obj().opened().device_for(input)?;
+    fn process(&self, input: gst::Buffer) -> Result<Pending, Error> {
+        let device = self.obj().opened().device_for(&input)?;
         let tensor = self.state.lock().runner.as_ref().ok_or(NOT_NEGOTIATED)?.tensor;
         self.prepare(tensor, device.clone())?;
         let mut state = self.state.lock();
         let runner = state.runner.as_mut().ok_or(NOT_NEGOTIATED)?;
-        let (mut output, overflowed) =
-            (runner.run(device, input)?, runner.engine.overflowed.take());
+        let filled = Origin::of_picture(&input, tensor.size).map(|origin| origin.slots().count());
+        let filled = filled.unwrap_or(usize::MAX).min(tensor.batch as usize);
+        let (mut output, overflowed) = runner.run(device, &input, filled)?;
+        let (chunks, mut tally) = (runner.chunks(), self.tally.lock());
+        tally.pictures += filled as u64;
+        tally.slots += (chunks.runs(filled).count() * chunks.size) as u64;
+        drop(tally);
         let overflowed =
             overflowed.filter(|_| !std::mem::replace(&mut state.has_told_of_overflow, true));
         drop(state);
@@ -329,7 +388,7 @@ impl Imp {
                 ("The model gave more rows than {array} holds, and the last were left out. Export it with a limit on its boxes")
             );
         }
-        transfer::copy_all(input, output.make_mut());
+        transfer::copy_all(&input, output.buffer.make_mut());
         Ok(output)
     }
 }

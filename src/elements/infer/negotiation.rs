@@ -8,6 +8,10 @@ use gst::prelude::*;
 use crate::caps::{self, Memory, arrays};
 use crate::error::Error;
 
+/// More cameras share this many slots, unless `batch-size` says otherwise. Larger batches run no
+/// faster, and only take memory.
+const USUAL_SLOTS: i32 = 128;
+
 /// What the model takes. If `filter` allows none of that, any picture tensor: upstream would fail
 /// with no word of the cause, where [`check`] can give it.
 pub fn inputs(model: Option<&Model>, memories: &[Memory], filter: Option<&gst::Caps>) -> gst::Caps {
@@ -18,7 +22,7 @@ pub fn inputs(model: Option<&Model>, memories: &[Memory], filter: Option<&gst::C
         fields.set("layout", model.layout.name());
         fields.set_if("channels", 1, model.channels == 1);
         for (name, side) in
-            [("batch", model.batch), ("width", model.width), ("height", model.height)]
+            [("batch", model.slots()), ("width", model.width), ("height", model.height)]
         {
             fields.set_if_some(name, side.map(|side| side as i32));
         }
@@ -29,7 +33,12 @@ pub fn inputs(model: Option<&Model>, memories: &[Memory], filter: Option<&gst::C
             usual.set("height", model.height.unwrap_or(size.height) as i32);
             Some(usual)
         });
-        offered(&usual.into_iter().chain([fields]).collect::<Vec<_>>())
+        let few_first = |fields: gst::Structure| {
+            let few = gst::Structure::builder(caps::TENSORS)
+                .field("batch", gst::IntRange::new(1, USUAL_SLOTS));
+            fields.intersect(&few.build()).into_iter().chain([fields])
+        };
+        offered(&usual.into_iter().chain([fields]).flat_map(few_first).collect::<Vec<_>>())
     });
     taken
         .filter(|caps| !caps.is_empty())
@@ -54,7 +63,7 @@ pub fn check(model: &Model, tensor: Tensor) -> Result<(), Error> {
     if model.takes(tensor) {
         return Ok(());
     }
-    let advice = match model.batch {
+    let advice = match model.slots() {
         Some(batch) if batch != tensor.batch => {
             "use cudabatch with no batch-size, or export the model with a dynamic batch"
         }

@@ -2,22 +2,26 @@
 //!
 //! ONNX Runtime works only in a GPU's primary context. Input from another context of that GPU, such
 //! as one that an encoder made, is first copied there on the device.
-#![allow(unsafe_code, reason = "runs the engine on our memory")]
+#![allow(unsafe_code, reason = "runs the model on our memory")]
 
 use std::sync::Arc;
 
-use cudavision_core::gpu::{DeviceMemory, Event, OwnedStream, Queue};
+use cudavision_core::gpu::{DeviceMemory, DeviceSpan};
 use cudavision_core::image::{Array, Tensor};
 use cudavision_core::lazy::get_or_try;
-use cudavision_core::ops::infer::{Engine, Model, Place, Provider, TensorRtOptions};
+use cudavision_core::ops::infer::{
+    Buffers, Chunks, Completion, Model, OnCpu, OnGpu, Provider, Recipe, TensorRtOptions, Tuning,
+};
+use cudavision_core::ops::models::Recognised;
 
+use super::outbox::Pending;
 use crate::caps::arrays;
 use crate::cuda::Executor;
 use crate::cuda::backend::Device;
 use crate::cuda::planes::as_cuda;
 use crate::cuda::pool::ActivePool;
 use crate::cuda::tensors::Stored;
-use crate::error::{Error, unmappable};
+use crate::error::{Error, NOT_NEGOTIATED, unmappable};
 
 /// Brings input from another context.
 struct Bridge {
@@ -26,42 +30,31 @@ struct Bridge {
 }
 
 struct OnDevice {
-    executor: Executor,
+    /// First, since dropping it waits for its work.
+    model: OnGpu,
+    /// Upstream and downstream each have a stream, so that neither waits for the other's batch.
+    reader: Executor,
+    writer: Executor,
     bridge: Option<Bridge>,
-    /// The ends of the last two runs. Running further ahead would only age the frames.
-    ends: [Event; 2],
-    /// cuDNN captures the engine's stream in some early runs. Another thread's work on it, or on a
-    /// default stream that it is ordered with, would make the run fail.
-    engine_stream: OwnedStream,
-    handover: Event,
+}
+
+enum Built {
+    Cpu(Box<OnCpu>),
+    Gpu(Box<OnDevice>),
 }
 
 pub struct Runner {
     pub tensor: Tensor,
-    pub outputs: Vec<Array>,
-    /// Before the rest, since dropping it waits for its work.
-    pub engine: Engine,
+    built: Built,
     pool: ActivePool,
     /// The GPU that has the outputs. With the CPU's provider they get there when they are needed.
     ordinal: Option<u32>,
-    on_device: Option<OnDevice>,
 }
 
 impl OnDevice {
-    fn new(device: &Arc<Device>) -> Result<Self, Error> {
-        let device = device.in_primary_context()?;
-        let executor = Executor::new(device.clone(), device.own_stream.clone())?;
-        let queue = executor.queue()?;
-        let ends = [Event::for_threads(&queue)?, Event::for_threads(&queue)?];
-        let (engine_stream, handover) =
-            (OwnedStream::independent(&device.gpu)?, Event::for_streams(&queue)?);
-        drop(queue);
-        Ok(Self { executor, bridge: None, ends, engine_stream, handover })
-    }
-
     /// Gives the address of a copy of `input`, which is in the context of `device`.
     fn fetch(&mut self, device: Arc<Device>, input: Stored<'_>) -> Result<u64, Error> {
-        let ours = &self.executor;
+        let ours = &self.reader;
         if self.bridge.as_ref().is_some_and(|old| !Arc::ptr_eq(old.theirs.device(), &device)) {
             ours.synchronize()?;
             self.bridge = None;
@@ -83,51 +76,41 @@ impl OnDevice {
 
     fn run(
         &mut self,
-        engine: &mut Engine,
         device: Arc<Device>,
         input: Stored<'_>,
         output: &gst::BufferRef,
-    ) -> Result<(), Error> {
+        filled: usize,
+    ) -> Result<(Completion, Option<Array>), Error> {
         let is_in =
             |device: &Device| as_cuda(input.memory).is_some_and(|it| it.is_in(&device.context));
-        let needs_bridge = is_in(&device) && !is_in(self.executor.device());
+        let needs_bridge = is_in(&device) && !is_in(self.reader.device());
         let fetched = needs_bridge.then(|| self.fetch(device, input)).transpose()?;
 
-        self.executor.submit(|submission| {
-            self.ends.swap(0, 1);
-            self.ends[0].wait()?;
-            let source = fetched.map_or_else(|| submission.read_tensor(0, input), Ok)?;
-            let targets =
-                output.iter_memories().map(|it| Ok(submission.write_memory(it)?.address()));
-            let targets = targets.collect::<Result<Vec<_>, Error>>()?;
-            let stream = submission.queue().stream();
-            self.handover.order(stream, self.engine_stream.handle())?;
-            // SAFETY: the input was checked, the pool is for these outputs, and the submission
-            // keeps them all.
-            let mut run = || unsafe { engine.run(source, &targets) };
-            // A wait for the whole context, by any thread, still spoils such a capture.
-            let ran = run().or_else(|_| run());
-            self.handover.order(self.engine_stream.handle(), stream)?;
-            ran.map_err(Error::Inference)?;
-            Ok(self.ends[0].record(stream)?)
+        self.reader.submit(|reading| {
+            let source = fetched.map_or_else(|| reading.read_tensor(0, input), Ok)?;
+            let input = (DeviceSpan::new(source, input.bytes), reading.queue().stream());
+            self.writer.submit(|writing| {
+                let targets = output.iter_memories().map(|it| writing.write_memory(it));
+                let targets = targets.collect::<Result<Vec<_>, Error>>()?;
+                let outputs = (&targets[..], writing.queue().stream());
+                // SAFETY: the input was checked and the submission keeps it. The pool is for these
+                // outputs, and the caller keeps them with the completion.
+                Ok(unsafe { self.model.run(Buffers { input, outputs, filled }) }?)
+            })
         })
     }
 }
 
 fn run_on_host(
-    engine: &mut Engine,
+    model: &mut OnCpu,
     input: &[u8],
     output: &mut gst::BufferRef,
-) -> Result<(), Error> {
-    let is_aligned = input.as_ptr().cast::<f32>().is_aligned();
-    let copy = (!is_aligned).then(|| bytemuck::pod_collect_to_vec::<u8, u32>(input));
-    let source = copy.as_ref().map_or(input.as_ptr(), |copy| copy.as_ptr().cast());
+    filled: usize,
+) -> Result<Option<Array>, Error> {
     let memories = output.iter_memories_mut().map_err(|_| unmappable())?;
     let maps: Result<Vec<_>, _> = memories.map(gst::MemoryRef::map_writable).collect();
     let mut maps = maps.map_err(|_| unmappable())?;
-    let targets: Vec<_> = maps.iter_mut().map(|map| map.as_mut_ptr() as u64).collect();
-    // SAFETY: the input was checked, the pool is for these outputs, and the run ends in the call.
-    unsafe { engine.run(source as u64, &targets) }.map_err(Error::Inference)
+    Ok(model.run(input, &mut Vec::from_iter(maps.iter_mut().map(|map| &mut **map)), filled)?)
 }
 
 impl Runner {
@@ -137,59 +120,85 @@ impl Runner {
         provider: Provider,
         device: Option<&Arc<Device>>,
         tensorrt: TensorRtOptions,
+        tunes: bool,
     ) -> Result<Self, Error> {
-        let on_device =
-            device.filter(|_| provider != Provider::Cpu).map(OnDevice::new).transpose()?;
-        let executor = on_device.as_ref().map(|it| &it.executor);
-        let ordinal = device.map(|device| device.context.ordinal());
-        let queue = on_device
-            .as_ref()
-            .map(|it| Queue::enter(&it.executor.device().gpu, it.engine_stream.handle()))
-            .transpose()?;
-        let place =
-            queue.as_ref().zip(ordinal).map(|(queue, ordinal)| Place { queue, ordinal, tensorrt });
-        // SAFETY: the engine is dropped first, here and in `Self`.
-        let engine = unsafe { Engine::new(model, tensor, provider, place.as_ref()) };
-        let engine = engine.map_err(Error::Inference)?;
-
-        let outputs = engine.outputs();
-        if outputs.iter().any(|it| it.bytes() == 0)
-            || arrays::total_bytes(&outputs) > arrays::MAX_BYTES
-        {
+        let (built, home) = match device.filter(|_| provider != Provider::Cpu) {
+            None => (Built::Cpu(OnCpu::new(model, tensor)?.into()), device.cloned()),
+            Some(device) => {
+                let device = device.in_primary_context()?;
+                let (context, ordinal, batch) =
+                    (&device.gpu, device.context.ordinal(), tensor.batch);
+                let recipe = Recipe { model, tensor, batch, provider, context, ordinal, tensorrt };
+                let (model, home) =
+                    (OnGpu::new(recipe, tunes)?, Device::new(device.context.clone())?);
+                let [reader, writer] =
+                    [&device, &home].map(|it| Executor::new(it.clone(), it.own_stream.clone()));
+                let on_device = OnDevice { model, reader: reader?, writer: writer?, bridge: None };
+                (Built::Gpu(on_device.into()), Some(home))
+            }
+        };
+        let outputs = &built.chunks().arrays;
+        if arrays::total_bytes(outputs) > arrays::MAX_BYTES {
             return Err(Error::Caps(format!(
-                "the model gives {} for a black picture, but no output may be empty, and all may \
-                 take at most 2 GiB",
-                Array::listed(&outputs)
+                "the model gives {}, but all may take at most 2 GiB; lower cudabatch's batch-size",
+                Array::listed(outputs)
             )));
         }
-        let home = executor.map(Executor::device).or(device);
-        let pool =
-            ActivePool::arrays(home.map(|it| (&it.context, it.own_stream.shared())), &outputs)?;
-        drop(queue);
-        Ok(Self { tensor, outputs, engine, pool, ordinal, on_device })
+        let home = home.as_ref().map(|it| (&it.context, it.own_stream.shared()));
+        let (pool, ordinal) = (ActivePool::arrays(home, outputs)?, home.map(|it| it.0.ordinal()));
+        Ok(Self { tensor, built, pool, ordinal })
+    }
+
+    pub fn chunks(&self) -> &Chunks {
+        self.built.chunks()
+    }
+
+    pub fn family(&self) -> Recognised {
+        match &self.built {
+            Built::Cpu(cpu) => cpu.engine.family,
+            Built::Gpu(gpu) => gpu.model.engine().family,
+        }
+    }
+
+    pub fn tuning(&self) -> Tuning {
+        if let Built::Gpu(gpu) = &self.built { gpu.model.tuning } else { Tuning::PLAIN }
     }
 
     pub fn suits(&self, tensor: Tensor, device: Option<&Device>) -> bool {
         self.tensor == tensor && self.ordinal == device.map(|device| device.context.ordinal())
     }
 
+    /// The one on whose stream upstream is to work.
     pub fn executor(&self) -> Option<&Executor> {
-        self.on_device.as_ref().map(|it| &it.executor)
+        if let Built::Gpu(gpu) = &self.built { Some(&gpu.reader) } else { None }
     }
 
-    /// `device` is one that it suits.
+    /// Runs the first `filled` slots. `device` is one that it suits. Also gives the output that had
+    /// more rows than it holds, if any.
     pub fn run(
         &mut self,
         device: Option<Arc<Device>>,
         input: &gst::BufferRef,
-    ) -> Result<gst::Buffer, Error> {
+        filled: usize,
+    ) -> Result<(Pending, Option<Array>), Error> {
         let input = Stored::find(input, &[self.tensor.as_array()], 0)?;
-        let engine = &mut self.engine;
-        let mut output = self.pool.acquire()?;
-        match self.on_device.as_mut().zip(device) {
-            Some((gpu, device)) => gpu.run(engine, device, input, &output)?,
-            None => run_on_host(engine, &input.map()?[..input.bytes], output.make_mut())?,
+        let mut buffer = self.pool.acquire()?;
+        let (completion, overflowed) = match &mut self.built {
+            Built::Cpu(cpu) => (None, run_on_host(cpu, &input.map()?, buffer.make_mut(), filled)?),
+            Built::Gpu(gpu) => {
+                let ran = gpu.run(device.ok_or(NOT_NEGOTIATED)?, input, &buffer, filled)?;
+                (Some(ran.0), ran.1)
+            }
+        };
+        Ok((Pending { completion, buffer }, overflowed))
+    }
+}
+
+impl Built {
+    fn chunks(&self) -> &Chunks {
+        match self {
+            Self::Cpu(cpu) => &cpu.chunks,
+            Self::Gpu(gpu) => &gpu.model.chunks,
         }
-        Ok(output)
     }
 }

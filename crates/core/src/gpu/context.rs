@@ -97,6 +97,18 @@ impl Context {
         self.handle as CUcontext
     }
 
+    /// Enough to tell models of GPU apart.
+    pub fn description(&self) -> String {
+        format!("sm_{}x with {} multiprocessors", self.compute_major, self.multiprocessors)
+    }
+
+    /// In bytes.
+    pub fn free_memory(&self) -> Result<usize> {
+        let (_current, mut free, mut total) = (self.enter()?, 0, 0);
+        // SAFETY: both are writable.
+        check(unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }).map(|()| free)
+    }
+
     pub(super) fn enter(&self) -> Result<Current<'_>> {
         // SAFETY: `_owner` keeps the context valid.
         check(unsafe { sys::cuCtxPushCurrent_v2(self.handle()) })?;

@@ -8,8 +8,8 @@ use std::sync::{LazyLock, OnceLock};
 use std::{fmt, ptr};
 
 use cust::sys::{
-    CUDA_MEMCPY2D, CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUmodule, CUresult,
-    CUstream,
+    CUDA_MEMCPY2D, CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec,
+    CUmodule, CUresult, CUstream,
 };
 use libloading::Library;
 
@@ -130,6 +130,7 @@ forward! {
         block_y: c_uint, block_z: c_uint, shared_bytes: c_uint, stream: CUstream,
         arguments: *mut *mut c_void, extra: *mut *mut c_void
     );
+    cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
     cuMemFree_v2(address: CUdeviceptr);
     cuMemAllocHost_v2(address: *mut *mut c_void, bytes: usize);
@@ -146,6 +147,15 @@ forward! {
     cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
     cuStreamDestroy_v2(stream: CUstream);
     cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
+    cuStreamBeginCapture_v2(stream: CUstream, mode: c_uint);
+    cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+    cuGraphInstantiate_v2(
+        ready: *mut CUgraphExec, graph: CUgraph, bad_node: *mut c_void, log: *mut c_char,
+        log_bytes: usize
+    );
+    cuGraphLaunch(ready: CUgraphExec, stream: CUstream);
+    cuGraphExecDestroy(ready: CUgraphExec);
+    cuGraphDestroy(graph: CUgraph);
     cuEventCreate(event: *mut CUevent, flags: c_uint);
     cuEventDestroy_v2(event: CUevent);
     cuEventRecord(event: CUevent, stream: CUstream);

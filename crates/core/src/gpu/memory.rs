@@ -122,6 +122,15 @@ impl DeviceSpan {
         })
     }
 
+    /// Queues the filling of the span with zeros.
+    ///
+    /// # Safety
+    /// The memory stays allocated until that has run.
+    pub unsafe fn clear(self, queue: &Queue<'_>) -> Result<()> {
+        // SAFETY: as the caller promises.
+        check(unsafe { sys::cuMemsetD8Async(self.address, 0, self.bytes, queue.stream().raw()) })
+    }
+
     /// Panics unless `bytes` lies within the span.
     pub fn part(self, bytes: Range<usize>) -> Self {
         assert!(bytes.start <= bytes.end && bytes.end <= self.bytes);
@@ -165,10 +174,8 @@ impl DeviceMemory {
 
     /// Work that is already queued still sees the old contents.
     pub fn clear(&self, queue: &Queue<'_>) -> Result<()> {
-        // SAFETY: the length is that of the allocation.
-        check(unsafe {
-            sys::cuMemsetD8Async(self.address(), 0, self.0.len(), queue.stream().raw())
-        })
+        // SAFETY: owners drop this memory only after the work that uses it has run.
+        unsafe { self.span().clear(queue) }
     }
 
     /// Allocates memory and queues an upload of `table`, for the kernels that are queued later.
@@ -180,9 +187,8 @@ impl DeviceMemory {
 
     /// Work that is already queued still sees the old contents.
     pub fn write(&self, queue: &Queue<'_>, table: &[impl Pod]) -> Result<()> {
-        let span = DeviceSpan::new(self.address(), self.0.len());
         // SAFETY: owners drop this memory only after the work that uses it has run.
-        unsafe { span.write(queue, bytemuck::cast_slice(table)) }
+        unsafe { self.span().write(queue, bytemuck::cast_slice(table)) }
     }
 
     /// Queues a peer copy that fills this memory from another context's.
@@ -200,6 +206,10 @@ impl DeviceMemory {
 
     pub fn address(&self) -> u64 {
         self.0.as_device_ptr().as_raw()
+    }
+
+    pub fn span(&self) -> DeviceSpan {
+        DeviceSpan::new(self.address(), self.0.len())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod context;
 mod driver;
+mod graph;
 mod memory;
 mod module;
 mod queue;
@@ -10,6 +11,7 @@ mod views;
 
 pub use context::{Context, PrimaryContext, cuda_version, device_count};
 pub use driver::Error;
+pub use graph::Graph;
 pub use memory::{DeviceFrame, DeviceMemory, DevicePlane, DeviceSpan, HostMemory, ROW_ALIGNMENT};
 pub use module::{Kernel, Ptx};
 pub use queue::{Event, Grid, OwnedStream, Queue, StreamHandle, WARP};

@@ -16,6 +16,18 @@ impl Scalar {
     pub const INT32: Self = Self { name: "int32", bytes: 4 };
     pub const INT64: Self = Self { name: "int64", bytes: 8 };
 
+    /// The value of one element's bytes. Integers count as signed.
+    pub fn to_f64(self, bytes: &[u8]) -> f64 {
+        let word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        let spare = 64 - 8 * self.bytes;
+        match self.name {
+            "float16" => half::f16::from_bits(word as u16).to_f64(),
+            "float32" => f32::from_bits(word as u32).into(),
+            "float64" => f64::from_bits(word),
+            _ => ((word << spare) as i64 >> spare) as f64,
+        }
+    }
+
     pub fn from_name(name: &str) -> Option<Self> {
         let by_size: [&[&'static str]; 4] = [
             &["int8", "uint8"],

@@ -20,7 +20,7 @@ pub struct EngineCache {
 /// ONNX Runtime identifies an engine by the names of the file and its nodes, so a retrained model
 /// would get the old weights. So the key hashes the file, and also its modification time, in case
 /// the weights are in a separate file.
-fn key_of(model: &Path, variant: &str) -> io::Result<String> {
+pub fn key_of(model: &Path, variant: &str) -> io::Result<String> {
     let mut sum = glib::Checksum::new(glib::ChecksumType::Sha256).expect("GLib has it");
     let (mut file, mut block) = (File::open(model)?, vec![0; 1 << 16]);
     while let count @ 1.. = file.read(&mut block)? {

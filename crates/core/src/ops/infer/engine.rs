@@ -11,10 +11,11 @@ use ort::session::{OutputSelector, RunOptions, Session, SessionInputValue};
 use ort::value::{DynTensorValueType, DynValue};
 use ort::{AsPointer, ortsys};
 
+use super::chunks::List;
 use super::ports::{Output, Port};
 use super::session::{self, Place, Provider};
-use super::{Model, reason_of};
-use crate::gpu::{Context, DeviceMemory, DeviceSpan, Event, Queue, StreamHandle};
+use super::{Failure, Model, reason_of};
+use crate::gpu::{Context, DeviceMemory, Event, Queue, StreamHandle};
 use crate::image::{Array, Tensor};
 use crate::ops::models::Recognised;
 
@@ -39,11 +40,9 @@ pub struct Engine {
     runs_since_wait: u32,
     picture: (Port, Array),
     constants: Vec<(Port, Array, Constant)>,
-    outputs: Vec<Output>,
+    pub(super) outputs: Vec<Output>,
     /// The family of detectors that the model's outputs match, if any.
     pub family: Recognised,
-    /// Set when a variable-length output had more rows than its buffer holds.
-    pub overflowed: Option<Array>,
 }
 
 fn failure(error: impl ToString) -> ort::Error {
@@ -95,32 +94,39 @@ fn pinned_arena(session: &Session, ordinal: u32) -> ort::Result<Allocator> {
 }
 
 impl Engine {
-    /// Builds the model and runs it once, which shows the shapes of its outputs. `place` is for
-    /// the GPU providers.
+    /// Builds the model and runs it once, which shows the shapes of its outputs. `tensor` is the
+    /// input of one run, in a batch of `batch` pictures. `place` is for the GPU providers.
     ///
     /// # Safety
     /// The place's stream outlives the engine.
-    pub unsafe fn new(
+    pub(super) unsafe fn new(
         model: &Model,
         tensor: Tensor,
+        batch: u32,
         provider: Provider,
         place: Option<&Place>,
-    ) -> Result<Self, String> {
-        let start = |session| Self::start(session, model, tensor, place);
+    ) -> Result<Self, Failure> {
+        let start = |session| Self::start(session, model, (tensor, batch), place);
         // SAFETY: as the caller promises.
         let built = unsafe { session::build(model, tensor, provider, place, start) };
-        built.map_err(|error| model.runtime.explain(reason_of(error)))
+        let engine = built.map_err(|error| model.runtime.explain(reason_of(error)))?;
+        match engine.outputs.iter().find(|output| output.array.bytes() == 0) {
+            Some(Output { array, .. }) => Err(Failure::Outputs(format!(
+                "the model gives {array} for a black picture, but no output may be empty"
+            ))),
+            None => Ok(engine),
+        }
     }
 
-    pub fn on_cpu(model: &Model, tensor: Tensor) -> Result<Self, String> {
+    pub fn on_cpu(model: &Model, tensor: Tensor, batch: u32) -> Result<Self, Failure> {
         // SAFETY: there is no stream.
-        unsafe { Self::new(model, tensor, Provider::Cpu, None) }
+        unsafe { Self::new(model, tensor, batch, Provider::Cpu, None) }
     }
 
     fn start(
         session: Session,
         model: &Model,
-        tensor: Tensor,
+        (tensor, batch): (Tensor, u32),
         place: Option<&Place>,
     ) -> ort::Result<Self> {
         let mut engine = Self {
@@ -133,7 +139,6 @@ impl Engine {
             constants: Vec::new(),
             outputs: Vec::new(),
             family: None,
-            overflowed: None,
         };
         // Older versions of ONNX Runtime register the pinned arena only under GPU 0.
         let arena = |it: u32| pinned_arena(&engine.session, it);
@@ -148,7 +153,7 @@ impl Engine {
             };
             engine.constants.push((input.port.clone(), array, constant));
         }
-        engine.run_on_black(model, tensor)?;
+        engine.run_on_black(model, tensor, batch)?;
         Ok(engine)
     }
 
@@ -175,14 +180,15 @@ impl Engine {
     }
 
     /// Runs synchronously on a zeroed input, to learn the outputs' shapes and the model's family.
-    fn run_on_black(&mut self, model: &Model, tensor: Tensor) -> ort::Result<()> {
+    fn run_on_black(&mut self, model: &Model, tensor: Tensor, batch: u32) -> ort::Result<()> {
         let mut zeros = vec![0_u32; self.picture.1.bytes().div_ceil(4)];
         // SAFETY: the run is over before the zeros are freed.
         let inputs = unsafe { self.inputs(zeros.as_mut_ptr() as u64, None)? };
         let (made, mut values) = (self.session.run(inputs)?, Vec::new());
         for (port, may_vary) in &model.outputs {
             let (sides, bytes) = contents(made.get(&port.name), port)?;
-            let output = Output::new(port.clone(), sides.clone(), *may_vary, tensor.batch as usize);
+            let pictures = [tensor.batch, batch].map(|count| count as usize);
+            let output = Output::new(port.clone(), sides.clone(), *may_vary, pictures);
             values.push(match output.varying_axis {
                 Some(_) => Cow::Owned(output.padded(&sides, bytes).map_err(failure)?.0),
                 None => Cow::Borrowed(bytes),
@@ -195,25 +201,30 @@ impl Engine {
         Ok(())
     }
 
-    pub fn outputs(&self) -> Vec<Array> {
-        self.outputs.iter().map(|output| output.array.clone()).collect()
+    /// The next run will not synchronize.
+    pub(super) fn postpone_wait(&mut self) {
+        self.runs_since_wait = 0;
     }
 
     /// A GPU provider queues the work on its stream, and seldom synchronizes unless an output's
     /// length varies. It makes the primary context current, so that context must be current
-    /// already.
+    /// already. Outputs of varying length are returned, and not written to their addresses.
     ///
     /// # Safety
     /// The addresses are of whole, aligned tensors in the provider's kind of memory, which stay
     /// allocated until the work has run.
-    pub unsafe fn run(&mut self, input: u64, addresses: &[u64]) -> Result<(), String> {
-        let mut run = || -> ort::Result<()> {
+    pub(super) unsafe fn run(
+        &mut self,
+        input: u64,
+        addresses: &[u64],
+    ) -> Result<Vec<List>, String> {
+        let mut run = || -> ort::Result<_> {
             let (mut targets, mut varying) = (OutputSelector::no_default(), Vec::new());
-            for (output, &address) in self.outputs.iter().zip(addresses) {
+            for (index, (output, &address)) in self.outputs.iter().zip(addresses).enumerate() {
                 let Output { port, array, .. } = output;
                 targets = targets.with(&port.name);
                 if output.varying_axis.is_some() {
-                    varying.push((output, address));
+                    varying.push((index, port));
                 } else {
                     // SAFETY: as the caller promises.
                     let value =
@@ -229,39 +240,14 @@ impl Engine {
             // SAFETY: as the caller promises.
             let inputs = unsafe { self.inputs(input, self.ordinal)? };
             let made = self.session.run_with_options(inputs, &options)?;
-            for (output, address) in varying {
-                let (sides, bytes) = contents(made.get(&output.port.name), &output.port)?;
-                let (padded, was_cut) = output.padded(&sides, bytes).map_err(failure)?;
-                if was_cut {
-                    self.overflowed = Some(output.array.clone());
-                }
-                // SAFETY: as the caller promises.
-                unsafe { store(&padded, address, self.stream.as_ref()).map_err(failure)? };
-            }
-            Ok(())
+            let list = |(output, port): (usize, &Port)| {
+                let (sides, bytes) = contents(made.get(&port.name), port)?;
+                Ok(List { output, sides, bytes: bytes.into() })
+            };
+            varying.into_iter().map(list).collect()
         };
         run().map_err(reason_of)
     }
-}
-
-/// # Safety
-/// `address` has room for `bytes`. With a `stream` it is device memory that stays allocated until
-/// the copy has run, and otherwise host memory.
-unsafe fn store(
-    bytes: &[u8],
-    address: u64,
-    stream: Option<&(Arc<Context>, StreamHandle)>,
-) -> crate::gpu::Result<()> {
-    // SAFETY: as the caller promises.
-    unsafe {
-        match stream {
-            Some((gpu, stream)) => {
-                DeviceSpan::new(address, bytes.len()).write(&Queue::enter(gpu, *stream)?, bytes)?
-            }
-            None => ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()),
-        }
-    }
-    Ok(())
 }
 
 impl Drop for Engine {

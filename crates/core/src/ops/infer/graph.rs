@@ -102,6 +102,11 @@ impl Graph {
         ModelProto::decode(file).ok().and_then(|model| model.graph).unwrap_or_default()
     }
 
+    /// Whether it picks the best of some candidates.
+    pub fn selects(&self) -> bool {
+        self.nodes.iter().any(|node| ["TopK", "NonMaxSuppression"].contains(&&*node.operator))
+    }
+
     pub fn layers(&self) -> Vec<&str> {
         let nodes = self.nodes.iter().map(|node| &*node.name);
         nodes.chain(self.weights.iter().map(|weight| &*weight.name)).collect()

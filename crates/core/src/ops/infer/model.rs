@@ -9,8 +9,8 @@ use ort::session::builder::GraphOptimizationLevel;
 use ort::value::{Outlet, TensorElementType, ValueType};
 
 use super::graph::Graph;
-use super::ports::{ExtraInput, Port};
-use super::{Runtime, reason_of};
+use super::ports::{ExtraInput, Output, Port};
+use super::{Chunks, Failure, Runtime, reason_of};
 use crate::image::{Array, ElementType, MAX_SIDE, Tensor, TensorLayout};
 use crate::ops::models::{self, Card, Choice, Contents, Recognised, Signature};
 
@@ -26,6 +26,8 @@ pub struct Model {
     pub(super) outputs: Vec<(Port, bool)>,
     /// The symbolic names of the picture's axes. A fixed axis has an empty name.
     pub(super) symbols: Vec<String>,
+    /// Whether it picks the best of some candidates.
+    pub(super) selects: bool,
     pub element: ElementType,
     pub layout: TensorLayout,
     pub channels: u32,
@@ -110,6 +112,7 @@ impl Model {
             path: path.into(),
             extra_inputs: extra_inputs.collect::<Result<_, _>>()?,
             outputs: session.outputs().iter().map(output).collect::<Result<_, String>>()?,
+            selects: graph.selects(),
             symbols: dimension_symbols.to_vec(),
             card: Arc::new(Card::read(contents, path)?),
             picture: picture.clone(),
@@ -140,9 +143,43 @@ impl Model {
         }
     }
 
+    /// The only batch that it can serve, if it has a fixed one and an output that is not of
+    /// single pictures.
+    pub fn slots(&self) -> Option<u32> {
+        self.batch.filter(|&batch| {
+            self.outputs.iter().any(|(port, may_vary)| {
+                let has_batch =
+                    port.sides.first().is_some_and(|it| it.is_none_or(|it| it == batch as usize));
+                let is_merged = *may_vary && port.is_flat_list() && port.sides[0].is_none();
+                !(has_batch || is_merged || (batch == 1 && !port.is_flat_list()))
+            })
+        })
+    }
+
+    /// Builds the model for runs of its own batch, else of `usual` pictures, else of all at once.
+    pub(super) fn in_chunks<T>(
+        &self,
+        batch: u32,
+        usual: u32,
+        build: impl Fn(u32) -> Result<(Vec<Output>, T), Failure>,
+    ) -> Result<(Chunks, T), Failure> {
+        for size in self.batch.map_or(vec![usual, batch], |fixed| vec![fixed]) {
+            let (outputs, built) = build(size)?;
+            if let Some(chunks) =
+                Chunks::new(&outputs, size as usize, batch as usize, self.batch.is_none())
+            {
+                return Ok((chunks, built));
+            }
+        }
+        Err(Failure::Outputs(format!(
+            "the model has an output that is not of single pictures; give cudabatch batch-size={}",
+            self.batch.unwrap_or(batch)
+        )))
+    }
+
     pub fn takes(&self, tensor: Tensor) -> bool {
         let sides = [
-            (self.batch, tensor.batch),
+            (self.slots(), tensor.batch),
             (self.width, tensor.size.width),
             (self.height, tensor.size.height),
         ];
@@ -158,7 +195,7 @@ impl fmt::Display for Model {
         let side =
             |fixed: Option<u32>, any: &str| fixed.map_or(any.into(), |side| side.to_string());
         let sides = [
-            side(self.batch, "N"),
+            side(self.slots(), "N"),
             self.channels.to_string(),
             side(self.height, "H"),
             side(self.width, "W"),

@@ -37,6 +37,12 @@ impl Port {
         Ok(Self { name, kind, scalar: scalar.ok_or(refused)?, sides })
     }
 
+    /// YOLOv7 has one list for all pictures, and may even call its length "batch".
+    pub fn is_flat_list(&self) -> bool {
+        matches!(self.sides[..], [_, Some(7)])
+            && [Scalar::FLOAT32, Scalar::FLOAT16].contains(&self.scalar)
+    }
+
     pub fn array(&self, sides: Vec<usize>) -> Array {
         Array { name: self.name.clone(), scalar: self.scalar, sides }
     }
@@ -101,6 +107,7 @@ impl ExtraInput {
 }
 
 /// An output, with the fixed shape that we give it.
+#[derive(Clone)]
 pub struct Output {
     pub port: Port,
     pub array: Array,
@@ -109,30 +116,45 @@ pub struct Output {
 }
 
 impl Output {
-    /// `sides` is the shape that a trial run produced.
-    pub fn new(port: Port, mut sides: Vec<usize>, may_vary: bool, batch: usize) -> Self {
-        // YOLOv7 has one list for all pictures, and may even call its length "batch".
-        let is_flat = matches!(port.sides[..], [_, Some(7)]);
-        let is_batch = |axis: usize| axis == 0 && sides[0] == batch && !is_flat;
+    /// `sides` is the shape that a trial run on `chunk` pictures produced. The lists have room for
+    /// their share of a whole `batch`.
+    pub fn new(
+        port: Port,
+        mut sides: Vec<usize>,
+        may_vary: bool,
+        [chunk, batch]: [usize; 2],
+    ) -> Self {
+        let is_flat = port.is_flat_list();
+        let is_batch = |axis: usize| axis == 0 && sides[0] == chunk && !is_flat;
         let is_open = |axis: usize| port.sides.get(axis).is_none_or(Option::is_none);
         let varying_axis = (0..sides.len()).find(|&it| may_vary && is_open(it) && !is_batch(it));
         if let Some(axis) = varying_axis {
             let seen = std::mem::replace(&mut sides[axis], 1);
             let most = MAX_LIST_BYTES / port.array(sides.clone()).bytes().max(1);
-            sides[axis] = LIST_ROWS.max(LIST_ROWS_FOR_EACH * batch).min(most).max(seen);
+            let (pictures, runs) =
+                if is_flat { (batch, 1) } else { (chunk, batch.div_ceil(chunk)) };
+            sides[axis] =
+                LIST_ROWS.max(LIST_ROWS_FOR_EACH * pictures).min(most / runs).max(seen).max(1);
         }
         Self { array: port.array(sides), port, varying_axis }
     }
 
-    /// Pads a run's result to this output's shape. Also returns whether rows had to be dropped.
-    pub fn padded(&self, sides: &[usize], bytes: &[u8]) -> Result<(Vec<u8>, bool), String> {
+    /// Fails unless a run's result has this output's shape, but for the varying axis.
+    pub fn check(&self, sides: &[usize]) -> Result<(), String> {
         let ours = &self.array.sides;
         let differs = |axis| Some(axis) != self.varying_axis && sides[axis] != ours[axis];
         if sides.len() != ours.len() || (0..sides.len()).any(differs) {
             let made = self.port.array(sides.into());
             return Err(format!("it gave {made} for {}, but only one axis may vary", self.array));
         }
-        let lists = ours[..self.varying_axis.unwrap_or(0)].iter().product::<usize>().max(1);
+        Ok(())
+    }
+
+    /// Pads a run's result to this output's shape. Also returns whether rows had to be dropped.
+    pub fn padded(&self, sides: &[usize], bytes: &[u8]) -> Result<(Vec<u8>, bool), String> {
+        self.check(sides)?;
+        let lists =
+            self.array.sides[..self.varying_axis.unwrap_or(0)].iter().product::<usize>().max(1);
         let mut padded = vec![0; self.array.bytes()];
         let (given, room) = (bytes.len() / lists, padded.len() / lists);
         for list in 0..lists {

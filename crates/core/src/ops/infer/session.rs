@@ -30,11 +30,27 @@ pub enum Precision {
     Half,
 }
 
+/// Options of the CUDA provider that make some models faster, and others slower.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Variant {
+    /// Convolutions keep their channels last, which tensor cores prefer.
+    pub nhwc: bool,
+    pub fused_bias: bool,
+}
+
+impl Variant {
+    pub const PLAIN: Self = Self { nhwc: false, fused_bias: false };
+    pub(super) const OTHERS: [Self; 2] =
+        [Self { nhwc: true, fused_bias: true }, Self { nhwc: true, fused_bias: false }];
+}
+
 /// The GPU and stream that a GPU provider runs on.
 pub struct Place<'a> {
     /// A stream of the GPU's primary context, which is the only context that ONNX Runtime can use.
     pub queue: &'a Queue<'a>,
     pub ordinal: u32,
+    pub variant: Variant,
     pub tensorrt: TensorRtOptions<'a>,
 }
 
@@ -74,9 +90,16 @@ pub unsafe fn build<T>(
             // Each provider runs the nodes that those before it cannot.
             tensorrt.map(|it| it.build().register(&mut builder)).transpose()?;
             // SAFETY: as the caller promises.
-            let cuda = unsafe {
+            let mut cuda = unsafe {
                 ep::CUDA::default().with_compute_stream(place.queue.stream().raw().cast())
             };
+            // Older versions of ONNX Runtime refuse these options, even when they are off.
+            if place.variant.nhwc {
+                cuda = cuda.with_prefer_nhwc(true);
+            }
+            if place.variant.fused_bias {
+                cuda = cuda.with_fuse_conv_bias(true);
+            }
             cuda.with_device_id(place.ordinal as i32).build().register(&mut builder)?;
         }
         start(builder.commit_from_file(&model.path)?)
