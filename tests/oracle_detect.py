@@ -50,6 +50,15 @@ MARKER = """marker (float[n, 3, 320, 320] image) => (float[n, 1, 6] found) {
     found = Transpose<perm = [0, 2, 1]>(numbers)
 }"""
 
+# Enough for tuning to have layouts and biases to choose among. The uneven Concat has its
+# arguments in pinned memory, which a graph must keep.
+CONVOLUTIONS = """layers (float[n, 3, 32, 32] image) => (float[n, 19, 32, 32] both) {
+    first = Conv<pads = [1, 1, 1, 1]>(image, weights, bias)
+    bent = Relu(first)
+    second = Conv<pads = [1, 1, 1, 1]>(bent, more_weights, bias)
+    both = Concat<axis = 1>(image, second)
+}"""
+
 
 def parsed(text, constants=None):
     model = onnx.parser.parse_model(HEADER + text)
@@ -203,6 +212,11 @@ def main(request, path):
         model = parsed(request["graph"])
     elif kind == "echo":
         model = parsed(ECHO.format(type=ONNX_TYPES[request["type"]], shape=request["shape"]))
+    elif kind == "convolutions":
+        shapes = {"weights": (16, 3, 3, 3), "more_weights": (16, 16, 3, 3), "bias": (16,)}
+        normal = np.random.default_rng(1).normal
+        weights = {name: np.float32(normal(0, 0.1, shape)) for name, shape in shapes.items()}
+        model = parsed(CONVOLUTIONS, weights)
     elif kind == "marker":
         model = parsed(MARKER, {"places": np.arange(320, dtype=np.float32) + 0.5})
     else:

@@ -211,7 +211,21 @@ def streams():
     ffmpeg(f"-i {clip('whole.mp4', f'{H264} -g 75', 5)} -ss 0.2 -c copy -copyinkf joined.ts")
 
 
+def groups():
+    """Four seconds with a key frame each second, for `max-rate` and `key-frames-only`."""
+    steady = "keyint=25:min-keyint=25:scenecut=0"
+    for name, options in {
+        "groups.mp4": f"{H264} -x264-params {steady}",
+        "groups.ts": f"{H264} -x264-params {steady}",
+        "groups-b.mp4": f"{B_FRAMES} -x264-params {steady}:b-adapt=0",
+        "groups-open.mp4": f"{B_FRAMES} -x264-params {steady}:b-adapt=0:open-gop=1",
+        "groups-h265.mp4": H265.replace("bframes=0", f"bframes=3:open-gop=0:{steady}"),
+        "groups.avi": MJPEG,
+    }.items():
+        ffmpeg(f"-i {clip(name, options, 4)} -f rawvideo -pix_fmt rgb24 {name}.rgb")
+
+
 FOLDER = Path(sys.argv[1])
 FOLDER.mkdir(parents=True)
-for make in phones, times, recorders, pictures, interlaced, streams:
+for make in phones, times, recorders, pictures, interlaced, streams, groups:
     make()

@@ -182,6 +182,7 @@ fn cases_of(name: &str) -> Vec<Case> {
             let methods = with_each_method(name).into_iter().map(case);
             return methods.chain([of_two_cameras(name, &samples[1..3])]).collect();
         }
+        "cudagate" => Case::new("cudagate hold=0 ! cudaregions2json", &gated_batches()),
         "cudarestore" => {
             let chain = "cudaletterbox width=16 height=8 ! cudarestore ! video/x-raw";
             Case { recourse: Recourse::Drop, ..Case::new(chain, &samples) }
@@ -205,6 +206,19 @@ fn cases_of(name: &str) -> Vec<Case> {
         }
     };
     vec![case]
+}
+
+/// In the second batch the first camera stands still, so the other's slot is moved.
+fn gated_batches() -> Vec<gst::Sample> {
+    let rig =
+        cameras::Rig::new(Backend::Cpu, &[0, 1], false, &format!("width=16 ! {}", cameras::SINK));
+    let batch = |level: u8| {
+        for (camera, level) in rig.cameras.iter().zip([0, level]) {
+            camera.push(&Frame::filled("RGB", (16, 16), level).sample(), 0).unwrap();
+        }
+        rig.pull()
+    };
+    [0, 200].map(batch).into()
 }
 
 /// What comes before the element in a detection is made beforehand, as far as it can be.

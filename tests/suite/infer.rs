@@ -15,7 +15,6 @@ use crate::support::*;
 trials! {
     EachBackend => [
         upstream_follows_the_model,
-        a_fixed_batch_sets_the_slots_and_a_dynamic_one_follows,
         a_dynamic_model_follows_new_sizes,
         nnstreamers_caps_and_unaligned_memory_will_do,
         the_provider_is_readable_and_a_fall_back_warns,
@@ -32,29 +31,29 @@ trials! {
     WholeGpu if on_gpu() && has_streams() => [the_model_runs_in_stream_order],
 }
 
-fn on_gpu() -> bool {
+pub fn on_gpu() -> bool {
     models::provider() != "cpu"
 }
 
-fn echo(element: &str, shape: &str) -> Model {
+pub fn echo(element: &str, shape: &str) -> Model {
     Model::new(json!({"kind": "echo", "type": element, "shape": shape}))
 }
 
-fn graph(text: &str) -> Model {
+pub fn graph(text: &str) -> Model {
     Model::new(json!({"kind": "text", "graph": text}))
 }
 
-fn memory(sample: &gst::Sample, index: usize) -> Vec<u8> {
+pub fn memory(sample: &gst::Sample, index: usize) -> Vec<u8> {
     sample.buffer().unwrap().peek_memory(index).map_readable().unwrap().to_vec()
 }
 
-fn field(sample: &gst::Sample, name: &str) -> String {
+pub fn field(sample: &gst::Sample, name: &str) -> String {
     sample.caps().unwrap().structure(0).unwrap().get(name).unwrap()
 }
 
 /// That the model saw what OpenCV makes of `frames`.
 #[track_caller]
-fn assert_saw(output: &gst::Sample, frames: &[&Frame], settings: &str, element: &str) {
+pub fn assert_saw(output: &gst::Sample, frames: &[&Frame], settings: &str, element: &str) {
     let tensor =
         |frame: &&Frame| expected(frame, &format!("cudaletterbox {settings}"), element).bytes;
     let wanted: Vec<_> = frames.iter().flat_map(tensor).collect();
@@ -94,20 +93,6 @@ fn upstream_follows_the_model(backend: Backend) {
         convert_sample(backend, &colour.sample(), &format!("cudaletterbox ! {}", model.element()));
     assert_eq!(memory(&output, 1), [80_f32, 240.0, 160.0].map(f32::to_le_bytes).concat());
     assert_eq!(memory(&output, 2), 1_i64.to_le_bytes());
-}
-
-fn a_fixed_batch_sets_the_slots_and_a_dynamic_one_follows(backend: Backend) {
-    let frames = [(40, 30), (17, 33), (64, 8)].map(|size| Frame::noise("I420", size));
-    for (batch, slots) in [("5", 5), ("n", 3)] {
-        let model = echo("float16", &format!("{batch}, 3, 16, 24"));
-        let rig = Rig::new(backend, &[0, 1, 2], false, &format!("! {} ! {SINK}", model.element()));
-        for (camera, frame) in rig.cameras.iter().zip(&frames) {
-            camera.push(&frame.sample(), 0).unwrap();
-        }
-        let output = rig.pull();
-        assert!(field(&output, "dimensions").starts_with(&format!("24:16:3:{slots},")));
-        assert_saw(&output, &frames.each_ref(), "width=24 height=16", "float16");
-    }
 }
 
 fn a_dynamic_model_follows_new_sizes(backend: Backend) {
@@ -175,23 +160,21 @@ fn the_provider_is_readable_and_a_fall_back_warns(backend: Backend) {
             "need a GPU"
         };
         with("tensorrt").assert_refuses(&frame.sample(), cause);
-        assert!(!cache.exists());
+        assert!(cache.read_dir().into_iter().flatten().all(|it| it.unwrap().path().is_file()));
     }
 }
 
 fn shapes_that_cannot_match_say_what_to_do(backend: Backend) {
-    let (one, four) = (echo("float32", "1, 3, 32, 32"), echo("float32", "4, 3, 32, 32"));
+    let one = echo("float32", "1, 3, 32, 32");
     for (upstream, model, downstream, cause) in [
         (
             "cudaletterbox width=48",
             &one,
             "",
-            "takes 1x3x32x32 float32, but gets 1x3x48x48 float32; leave",
+            "takes Nx3x32x32 float32, but gets 1x3x48x48 float32; leave",
         ),
         ("cudaletterbox layout=nhwc", &one, "", "leave the size, layout and type unset"),
         ("cudaletterbox ! other/tensors,types=uint8", &one, "", "gets 1x3x640x640 uint8"),
-        ("cudaletterbox", &four, "", "use cudabatch"),
-        ("cudabatch batch-size=2", &four, "", "use cudabatch with no batch-size"),
         ("cudaletterbox", &one, "! other/tensors,types=uint8", "but downstream takes only"),
     ] {
         let chain = format!("{upstream} ! {} {downstream}", model.element());
@@ -391,11 +374,11 @@ fn nothing_leaks(backend: Backend) {
 /// Counts the buffers that are only on the device when the model has run.
 fn count_on_device(pipeline: &Pipeline) -> Arc<AtomicUsize> {
     let (count, infer) = (Arc::<AtomicUsize>::default(), pipeline.named::<gst::Element>("infer"));
-    let (input, counted) = (Arc::<std::sync::Mutex<Option<gst::Buffer>>>::default(), count.clone());
-    let last = input.clone();
-    watch(&infer, "sink", move |buffer| *last.lock().unwrap() = Some(buffer.clone()));
+    let ((sender, inputs), counted) = (mpsc::channel(), count.clone());
+    let inputs = std::sync::Mutex::new(inputs);
+    watch(&infer, "sink", move |buffer| sender.send(buffer.clone()).unwrap());
     watch(&infer, "src", move |output| {
-        let input = input.lock().unwrap().take().unwrap();
+        let input = inputs.lock().unwrap().recv().unwrap();
         let mut first = output.copy();
         first.make_mut().remove_memory_range(1..);
         let untouched = [&input, &first].into_iter().filter(|it| cuda::is_only_on_device(it));
@@ -425,7 +408,7 @@ fn another_context_is_bridged_on_the_device(backend: Backend) {
     assert_stays_on_device(backend, Some(cuda::new_context(0)));
 }
 
-/// With the producer's stream held up, the element returns all the same, and the result is right.
+/// With the producer's stream held up, the element queues its run all the same, and the result is right.
 fn the_model_runs_in_stream_order(backend: Backend) {
     let (model, settings) = (echo("float32", "1, 3, 48, 64"), "width=64 height=48");
     for context in [None, Some(cuda::new_context(0))] {
@@ -442,9 +425,13 @@ fn the_model_runs_in_stream_order(backend: Backend) {
         drop(spares);
 
         let gate = cuda::Gate::on_stream_of(first.buffer().unwrap(), Duration::from_secs(5));
-        let output = consumer.exchange(&producer.exchange(&frames[1].sample()));
+        consumer.push(&producer.exchange(&frames[1].sample()));
+        let infer = consumer.named::<gst::Element>("infer");
+        eventually("the run", || {
+            infer.property::<gst::Structure>("stats").get("pictures") == Ok(4_u64)
+        });
         assert!(gate.is_closed(), "cudainfer waited");
         drop(gate);
-        assert_saw(&output, &[&frames[1]], settings, "float32");
+        assert_saw(&consumer.pull(), &[&frames[1]], settings, "float32");
     }
 }

@@ -21,7 +21,9 @@ mod faults;
 mod footage;
 mod fuse;
 mod fuse_timing;
+mod gate;
 mod infer;
+mod infer_batches;
 mod jpeg;
 mod jpeg_damage;
 mod json;
@@ -65,7 +67,9 @@ fn main() -> std::process::ExitCode {
         footage::trials(),
         fuse::trials(),
         fuse_timing::trials(),
+        gate::trials(),
         infer::trials(),
+        infer_batches::trials(),
         jpeg::trials(),
         jpeg_damage::trials(),
         json::trials(),
@@ -92,6 +96,7 @@ fn main() -> std::process::ExitCode {
         urisrc::protocols::trials(),
         urisrc::saved::trials(),
         urisrc::secrets::trials(),
+        urisrc::sparse::trials(),
         yuv2rgb::trials(),
     ];
     choice.run(trials.into_iter().flatten())

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use cudavision_core::analytics::interval_of;
 use gst::prelude::*;
 use parking_lot::{Condvar, Mutex};
 
@@ -10,6 +11,7 @@ use super::Config;
 use super::playout::Playout;
 use super::reason::reason_of;
 use super::retime::Origin;
+use super::thin::Selection;
 use super::timeline::{Clock, Timeline};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,6 +85,8 @@ pub struct State {
     now: gst::ClockTime,
     pub timeline: Timeline,
     pub playout: Playout,
+    pub selection: Option<Selection>,
+    pub decoded: u64,
     pub frames: u64,
     pub drops: u64,
 }
@@ -111,7 +115,12 @@ pub struct Feed {
 impl Feed {
     pub fn new(config: Config, pad: gst::Pad) -> Arc<Self> {
         let (latency, was_linked) = (config.least_latency(), pad.is_linked());
-        let state = Mutex::new(State { latency, was_linked, ..State::default() });
+        let (interval, keys_only) =
+            (interval_of(config.settings.max_rate), config.settings.key_frames_only);
+        let (selection, playout) =
+            (Selection::new(interval, keys_only), Playout::new(interval, keys_only));
+        let state =
+            Mutex::new(State { latency, was_linked, selection, playout, ..State::default() });
         Arc::new(Self { config, pad, state, news: Condvar::new(), orders: Condvar::new() })
     }
 

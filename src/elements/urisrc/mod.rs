@@ -26,6 +26,7 @@ use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use cudavision_core::analytics::MAX_RATE;
 use cudavision_core::image::Format;
 use glib::property::PropertySetNested;
 use gst::prelude::*;
@@ -89,13 +90,17 @@ pub struct Imp {
         nick = "Protocols", blurb = "How RTSP may carry the video")]
     #[property(name = "retry-interval", get, set, member = retry_interval, type = u32, minimum = 1,
         default = DEFAULT_RETRY_INTERVAL, mutable_ready, nick = "Retry interval",
-        blurb = "Milliseconds until the next try. It doubles with each failure, up to 16 times")]
+        blurb = "Milliseconds until the next try. It doubles with each failure, up to 16 times this value")]
     #[property(name = "timeout", get, set, member = timeout, type = u32, default = DEFAULT_TIMEOUT, mutable_ready,
         nick = "Timeout", blurb = "Milliseconds with no frame after which a network source is dropped (0: never)")]
     #[property(name = "r#loop", get, set, member = looping, type = bool, mutable_ready,
         nick = "Loop", blurb = "Whether a file starts over at its end")]
     #[property(name = "live", get, set, member = live, type = bool, mutable_ready,
         nick = "Live", blurb = "Whether a file is paced like a camera")]
+    #[property(name = "max-rate", get, set, member = max_rate, type = f64, minimum = 0.0, maximum = MAX_RATE, mutable_ready,
+        nick = "Highest rate", blurb = "The most frames a second that are given (0: all)")]
+    #[property(name = "key-frames-only", get, set, member = key_frames_only, type = bool, mutable_ready,
+        nick = "Key frames only", blurb = "Whether only key frames are given")]
     settings: Watched<Settings>,
     #[property(name = "backend", get, set, member = backend, type = Backend, default,
         mutable_ready, nick = "Backend", blurb = "Where the video is decoded")]
@@ -105,7 +110,7 @@ pub struct Imp {
     #[property(get, type = Connection, default, nick = "Connection", blurb = "What the source is doing")]
     connection: Watched<Connection>,
     #[property(get = Self::stats, nick = "Statistics",
-        blurb = "How many frames were given, and how many dropped to stay fresh")]
+        blurb = "How many frames were decoded and given, and how many dropped to stay fresh")]
     stats: PhantomData<Stats>,
     logins: Mutex<Logins>,
     pad: gst::Pad,
@@ -244,13 +249,13 @@ impl Imp {
     }
 
     fn stats(&self) -> Stats {
-        let (frames, drops) = self.feed().map_or((0, 0), |feed| {
+        let counts = self.feed().map_or([0; 3], |feed| {
             let state = feed.state.lock();
-            (state.frames, state.drops)
+            [state.frames, state.drops, state.decoded]
         });
-        Stats(
-            gst::Structure::builder("stats").field("frames", frames).field("drops", drops).build(),
-        )
+        let fields =
+            ["frames", "drops", "decoded"].into_iter().zip(counts.map(|it| it.to_send_value()));
+        Stats(gst::Structure::from_iter("stats", fields))
     }
 
     fn feed(&self) -> Option<Arc<Feed>> {

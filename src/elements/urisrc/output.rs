@@ -12,7 +12,7 @@ use super::address::Kind;
 use super::feed::{Feed, Outcome, Progress, State};
 use super::playout::time_of_day;
 use super::retime::HEADROOM;
-use super::timeline::{Clock, shifted, signed};
+use super::timeline::{Clock, USUAL_STEP, shifted, signed};
 use crate::base::{gaps, pads};
 use crate::caps;
 use crate::log::log;
@@ -75,6 +75,7 @@ impl Output {
             // Only `rtspsrc` gives running times that can be trusted.
             state.timeline.offset = (config.address.kind == Kind::Rtsp).then_some(0);
             state.playout.offset.take_if(|_| !config.is_file());
+            state.selection.iter_mut().for_each(|it| it.restart(!config.is_plain_file()));
         });
         intake
     }
@@ -85,11 +86,10 @@ impl Output {
     }
 
     fn take_query(&self, query: &mut gst::QueryRef) -> bool {
-        let pad = &self.feed.pad;
         if query.is_serialized() {
-            self.untimed(|| ask_downstream(pad, query))
+            self.untimed(|| ask_downstream(&self.feed, query))
         } else {
-            ask_downstream(pad, query)
+            ask_downstream(&self.feed, query)
         }
     }
 
@@ -113,6 +113,9 @@ impl Output {
             state.attempt.segment = given.segment().downcast_ref().cloned().unwrap_or_default();
             let segment = in_stream_time(&state.attempt.segment);
             event = gst::event::Segment::builder(&segment).seqnum(event.seqnum()).build();
+        }
+        if let Caps(given) = event.view() {
+            event = gst::event::Caps::new(&feed.config.settings.caps_for(given.caps_owned()));
         }
         let is_end = event.type_() == gst::EventType::Eos;
         // The supervisor deals with a file that ends with no frame. So it does with the EOS that a
@@ -158,6 +161,12 @@ impl Output {
             feed.news.notify_all();
         }
         state.attempt.decoded += 1;
+        state.decoded += 1;
+        let time = frame.pts().unwrap_or(USUAL_STEP * state.decoded).into();
+        if !state.selection.as_mut().is_none_or(|selection| selection.admits(time)) {
+            state.attempt.waiting_since = Some(Instant::now());
+            return Ok(gst::FlowSuccess::Ok);
+        }
         state.attempt.waiting_since = None;
         drop(state);
 
@@ -205,7 +214,9 @@ impl Output {
 
     /// Gives the frame its times and its camera's name, and waits until it is due. False drops it.
     fn stamp(&self, frame: &mut gst::BufferRef) -> bool {
-        let (feed, duration) = (&self.feed, frame.duration());
+        let (feed, duration) =
+            (&self.feed, self.feed.config.settings.duration_for(frame.duration()));
+        frame.set_duration(duration);
         if let Some(camera) = &feed.config.settings.camera {
             identity::set_camera(frame, camera);
         }
@@ -294,10 +305,18 @@ fn is_held(state: &mut State) -> bool {
     !state.is_playing && !state.is_attempt_over()
 }
 
-fn ask_downstream(pad: &gst::Pad, query: &mut gst::QueryRef) -> bool {
+fn ask_downstream(feed: &Feed, query: &mut gst::QueryRef) -> bool {
+    let pad = &feed.pad;
+    // The decoder's rate is then not the one that downstream gets.
+    let for_decoder = |mut caps: gst::Caps| {
+        if feed.config.settings.is_sparse() {
+            caps.make_mut().iter_mut().for_each(|fields| fields.remove_field("framerate"));
+        }
+        caps
+    };
     match query.view_mut() {
         gst::QueryViewMut::Caps(query) => {
-            let allowed = caps::named_memories_only(&pad.peer_query_caps(None));
+            let allowed = for_decoder(caps::named_memories_only(&pad.peer_query_caps(None)));
             let filter = query.filter_owned().unwrap_or_else(gst::Caps::new_any);
             let allowed = allowed
                 .intersect_with_mode(&pad.pad_template_caps(), gst::CapsIntersectMode::First);
@@ -305,7 +324,8 @@ fn ask_downstream(pad: &gst::Pad, query: &mut gst::QueryRef) -> bool {
             true
         }
         gst::QueryViewMut::AcceptCaps(query) => {
-            let is_taken = !pad.is_linked() || pad.peer_query_accept_caps(&query.caps_owned());
+            let caps = feed.config.settings.caps_for(query.caps_owned());
+            let is_taken = !pad.is_linked() || pad.peer_query_accept_caps(&caps);
             query.set_result(is_taken);
             true
         }

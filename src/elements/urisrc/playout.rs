@@ -1,13 +1,18 @@
 //! When a decoded frame is shown, whether it is still worth showing, and its time of day.
 
+use std::time::Duration;
+
 use gst::ClockTime;
 
 use super::timeline::{Clock, Lateness, MAX_LATENESS, USUAL_STEP, shifted, signed};
+use crate::base::gaps;
 
 /// A frame is stale when it is this much older than the latency allows.
 const STALE: ClockTime = ClockTime::from_mseconds(250);
 /// A paced file may show one picture for this long. A longer gap is cut out.
 const MAX_PAUSE: ClockTime = ClockTime::from_seconds(10);
+/// From one key frame to the next, with a smart codec.
+const LONGEST_GROUP: ClockTime = ClockTime::from_seconds(60);
 /// A camera whose clock differs from ours by more than this has not had it set.
 const MAX_CLOCK_ERROR: ClockTime = ClockTime::from_seconds(5);
 /// From 1900, where NTP starts, to 1970.
@@ -23,9 +28,16 @@ pub struct Playout {
     end: ClockTime,
     /// Stale frames may be dropped until this running time.
     may_drop_until: ClockTime,
+    /// How much longer than the file's own a gap may be, since frames were left out.
+    thinning: ClockTime,
 }
 
 impl Playout {
+    pub fn new(interval: Duration, keys_only: bool) -> Self {
+        let groups = if keys_only { LONGEST_GROUP } else { ClockTime::ZERO };
+        Self { thinning: 2 * gaps::clock_time(interval) + groups, ..Self::default() }
+    }
+
     fn shown(&mut self, time: ClockTime, duration: Option<ClockTime>) -> ClockTime {
         let step = duration.filter(|&step| step > ClockTime::USECOND).unwrap_or(USUAL_STEP);
         (self.last, self.end) = (Some(time), time.saturating_add(step.min(MAX_PAUSE)));
@@ -64,7 +76,9 @@ impl Playout {
     ) -> ClockTime {
         let wanted =
             given.zip(self.offset).and_then(|(given, offset)| shifted(signed(given), offset));
-        let wanted = wanted.filter(|time| (self.earliest()..=clock.now + MAX_PAUSE).contains(time));
+        let wanted = wanted.filter(|time| {
+            (self.earliest()..=clock.now + MAX_PAUSE + self.thinning).contains(time)
+        });
         let time = wanted.unwrap_or(self.end);
         let is_late = clock.is_later_than(time, MAX_LATENESS);
         let restarts = self.lateness.has_lasted(is_late, clock.now) || self.offset.is_none();

@@ -1,5 +1,6 @@
 //! The values of `cudaurisrc`'s properties, and the configuration that one run derives from them.
 
+use cudavision_core::analytics::interval_of;
 use cudavision_core::ops::PlanError;
 
 use super::address::{Address, Kind};
@@ -41,6 +42,8 @@ pub struct Settings {
     pub timeout: u32,
     pub looping: bool,
     pub live: bool,
+    pub max_rate: f64,
+    pub key_frames_only: bool,
 }
 
 impl Default for Settings {
@@ -57,7 +60,34 @@ impl Default for Settings {
             timeout: DEFAULT_TIMEOUT,
             looping: false,
             live: false,
+            max_rate: 0.0,
+            key_frames_only: false,
         }
+    }
+}
+
+impl Settings {
+    /// Whether only some frames are given.
+    pub fn is_sparse(&self) -> bool {
+        self.max_rate > 0.0 || self.key_frames_only
+    }
+
+    /// How long a given frame lasts, if the stream's last for `own`.
+    pub fn duration_for(&self, own: Option<gst::ClockTime>) -> Option<gst::ClockTime> {
+        let interval = gst::ClockTime::try_from(interval_of(self.max_rate)).ok();
+        own.max(interval.filter(|it| !it.is_zero())).filter(|_| !self.key_frames_only)
+    }
+
+    /// The decoder's caps, with the rate that is given. That of key frames is not known.
+    pub fn caps_for(&self, mut caps: gst::Caps) -> gst::Caps {
+        let own = caps.structure(0).and_then(|it| it.get::<gst::Fraction>("framerate").ok());
+        let limit = if self.key_frames_only { 0.0 } else { self.max_rate };
+        if let Some((own, limit)) =
+            own.zip(gst::Fraction::approximate_f64(limit)).filter(|_| self.is_sparse())
+        {
+            caps.make_mut().set("framerate", own.min(limit));
+        }
+        caps
     }
 }
 

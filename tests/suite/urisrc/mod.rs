@@ -8,6 +8,7 @@ pub mod network;
 pub mod protocols;
 pub mod saved;
 pub mod secrets;
+pub mod sparse;
 
 use std::path::Path;
 use std::sync::Arc;

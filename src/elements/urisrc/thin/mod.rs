@@ -1,10 +1,17 @@
 //! The fourth stage: a queue that lets a camera go on while its decoder waits, and the choice of the
 //! frames that are worth decoding.
 
+mod coding;
+mod sparse;
+
 use std::sync::Arc;
+use std::time::Instant;
 
 use gst::prelude::*;
 
+use self::coding::Reader;
+pub use self::sparse::Selection;
+use self::sparse::{Backlog, Compressed};
 use super::feed::{Feed, Outcome};
 use super::retime::{HEADROOM, is_intra_only};
 use super::stage::{Step, make, push, stage};
@@ -39,6 +46,36 @@ struct Thin {
     gate: KeyFrameGate,
     lateness: Lateness,
     has_started: bool,
+    reader: Option<Reader>,
+    backlog: Backlog<gst::Buffer>,
+}
+
+impl Thin {
+    /// The frames to decode now that `frame` has come.
+    fn choose(&mut self, frame: gst::Buffer, is_key: bool, output: &gst::Pad) -> Vec<gst::Buffer> {
+        let config = &self.feed.config;
+        // A frame's time must reach the output, and a picture that comes in pieces has none.
+        let time = frame.pts().or(frame.dts().filter(|_| !config.is_plain_file()));
+        let is_timed = || {
+            let segment = output.sticky_event::<gst::event::Segment>(0);
+            segment.is_some_and(|it| it.segment().format() == gst::Format::Time)
+        };
+        let Some(time) = time.filter(|_| config.settings.is_sparse() && is_timed()) else {
+            return self.backlog.release().into_iter().chain([frame]).collect();
+        };
+        let read = |reader: &mut Reader| Some(reader.read(&frame.map_readable().ok()?, is_key));
+        let (coding, bytes) = (self.reader.as_mut().and_then(read), frame.size());
+        let mut state = self.feed.state.lock();
+        let selection = state.selection.as_mut().expect("a sparse source has one");
+        let chosen = self
+            .backlog
+            .offer(Compressed { frame, bytes, time: time.into(), is_key, coding }, selection);
+        // That the decoder gives nothing is then no fault of the camera's.
+        if chosen.is_empty() {
+            state.attempt.waiting_since = state.attempt.waiting_since.map(|_| Instant::now());
+        }
+        chosen
+    }
 }
 
 impl Step for Thin {
@@ -66,13 +103,22 @@ impl Step for Thin {
         if is_camera && is_first {
             self.queue.set_property_from_str("leaky", "downstream");
         }
-        if passes { push(output, frame) } else { Ok(()) }
+        let chosen = if passes { self.choose(frame, is_key, output) } else { Vec::new() };
+        chosen.into_iter().try_for_each(|frame| push(output, frame))
     }
 
     fn event(&mut self, event: gst::Event, output: &gst::Pad) -> Result<(), Error> {
-        match event.type_() {
-            gst::EventType::FlushStop => self.gate = KeyFrameGate::default(),
-            gst::EventType::Eos if !self.has_started => {
+        if matches!(event.type_(), gst::EventType::Caps | gst::EventType::Segment) {
+            self.backlog.release().into_iter().for_each(|frame| _ = output.push(frame));
+        }
+        match event.view() {
+            gst::EventView::Caps(event) => self.reader = Reader::new(&event.caps_owned()),
+            gst::EventView::FlushStop(_) => {
+                (self.gate, self.backlog) = Default::default();
+                let time_goes_on = !self.feed.config.is_plain_file();
+                self.feed.state.lock().selection.iter_mut().for_each(|it| it.restart(time_goes_on));
+            }
+            gst::EventView::Eos(_) if !self.has_started => {
                 self.feed.report(Outcome::Ended);
                 return Ok(());
             }
@@ -92,9 +138,16 @@ pub fn new(feed: &Arc<Feed>) -> Result<(gst::Element, gst::Element), String> {
         ("max-size-time", &0u64),
         ("silent", &true),
     ]);
-    let (gate, lateness) = Default::default();
-    let thin =
-        Thin { feed: feed.clone(), queue: queue.clone(), gate, lateness, has_started: false };
+    let (gate, lateness, has_started, reader, backlog) = Default::default();
+    let thin = Thin {
+        feed: feed.clone(),
+        queue: queue.clone(),
+        gate,
+        lateness,
+        has_started,
+        reader,
+        backlog,
+    };
     Ok((queue, stage("thin", thin)))
 }
 
