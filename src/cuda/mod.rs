@@ -7,6 +7,7 @@ pub mod backend;
 mod dispatcher;
 mod executor;
 pub mod gstcuda;
+pub mod pinned;
 pub mod planes;
 pub mod pool;
 mod producer;

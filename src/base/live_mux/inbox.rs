@@ -8,6 +8,10 @@ use super::input::Arrived;
 use super::schedule::{Camera, Due, Phase, Schedule};
 use crate::log::log;
 
+/// Up to this many, the rule is asked for each frame. `cudafuse`, whose rule is of another kind,
+/// takes no more.
+const FEW_CAMERAS: usize = 16;
+
 pub struct Shared {
     pub schedule: Schedule<Arrived>,
     /// What cameras are told: why the output has stopped, if it has.
@@ -16,7 +20,16 @@ pub struct Shared {
     pub(super) is_interrupted: bool,
     /// What was due when the output thread went to sleep. `None` while it is at work.
     sleeps_on: Option<Due>,
+    /// The arrivals for which the rule need not be asked, since it goes through all the cameras.
+    quiet_arrivals: usize,
     pub outputs: u64,
+}
+
+impl Shared {
+    fn count_quiet_arrivals(&mut self) {
+        let is_large = self.schedule.cameras.len() > FEW_CAMERAS;
+        self.quiet_arrivals = if is_large { self.schedule.quiet_arrivals() } else { 0 };
+    }
 }
 
 pub struct Inbox {
@@ -27,9 +40,15 @@ pub struct Inbox {
 
 impl Default for Inbox {
     fn default() -> Self {
-        let (schedule, is_interrupted, sleeps_on, outputs) = Default::default();
-        let shared =
-            Shared { schedule, flow: Ok(gst::FlowSuccess::Ok), is_interrupted, sleeps_on, outputs };
+        let (schedule, is_interrupted, sleeps_on, quiet_arrivals, outputs) = Default::default();
+        let shared = Shared {
+            schedule,
+            flow: Ok(gst::FlowSuccess::Ok),
+            is_interrupted,
+            sleeps_on,
+            quiet_arrivals,
+            outputs,
+        };
         Self { shared: Mutex::new(shared), work: Condvar::new(), room: Condvar::new() }
     }
 }
@@ -69,12 +88,18 @@ impl Inbox {
                 Some(_) => self.room.wait(&mut shared),
             }
         }
-        let now = Instant::now();
+        let (now, is_first) = (Instant::now(), shared.schedule.cameras[&source].waiting.is_empty());
         let stale = shared.schedule.push(source, frame, now);
         // Most frames change nothing for the output thread, and waking it costs more than this.
-        if shared.sleeps_on.is_some_and(|before| shared.schedule.due(now) != before) {
-            shared.sleeps_on = None;
-            self.work.notify_one();
+        if is_first && shared.quiet_arrivals > 0 {
+            shared.quiet_arrivals -= 1;
+        } else if let Some(before) = shared.sleeps_on {
+            if shared.schedule.due(now) == before {
+                shared.count_quiet_arrivals();
+            } else {
+                shared.sleeps_on = None;
+                self.work.notify_one();
+            }
         }
         drop(shared);
         if stale > 0 {
@@ -96,6 +121,7 @@ impl Inbox {
             match shared.schedule.due(now) {
                 due @ Due::Nothing(deadline) if now < end => {
                     shared.sleeps_on = Some(due);
+                    shared.count_quiet_arrivals();
                     self.work.wait_until(&mut shared, deadline.map_or(end, |at| at.min(end)));
                     shared.sleeps_on = None;
                 }

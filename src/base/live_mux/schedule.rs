@@ -205,6 +205,19 @@ impl<T> Schedule<T> {
         }
     }
 
+    /// How many cameras may send a frame, where they have none waiting, before that can change
+    /// what is due. It holds for a rule that waits for the slots to fill or for the last camera.
+    pub fn quiet_arrivals(&self) -> usize {
+        let count =
+            |holds: fn(&Camera<T>) -> bool| self.cameras.values().filter(|it| holds(it)).count();
+        let (waiting, awaited) = (count(|it| !it.waiting.is_empty()), count(Camera::is_awaited));
+        if waiting == 0 {
+            0
+        } else {
+            awaited.min(self.slots.saturating_sub(waiting)).saturating_sub(1)
+        }
+    }
+
     pub fn due(&self, now: Instant) -> Due {
         let is_seeking = self.cameras.values().any(|camera| camera.awaits_flush);
         if is_seeking { Due::Nothing(None) } else { (self.rule)(self, now) }

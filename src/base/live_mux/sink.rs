@@ -10,6 +10,7 @@ use super::input::InputStream;
 use super::{LiveMux, Phase};
 use crate::base::pads::{self, guarded};
 use crate::caps::{VideoInput, model};
+use crate::cuda::pinned;
 use crate::error::Error;
 use crate::log::log;
 
@@ -96,7 +97,10 @@ impl LiveMux {
 
     fn sink_query(&self, pad: &gst::Pad, query: &mut gst::QueryRef) -> bool {
         match query.view_mut() {
-            gst::QueryViewMut::Allocation(query) => VideoInput::offer_metas(query),
+            gst::QueryViewMut::Allocation(query) => {
+                VideoInput::offer_metas(query);
+                self.opened().device().and_then(|device| pinned::offer(&device.gpu, query));
+            }
             gst::QueryViewMut::Drain(_) => {}
             _ => {
                 let passes = !query.is_serialized() && !model::is_preparation_query(query);

@@ -3,7 +3,10 @@
 
 use std::collections::HashMap;
 
-use cudavision_core::gpu::{ByteUploader, DeviceFrame, DevicePlane, Downloader, Queue, Uploader};
+use cudavision_core::gpu::{
+    ByteUploader, DeviceFrame, DeviceMemory, DevicePlane, DeviceSpan, Downloader, Queue,
+    ROW_ALIGNMENT, Uploader,
+};
 use cudavision_core::image::{Extent, PerPlane, PlaneLayout};
 use cudavision_core::lazy::get_or_try;
 
@@ -26,6 +29,8 @@ pub struct Staging {
 pub struct InputStaging {
     extents: PerPlane<Extent>,
     uploader: Option<Uploader>,
+    /// A copy of a frame in pinned memory, with its padding.
+    mirror: Option<DeviceMemory>,
     realigned: Option<DeviceFrame>,
 }
 
@@ -73,6 +78,20 @@ impl InputStaging {
         with_host_planes(input.buffer, input.layouts, |planes| {
             Ok(uploader.upload(queue, planes)?.iter().copied().collect())
         })
+    }
+
+    /// Queues a copy of `bytes`, which are pinned. The submission must keep them until it has run.
+    pub(super) fn mirror(&mut self, bytes: &[u8], lane: &Lane) -> Result<DeviceSpan, Error> {
+        // Kernels may read a row's last vector whole.
+        let (queue, room) = (lane.queue()?, bytes.len() + ROW_ALIGNMENT);
+        if self.mirror.as_ref().is_some_and(|old| old.span().bytes() < room) {
+            lane.synchronize()?;
+            self.mirror = None;
+        }
+        let span = get_or_try(&mut self.mirror, || DeviceMemory::zeroed(&queue, room))?.span();
+        // SAFETY: the memory is freed only after a wait, and the submission keeps the bytes.
+        unsafe { span.write(&queue, bytes) }?;
+        Ok(span)
     }
 
     /// Copies `planes`, which the submission has acquired, to rows that start on 16 bytes.

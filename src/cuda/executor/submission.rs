@@ -9,6 +9,7 @@ use super::guard::StreamGuard;
 use super::release::DeferredRelease;
 use super::staging::{InputKey, Staging};
 use super::{Executor, Lane};
+use crate::cuda::pinned;
 use crate::cuda::planes::{Input, as_cuda, cuda_memory, device_planes, suits_kernels};
 use crate::cuda::tensors::Stored;
 use crate::error::{Error, unmappable};
@@ -59,10 +60,16 @@ impl<'a> Submission<'a> {
         key: InputKey,
         input: Input<'a>,
     ) -> Result<PerPlane<DevicePlane>, Error> {
-        let Some(memory) = self.lane.device.context.own_memory_of(input.buffer) else {
-            return self.staging.input(key, input.layouts, self.lane)?.upload(&self.queue, input);
+        let (span, is_ordered) = match self.lane.device.context.own_memory_of(input.buffer) {
+            Some(memory) => self.guard.acquire(memory, GST_MAP_READ)?,
+            None => {
+                let staging = self.staging.input(key, input.layouts, self.lane)?;
+                let Some(bytes) = pinned::map(&self.lane.device.gpu, input.buffer) else {
+                    return staging.upload(&self.queue, input);
+                };
+                (staging.mirror(&bytes, self.lane)?, false)
+            }
         };
-        let (span, is_ordered) = self.guard.acquire(memory, GST_MAP_READ)?;
         self.unordered.extend((!is_ordered).then(|| input.buffer.clone()));
         let planes = device_planes(span, input.layouts)?;
         if suits_kernels(span, input.layouts) {

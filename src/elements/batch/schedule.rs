@@ -197,6 +197,29 @@ mod tests {
     }
 
     #[test]
+    fn quiet_arrivals_change_nothing() {
+        let (mut random, now, mut skipped) = (fastrand::Rng::with_seed(24), Instant::now(), 0);
+        for _ in 0..300 {
+            let mut order = Vec::from_iter(0..random.u32(2..60));
+            let mut schedule = schedule(order.len() as u32, random.usize(1..70), random.bool());
+            random.shuffle(&mut order);
+            for camera in schedule.cameras.values_mut().filter(|_| random.u8(..5) == 0) {
+                camera.phase = Phase::InGap;
+            }
+            while !order.is_empty() {
+                let (before, quiet) = (schedule.due(now), schedule.quiet_arrivals());
+                for source in order.drain(..quiet) {
+                    schedule.push(source, source, now);
+                    assert_eq!(schedule.due(now), before);
+                }
+                skipped += quiet;
+                order.pop().map(|source| schedule.push(source, source, now));
+            }
+        }
+        assert!(skipped > 1000);
+    }
+
+    #[test]
     fn a_full_batch_waits_for_a_file_that_lags_but_not_for_ever() {
         let (mut schedule, now) = (schedule(2, 1, false), Instant::now());
         schedule.push(0, (0, [0, 40]), now);

@@ -54,7 +54,8 @@ impl Attempt {
 
         let bytes = parse::build(bin.upcast_ref(), feed, pad(&retime, "sink"))?;
         let connection = Connection::new(parent.upcast_ref(), feed, way.is_second, bytes)?;
-        let decode = Decode::new(bin.upcast_ref(), way.decoders, nvjpeg, orientation, &intake)?;
+        let decode =
+            Decode::new(bin.upcast_ref(), feed, way.decoders, nvjpeg, orientation, &intake)?;
         link(&pad(&retime, "src"), &pad(&queue, "sink"));
         link(&pad(&queue, "src"), &pad(&thin, "sink"));
         link(&pad(&thin, "src"), &decode.input);

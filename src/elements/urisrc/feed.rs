@@ -86,6 +86,8 @@ pub struct State {
     pub timeline: Timeline,
     pub playout: Playout,
     pub selection: Option<Selection>,
+    /// Whether the last decoder that gave a frame was on the GPU.
+    pub uses_gpu: bool,
     pub decoded: u64,
     pub frames: u64,
     pub drops: u64,

@@ -36,7 +36,7 @@ use parking_lot::Mutex;
 use self::address::Address;
 use self::connect::logins::Logins;
 use self::connect::open_files::Claim;
-use self::feed::Feed;
+use self::feed::{Feed, State};
 use self::settings::*;
 use self::supervisor::Supervisor;
 use super::JpegDec;
@@ -249,13 +249,13 @@ impl Imp {
     }
 
     fn stats(&self) -> Stats {
-        let counts = self.feed().map_or([0; 3], |feed| {
-            let state = feed.state.lock();
-            [state.frames, state.drops, state.decoded]
-        });
-        let fields =
-            ["frames", "drops", "decoded"].into_iter().zip(counts.map(|it| it.to_send_value()));
-        Stats(gst::Structure::from_iter("stats", fields))
+        let read = |state: &State| {
+            let fields = gst::Structure::builder("stats")
+                .field("frames", state.frames)
+                .field("drops", state.drops);
+            Stats(fields.field("decoded", state.decoded).field("on-gpu", state.uses_gpu).build())
+        };
+        self.feed().map_or_else(|| read(&State::default()), |feed| read(&feed.state.lock()))
     }
 
     fn feed(&self) -> Option<Arc<Feed>> {
@@ -272,7 +272,7 @@ impl Imp {
         let config = Config::new(self.settings.snapshot(), request.backend)?;
         let context = request.context(self.obj().upcast_ref())?;
         self.context.lock().clone_from(&context);
-        Ok(config.on(context.as_ref()))
+        config.on(context.as_ref())
     }
 
     /// Elements downstream open first, and must find the GPU that we were told to use.

@@ -1,6 +1,9 @@
 //! The values of `cudaurisrc`'s properties, and the configuration that one run derives from them.
 
+use std::sync::Arc;
+
 use cudavision_core::analytics::interval_of;
+use cudavision_core::gpu;
 use cudavision_core::ops::PlanError;
 
 use super::address::{Address, Kind};
@@ -114,6 +117,8 @@ pub struct Config {
     pub verifier: Option<Verifier>,
     pub decoders: Decoders,
     pub context: Option<gst::Context>,
+    /// The same context, with its GPU's ordinal.
+    pub gpu: Option<(u32, Arc<gpu::Context>)>,
 }
 
 impl Config {
@@ -129,13 +134,14 @@ impl Config {
         }
         let verifier = verifier(&settings, &address).map_err(PlanError)?;
         let decoders = Decoders { gpu: None, allows_software: backend != Backend::Cuda };
-        Ok(Self { settings, address, verifier, decoders, context: None })
+        Ok(Self { settings, address, verifier, decoders, context: None, gpu: None })
     }
 
-    pub fn on(mut self, context: Option<&CudaContext>) -> Self {
+    pub fn on(mut self, context: Option<&CudaContext>) -> Result<Self, Error> {
         self.decoders.gpu = context.map(CudaContext::ordinal);
         self.context = context.map(CudaContext::to_gst_context);
-        self
+        self.gpu = self.decoders.gpu.zip(context.map(CudaContext::to_gpu_context).transpose()?);
+        Ok(self)
     }
 
     pub fn is_file(&self) -> bool {

@@ -25,6 +25,14 @@ const SILENCE: Duration = Duration::from_secs(2);
 const KEY_FRAME_TIMEOUTS: u32 = 12;
 const NO_FRAME: &str = "it has no frame that can be decoded";
 
+/// How an attempt ended.
+struct Report {
+    outcome: Outcome,
+    used_gpu: bool,
+    /// Set if the GPU had no decoder session for it.
+    shortage: Option<String>,
+}
+
 pub struct Supervisor {
     nvjpeg: KeptOpen,
     element: UriSrc,
@@ -62,7 +70,7 @@ impl Supervisor {
                 self.back_off("it refused the last login", Some(Blame::Login));
                 continue;
             }
-            let Some((outcome, used_gpu)) = self.attempt(way) else { break };
+            let Some(Report { outcome, used_gpu, shortage }) = self.attempt(way) else { break };
             let had_frames = feed.state.lock().attempt.decoded > 0;
             way.decoders = config.decoders;
             let (reason, blame) = match outcome {
@@ -81,7 +89,19 @@ impl Supervisor {
             };
             let uri = config.address.shown();
             let blames_gpu = used_gpu && !had_frames && blame == Blame::MaybeTheDecoder;
-            if blames_gpu && config.decoders.allows_software {
+            let shortage = shortage.filter(|_| !had_frames && blame == Blame::MaybeTheDecoder);
+            let reason = match &shortage {
+                Some(shortage) if used_gpu => {
+                    format!("{shortage}; use backend=auto, or another GPU")
+                }
+                Some(shortage) => format!("{shortage}, and decoding in software failed: {reason}"),
+                None => reason,
+            };
+            if shortage.is_some() && used_gpu && config.decoders.allows_software {
+                // Now that the limit is known, the next attempt is refused a session in time.
+            } else if shortage.is_some() && config.is_live() {
+                self.back_off(&reason, Some(Blame::MaybeTheDecoder));
+            } else if blames_gpu && config.decoders.allows_software {
                 way.decoders.gpu = None;
                 let text = format!("Decoding {uri} in software: {reason}");
                 gst::element_warning!(self.element, gst::StreamError::Decode, ("{text}"));
@@ -133,16 +153,19 @@ impl Supervisor {
         )
     }
 
-    /// Runs one attempt. Returns its outcome and whether it used the GPU, or `None` if it was
-    /// called off.
-    fn attempt(&mut self, way: Way) -> Option<(Outcome, bool)> {
+    /// Runs one attempt. Returns `None` if it was called off.
+    fn attempt(&mut self, way: Way) -> Option<Report> {
         self.announce(Connection::Connecting, None);
         let (parent, intake) = (self.element.upcast_ref(), self.output.new_intake());
         let attempt = Attempt::new(parent, &self.feed, way, self.nvjpeg.clone(), intake);
         let outcome = match &attempt {
-            Ok(attempt) => self.watch(attempt).map(|outcome| (outcome, attempt.decode.uses_gpu())),
+            Ok(attempt) => self.watch(attempt).map(|outcome| {
+                let admission = &attempt.decode.admission;
+                Report { outcome, used_gpu: admission.uses_gpu(), shortage: admission.shortage() }
+            }),
             Err(reason) => {
-                Some((Outcome::failed(self.feed.config.address.redacted(reason)), false))
+                let outcome = Outcome::failed(self.feed.config.address.redacted(reason));
+                Some(Report { outcome, used_gpu: false, shortage: None })
             }
         };
         self.feed.change(|state| state.attempt.intake = None);
@@ -196,6 +219,7 @@ impl Supervisor {
             }
             drop(state);
 
+            attempt.decode.admission.tidy();
             if decoded > 0 && !std::mem::replace(&mut is_connected, true) {
                 (self.failures, self.warned_of) = (0, None);
                 *self.element.imp().logins.lock() = Default::default();

@@ -98,10 +98,14 @@ impl DeviceSpan {
         self.address
     }
 
+    pub fn bytes(self) -> usize {
+        self.bytes
+    }
+
     /// Queues a copy of `bytes` to the start of the span. Earlier work sees the old contents.
     ///
     /// # Safety
-    /// The memory stays allocated until the copy has run.
+    /// The memory stays allocated until the copy has run. So do `bytes`, if they are pinned.
     pub unsafe fn write(self, queue: &Queue<'_>, bytes: &[u8]) -> Result<()> {
         assert!(bytes.len() <= self.bytes);
         let (host, stream) = (bytes.as_ptr().cast(), queue.stream().raw());

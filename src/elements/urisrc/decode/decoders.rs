@@ -33,6 +33,10 @@ fn gpu_of(factory: &gst::ElementFactory) -> Option<u32> {
     })
 }
 
+pub fn is_nvdec(factory: &gst::ElementFactory) -> bool {
+    gpu_of(factory).is_some()
+}
+
 fn is_ours(factory: &gst::ElementFactory) -> bool {
     factory.name() == "cudajpegdec"
 }

@@ -1,31 +1,36 @@
 //! The last stage: from compressed frames to upright, progressive pictures.
 
+pub mod admission;
 pub mod bin;
 pub mod decoders;
 mod deinterlacer;
+mod ledger;
+mod sessions;
 mod turner;
 pub mod upright;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudavision_core::ops::jpeg::KeptOpen;
 use cudavision_core::ops::orient::Orientation;
 use gst::prelude::*;
 use parking_lot::Mutex;
 
+use self::admission::Admission;
 use self::decoders::{Decoders, is_video_decoder};
+use super::feed::Feed;
 use super::stage::{link, make, pad};
 
-/// Makes `parsebin` or `decodebin` try only the factories that `is_allowed` accepts.
+/// Makes `parsebin` or `decodebin` try only the factories that `is_allowed` accepts for a stream.
 pub fn choose_factories(
     bin: &gst::Element,
-    is_allowed: impl Fn(&gst::ElementFactory) -> bool + Send + Sync + 'static,
+    is_allowed: impl Fn(&gst::ElementFactory, &gst::Caps) -> bool + Send + Sync + 'static,
 ) {
     bin.connect("autoplug-select", false, move |values| {
         let answers =
             glib::EnumClass::with_type(glib::Type::from_name("GstAutoplugSelectResult")?)?;
-        let is_allowed = values[3].get::<&gst::ElementFactory>().is_ok_and(&is_allowed);
+        let asked = values[3].get().ok().zip(values[2].get().ok());
+        let is_allowed = asked.is_some_and(|(factory, caps)| is_allowed(factory, caps));
         answers.to_value_by_nick(if is_allowed { "try" } else { "skip" })
     });
 }
@@ -35,7 +40,7 @@ fn decoder(
     decoders: Decoders,
     nvjpeg: KeptOpen,
     next: gst::Pad,
-    uses_gpu: Arc<AtomicBool>,
+    admission: Arc<Admission>,
 ) -> Result<gst::Element, String> {
     let decoder = make("decodebin")?;
     let video = gst::Caps::builder("video/x-raw").any_features().build();
@@ -47,16 +52,13 @@ fn decoder(
         sorted.sort_by_key(|factory| decoders.place_of(factory));
         Some(glib::ValueArray::new(sorted).into())
     });
-    choose_factories(&decoder, move |factory| {
-        let is_allowed = decoders.place_of(factory).is_some();
-        // The last decoder that is tried is the one in use.
-        if is_allowed && is_video_decoder(factory) {
-            uses_gpu.store(decoders.runs_on_gpu(factory), Ordering::Relaxed);
-        }
-        is_allowed
-    });
+    let asked = admission.clone();
+    choose_factories(&decoder, move |factory, caps| asked.allows(factory, caps));
     let bin = decoder.downcast_ref::<gst::Bin>().expect("decodebin is a bin");
-    bin.connect_element_added(move |_, element| decoders.configure(element, &nvjpeg));
+    bin.connect_element_added(move |_, element| {
+        decoders.configure(element, &nvjpeg);
+        admission.limit_threads(element);
+    });
     let target = next.clone();
     decoder.connect("autoplug-query", false, move |values| {
         Some(ask_downstream(values, &target).into())
@@ -83,28 +85,31 @@ fn ask_downstream(values: &[glib::Value], next: &gst::Pad) -> bool {
 
 pub struct Decode {
     pub input: gst::Pad,
-    uses_gpu: Arc<AtomicBool>,
+    pub admission: Arc<Admission>,
 }
 
 impl Decode {
     /// Adds the stage to `bin`, with its frames going to `next`.
     pub fn new(
         bin: &gst::Bin,
+        feed: &Arc<Feed>,
         decoders: Decoders,
         nvjpeg: KeptOpen,
         orientation: Arc<Mutex<Orientation>>,
         next: &gst::Pad,
     ) -> Result<Self, String> {
         // `videoconvert` passes through any format that downstream accepts, in CUDA memory too.
-        let (converter, uses_gpu) = (make("videoconvert")?, Arc::<AtomicBool>::default());
-        let decoder = decoder(decoders, nvjpeg, pad(&converter, "sink"), uses_gpu.clone())?;
+        let (converter, admission) =
+            (make("videoconvert")?, Admission::new(feed.clone(), decoders));
+        let decoder = decoder(decoders, nvjpeg, pad(&converter, "sink"), admission.clone())?;
+        let told = admission.clone();
+        pad(&converter, "sink").add_probe(gst::PadProbeType::BUFFER, move |_, _| {
+            told.note_first_frame();
+            gst::PadProbeReturn::Remove
+        });
         bin.add_many([&decoder, &converter]).map_err(|error| error.to_string())?;
         link(&pad(&converter, "src"), next);
         upright::add_when_needed(&converter, orientation, decoders);
-        Ok(Self { input: pad(&decoder, "sink"), uses_gpu })
-    }
-
-    pub fn uses_gpu(&self) -> bool {
-        self.uses_gpu.load(Ordering::Relaxed)
+        Ok(Self { input: pad(&decoder, "sink"), admission })
     }
 }

@@ -88,7 +88,7 @@ fn discard(output: &gst::Pad, feed: Arc<Feed>, video: gst::Pad) {
 pub fn build(bin: &gst::Bin, feed: &Arc<Feed>, next: gst::Pad) -> Result<gst::Pad, String> {
     let parser = make("parsebin")?;
     // `jpegparse` fails on a bad frame, and `cudajpegdec` needs no parser.
-    choose_factories(&parser, |factory| factory.name() != "jpegparse");
+    choose_factories(&parser, |factory, _| factory.name() != "jpegparse");
     parser.connect("autoplug-continue", false, |values| {
         let is_done =
             values[2].get::<&gst::Caps>().is_ok_and(|caps| caps.iter().any(needs_no_parser));

@@ -1,0 +1,114 @@
+//! Follows `decodebin`'s choice of a decoder, and has NVDEC's ask for a session first.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use gst::prelude::*;
+use parking_lot::Mutex;
+
+use super::decoders::{Decoders, is_nvdec, is_video_decoder};
+use super::sessions::{Permit, Refusal};
+use crate::elements::urisrc::feed::Feed;
+use crate::log::log;
+
+/// One thread of libav's keeps up with so many pixels a frame, with time to spare.
+const PIXELS_PER_THREAD: u64 = 1280 * 720;
+
+/// The last decoder that is tried is the one in use.
+#[derive(Default)]
+struct Choice {
+    uses_gpu: bool,
+    permit: Option<Permit>,
+    /// The GPU's limit, if that kept the camera from NVDEC.
+    refused_by: Option<usize>,
+    pixels: Option<u64>,
+}
+
+pub struct Admission {
+    feed: Arc<Feed>,
+    decoders: Decoders,
+    choice: Mutex<Choice>,
+}
+
+impl Admission {
+    pub fn new(feed: Arc<Feed>, decoders: Decoders) -> Arc<Self> {
+        Arc::new(Self { feed, decoders, choice: Mutex::default() })
+    }
+
+    /// Whether `factory` is to be tried on a stream with `caps`. It may wait for its turn.
+    pub fn allows(&self, factory: &gst::ElementFactory, caps: &gst::CapsRef) -> bool {
+        let is_allowed = self.decoders.place_of(factory).is_some();
+        if !is_allowed || !is_video_decoder(factory) {
+            return is_allowed;
+        }
+        let earlier = self.choice.lock().permit.take();
+        drop(earlier);
+        let permit = match self.feed.config.gpu.clone().filter(|_| is_nvdec(factory)) {
+            None => None,
+            Some(gpu) => match Permit::ask(gpu, self.decoders.allows_software, || self.goes_on()) {
+                Some(Ok(permit)) => Some(permit),
+                Some(Err(refusal)) => return self.note(refusal),
+                None => return false,
+            },
+        };
+        let size = caps.structure(0).and_then(crate::caps::size_of);
+        let mut choice = self.choice.lock();
+        (choice.uses_gpu, choice.permit) = (self.decoders.runs_on_gpu(factory), permit);
+        choice.pixels = size.map(|size| u64::from(size.width) * u64::from(size.height));
+        true
+    }
+
+    /// The wait for a turn is no silence of the camera's.
+    fn goes_on(&self) -> bool {
+        let mut state = self.feed.state.lock();
+        state.attempt.waiting_since = state.attempt.waiting_since.map(|_| Instant::now());
+        !state.is_attempt_over()
+    }
+
+    /// Only the first camera warns, since hundreds may follow. Gives false.
+    fn note(&self, Refusal { limit, is_first }: Refusal) -> bool {
+        self.choice.lock().refused_by = Some(limit);
+        let text = format!("Decoding this and further cameras in software: {}", exhausted(limit));
+        log!(info, &self.feed.pad, "{text}");
+        if let Some(element) = self.feed.pad.parent_element().filter(|_| is_first) {
+            gst::element_warning!(element, gst::ResourceError::Busy, ("{text}"));
+        }
+        false
+    }
+
+    /// libav would start a thread for each core, for each camera.
+    pub fn limit_threads(&self, element: &gst::Element) {
+        let is_libav = element.factory().is_some_and(|it| it.name().starts_with("avdec_"));
+        let Choice { refused_by, pixels, .. } = *self.choice.lock();
+        let is_one_of_many = self.feed.config.is_live() || refused_by.is_some();
+        if let Some(pixels) =
+            pixels.filter(|_| is_libav && is_one_of_many && element.has_property("max-threads"))
+        {
+            element.set_property("max-threads", pixels.div_ceil(PIXELS_PER_THREAD).min(16) as i32);
+        }
+    }
+
+    pub fn note_first_frame(&self) {
+        let mut choice = self.choice.lock();
+        choice.permit.iter_mut().for_each(Permit::confirm);
+        self.feed.state.lock().uses_gpu = choice.uses_gpu;
+    }
+
+    pub fn uses_gpu(&self) -> bool {
+        self.choice.lock().uses_gpu
+    }
+
+    pub fn tidy(&self) {
+        self.choice.lock().permit.iter().for_each(Permit::tidy);
+    }
+
+    /// What to say of a failed attempt, if the GPU's limit has a part in it.
+    pub fn shortage(&self) -> Option<String> {
+        let choice = self.choice.lock();
+        choice.permit.as_ref().map_or(choice.refused_by, Permit::limit_to_blame).map(exhausted)
+    }
+}
+
+fn exhausted(limit: usize) -> String {
+    format!("the GPU has no decoder session left, of about {limit}")
+}
