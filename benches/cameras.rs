@@ -4,6 +4,7 @@
 //!     bench_cameras CLIP.mp4 paced CAMERAS SECONDS
 //!     bench_cameras CLIP.mp4 detect MODEL.onnx...
 //!     bench_cameras CLIP.mp4 jpeg PHOTO.jpg...
+//!     bench_cameras CLIP.mp4 site PIECES MODEL.onnx ROW...
 //!     bench_cameras regions
 //!
 //! docs/performance.md has the method.
@@ -11,9 +12,10 @@
 mod detection;
 mod jpeg;
 mod regions;
+mod site;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -55,7 +57,7 @@ impl Running {
     fn preroll(&self) {
         self.play();
         let _ = self.0.state(None);
-        self.wait(Duration::ZERO);
+        self.wait_tolerantly(Duration::from_millis(100));
     }
 
     fn watch(
@@ -81,6 +83,20 @@ impl Running {
             .timed_pop_filtered(gst::ClockTime::try_from(time).unwrap(), &[Eos, Error, Warning]);
         let later = || self.0.bus().unwrap().iter_filtered(&[Error]).take(3).collect::<Vec<_>>();
         assert!(message.is_none(), "{message:?} {:?}", later());
+    }
+
+    /// Lets it run, and prints its warnings and progress. Panics if it fails or ends.
+    fn wait_tolerantly(&self, time: Duration) {
+        let (bus, end) = (self.0.bus().unwrap(), Instant::now() + time);
+        let left = || gst::ClockTime::try_from(end.checked_duration_since(Instant::now())?).ok();
+        while let Some(message) = left().and_then(|left| bus.timed_pop(left)) {
+            match message.view() {
+                gst::MessageView::Warning(warning) => eprintln!("{}", warning.error()),
+                gst::MessageView::Progress(progress) => eprintln!("{}", progress.get().2),
+                gst::MessageView::Error(_) | gst::MessageView::Eos(_) => panic!("{message:?}"),
+                _ => {}
+            }
+        }
     }
 
     /// The sum of one of the batcher's counts.
@@ -118,13 +134,17 @@ fn memory() -> [f64; 2] {
     [resident.parse::<f64>().unwrap() / 1024.0, used.trim().parse().unwrap()]
 }
 
-fn lengthen(clip: &Path, longer: &Path) {
-    let parts =
-        for_each(REPEATS, |index| format!("filesrc name=file{index} ! qtdemux ! queue ! joined."));
+fn join(clips: &[PathBuf], longer: &Path) {
+    let parts = for_each(clips.len(), |index| {
+        format!("filesrc name=part{index} ! qtdemux ! queue ! joined.")
+    });
     let job = Running::new(
         &format!("concat name=joined ! h264parse ! mp4mux ! filesink name=out {parts}"),
-        clip,
+        longer,
     );
+    for (index, clip) in clips.iter().enumerate() {
+        job.0.by_name(&format!("part{index}")).unwrap().set_property("location", clip);
+    }
     job.0.by_name("out").unwrap().set_property("location", longer);
     job.play();
     let end = job
@@ -138,6 +158,16 @@ fn lengthen(clip: &Path, longer: &Path) {
 fn median<const N: usize>(mut values: [f64; N]) -> f64 {
     values.sort_by(f64::total_cmp);
     values[N / 2]
+}
+
+/// In milliseconds, of counts by tenths of one.
+fn percentile(counts: &[u64], share: f64) -> f64 {
+    let mut left = (counts.iter().sum::<u64>() as f64 * share) as i64;
+    let reaches = |&count: &u64| {
+        left -= count as i64;
+        left <= 0
+    };
+    (counts.iter().position(reaches).unwrap() + 1) as f64 / 10.0
 }
 
 /// Frames a second, and µs of CPU a frame.
@@ -257,14 +287,6 @@ fn paced(clip: &Path, cameras: usize, time: Duration) -> [f64; 3] {
     let (drops, frames) = (job.total("drops") - early_drops, job.total("frames") - first);
     let (cores, after, delays) =
         ((cpu_seconds() - cpu) / start.elapsed().as_secs_f64(), memory(), delays.lock().clone());
-    let percentile = |share: f64| {
-        let mut left = (delays.iter().sum::<u64>() as f64 * share) as i64;
-        let reaches = |&count: &u64| {
-            left -= count as i64;
-            left <= 0
-        };
-        (delays.iter().position(reaches).unwrap() + 1) as f64 / 10.0
-    };
     println!(
         "| {cameras} for {} s | {frames} | {drops} | {early_drops} | {:.0} to {:.0} | {:.0} to {:.0} | {cores:.2} | {:.1} | {:.1} |",
         time.as_secs(),
@@ -272,8 +294,8 @@ fn paced(clip: &Path, cameras: usize, time: Duration) -> [f64; 3] {
         after[0],
         before[1],
         after[1],
-        percentile(0.5),
-        percentile(0.99),
+        percentile(&delays, 0.5),
+        percentile(&delays, 0.99),
     );
     [after[0], after[1], cores]
 }
@@ -301,7 +323,7 @@ fn main() {
     }
     let folder = tempfile::tempdir().unwrap();
     let clip = folder.path().join("longer.mp4");
-    lengthen(Path::new(arguments[0]), &clip);
+    join(&vec![arguments[0].into(); REPEATS], &clip);
     // Keeps the context, and the kernels in it, from one pipeline to the next.
     let keeper = Running::new(&format!("cudamorph backend=cuda ! {SINK}"), &clip);
     keeper.0.set_state(gst::State::Ready).unwrap();
@@ -314,8 +336,7 @@ fn main() {
         ),
         ["detect", ref models @ ..] => detection::table(&clip, models),
         ["jpeg", ref photos @ ..] => jpeg::table(photos),
-        _ => panic!(
-            "usage: bench_cameras CLIP.mp4 flat-out | paced CAMERAS SECONDS | detect MODEL... | jpeg PHOTO..."
-        ),
+        ["site", pieces, model, ref rows @ ..] => site::table(Path::new(pieces), model, rows),
+        _ => panic!("the top of benches/cameras.rs has the usage"),
     }
 }

@@ -45,7 +45,7 @@ pub fn table(clip: &Path, models: &[&str]) {
     };
     let [decoders, cpu] = rate(None);
     println!(
-        "| {FLAT_OUT_CAMERAS} streams, flat out | Frames/s | Of the slower alone | CPU µs a frame |"
+        "| {FLAT_OUT_CAMERAS} streams, flat out | Frames/s | Over the model alone | CPU µs a frame |"
     );
     println!("| --- | --: | --: | --: |\n| the decoders alone | {decoders:.0} | | {cpu:.0} |");
     let branches = for_each(FLAT_OUT_CAMERAS, |index| {
@@ -55,19 +55,16 @@ pub fn table(clip: &Path, models: &[&str]) {
         let (name, alone) = (path.file_stem().unwrap().display(), model_alone(path));
         println!("| {name}: the model alone | {alone:.0} | | |");
         let infer = format!("cudainfer provider=cuda model={}", path.display());
-        for (title, rest) in [
-            ("to boxes", format!("{infer} ! queue ! cudaboxes ! {SINK}")),
-            ("to boxes, with no queue", format!("{infer} ! cudaboxes ! {SINK}")),
-            (
-                "to drawn frames and JSON",
-                format!("{infer} ! queue ! cudaboxes ! cudarestore name=r {branches}"),
-            ),
-        ] {
+        let drawn = format!("{infer} ! cudaboxes ! cudarestore name=r {branches}");
+        let jobs = [
+            ("to boxes", format!("{infer} ! cudaboxes ! {SINK}")),
+            ("to drawn frames and JSON", drawn),
+        ];
+        for (title, rest) in
+            jobs.into_iter().take(if name.to_string() == "float16" { 2 } else { 1 })
+        {
             let [frames, cpu] = rate(Some(&rest));
-            println!(
-                "| {name}: {title} | {frames:.0} | {:.3} | {cpu:.0} |",
-                frames / alone.min(decoders)
-            );
+            println!("| {name}: {title} | {frames:.0} | {:.2} | {cpu:.0} |", frames / alone);
         }
     }
 }

@@ -1,6 +1,8 @@
-"""Writes an untrained network with the layers of YOLOv8s, as ONNX with a dynamic batch.
+"""Writes an untrained network with the layers of YOLOv8s, as ONNX.
 
-Usage: detector.py FOLDER
+Usage: detector.py FOLDER NAME...
+
+A name is `float32` or `float16`, for a dynamic batch, or ends in `-1` for a batch of one.
 
 Untrained, it would find nothing. So a constant is added to its class logits, which gives each
 picture 300 candidates in 30 clusters.
@@ -99,22 +101,23 @@ class Detector(nn.Module):  # type: ignore[misc]
         return torch.cat([boxes, (logits + self.prior).sigmoid()], 1)
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, names: list[str]) -> None:
     torch.manual_seed(1)
     model = Detector().eval()
     print(f"{sum(it.numel() for it in model.parameters())} parameters", file=sys.stderr)
-    for name in ("float32", "float16"):
-        element_type = getattr(torch, name)
+    for name in names:
+        element_type = getattr(torch, name.removesuffix("-1"))
+        dynamic = [] if name.endswith("-1") else ["images", "output0"]
         torch.onnx.export(
             model.to(element_type),
             (torch.zeros(1, 3, SIDE, SIDE, dtype=element_type),),
             str(folder / f"{name}.onnx"),
             input_names=["images"],
             output_names=["output0"],
-            dynamic_axes={"images": {0: "batch"}, "output0": {0: "batch"}},
+            dynamic_axes={port: {0: "batch"} for port in dynamic},
             dynamo=False,
         )
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -1,6 +1,7 @@
 // An RTSP camera on loopback, by gst-rtsp-server. Prints its port once it listens.
 //
 //   camera PORT WIDTH h264|jpeg [USER PASSWORD]
+//   camera PORT 0 CLIP.mp4
 #include <gst/rtsp-server/rtsp-server.h>
 #include <stdio.h>
 
@@ -22,14 +23,18 @@ int main(int count, char **arguments) {
   const char *encoder = g_str_equal(arguments[3], "h264") ? "openh264enc gop-size=5 ! rtph264pay"
                                                           : "jpegenc ! rtpjpegpay";
   GstRTSPMediaFactory *factory = gst_rtsp_media_factory_new();
-  gst_rtsp_media_factory_set_launch(
-      factory, g_strdup_printf("audiotestsrc is-live=true ! alawenc ! rtppcmapay name=pay0 "
-                               "videotestsrc is-live=true pattern=red ! video/x-raw,format=I420,"
-                               "width=%s,height=48,framerate=25/1 ! %s name=pay1",
-                               arguments[2], encoder));
+  const char *launch =
+      g_str_has_suffix(arguments[3], ".mp4")
+          ? g_strdup_printf("filesrc location=\"%s\" ! qtdemux ! h264parse ! rtph264pay name=pay0",
+                            arguments[3])
+          : g_strdup_printf("audiotestsrc is-live=true ! alawenc ! rtppcmapay name=pay0 "
+                            "videotestsrc is-live=true pattern=red ! video/x-raw,format=I420,"
+                            "width=%s,height=48,framerate=25/1 ! %s name=pay1",
+                            arguments[2], encoder);
+  gst_rtsp_media_factory_set_launch(factory, launch);
 
   GstRTSPServer *server = gst_rtsp_server_new();
-  g_object_set(server, "address", "127.0.0.1", "service", arguments[1], NULL);
+  g_object_set(server, "address", "127.0.0.1", "service", arguments[1], "backlog", 256, NULL);
   if (count == 6) require_login(server, factory, arguments[4], arguments[5]);
   gst_rtsp_mount_points_add_factory(gst_rtsp_server_get_mount_points(server), "/live", factory);
   if (gst_rtsp_server_attach(server, NULL) == 0) return 1;

@@ -1,8 +1,10 @@
 """Copies the part of a GStreamer installation that the tests use into a folder of its own.
 
 Usage: collect_gstreamer.py PREFIX [CAMERA] FOLDER
+       collect_gstreamer.py --libav PREFIX FOLDER
 
 With the tests' RTSP camera, it also copies that, what it encodes with, and the HTTP source.
+With --libav it copies only that plugin, whose libraries are larger than all the rest.
 """
 
 import re
@@ -50,6 +52,10 @@ def collect(prefix: Path, cameras: list[Path], folder: Path) -> None:
         "lib": [find(prefix, f"libgst{name}-1.0.so.0") for name in LIBRARIES]
         + ([find(prefix, SOUP)] if cameras else []),
     }
+    copy_with_libraries(wanted, folder)
+
+
+def copy_with_libraries(wanted: dict[str, list[Path]], folder: Path) -> None:
     binaries = [binary for group in wanted.values() for binary in group]
     wanted["lib"] += [library for binary in binaries for library in needed_by(binary)]
     for place, files in wanted.items():
@@ -60,5 +66,8 @@ def collect(prefix: Path, cameras: list[Path], folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    prefix, *cameras, folder = map(Path, sys.argv[1:])
-    collect(prefix, cameras, folder)
+    prefix, *cameras, folder = (Path(it) for it in sys.argv[1:] if it != "--libav")
+    if "--libav" in sys.argv:
+        copy_with_libraries({"plugins": [find(prefix, "libgstlibav.so")], "lib": []}, folder)
+    else:
+        collect(prefix, cameras, folder)
