@@ -205,14 +205,14 @@ fn flat_out<const N: usize>(clip: &Path, source: &str, rest: Option<&str>) -> [[
 }
 
 fn flat_out_table(clip: &Path) {
-    let watching = format!(
-        "{DECODER} | ! cudamotion ! cudamorph operation=open ! cudablobs min-area=50 ! cudaregions2json"
-    );
+    let motion = "cudamotion ! cudamorph operation=open ! cudablobs min-area=50 ! cudaregions2json";
+    let (watching, batched) = (format!("{DECODER} | ! {motion}"), format!("{motion} ! {SINK}"));
     let jobs = [
         ("`nvh264dec` alone", DECODER, None),
         ("`nvh264dec` and `cudabatch`", DECODER, Some(SINK)),
         ("`cudaurisrc` and `cudabatch`", "cudaurisrc name=file# backend=cuda", Some(SINK)),
         ("`nvh264dec`, `cudamotion`, open and `cudablobs`", &watching, None),
+        ("the same three after `cudabatch`", DECODER, Some(&batched)),
     ];
     let rounds =
         [(); ROUNDS].map(|()| jobs.map(|(_, source, rest)| flat_out::<1>(clip, source, rest)[0]));

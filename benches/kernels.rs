@@ -205,7 +205,7 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
                 max_blobs: 4096,
                 paints_labels: false,
             };
-            (Box::new(blobs::Blobs::plan(params, size).unwrap()) as _, Shape::Picture(input))
+            (Box::new(blobs::Blobs::plan(params, size, 1).unwrap()) as _, Shape::Picture(input))
         }
         ["gaussian", side] => {
             (Box::new(Smooth::gaussian(radius(side), 0.0, input)) as _, Shape::Picture(input))
@@ -288,7 +288,8 @@ pub unsafe extern "C" fn job_launch(job: &mut Job, input: u64, output: u64, stre
 #[unsafe(no_mangle)]
 pub extern "C" fn job_blobs(job: &mut Job, areas: &mut [u32; 4096]) -> u32 {
     let found = job.loaded.as_mut().unwrap().0.observer().unwrap().take_findings();
-    let [Finding::Blobs(list)] = &found[..] else { panic!("it is not a job of blobs") };
+    let [Finding::Blobs(lists)] = &found[..] else { panic!("it is not a job of blobs") };
+    let list = &lists[0];
     areas.iter_mut().zip(&list.blobs).for_each(|(area, blob)| *area = blob.area);
     list.total as u32
 }

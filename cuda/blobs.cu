@@ -29,9 +29,21 @@ struct Args {
   u64 roots, counts;
   // Pinned host memory for up to `max_blobs` of `ops::blobs::Blob`, and for the uncapped count.
   u64 results, total;
+  // How far apart the scratch memory of two slots of a batch is.
+  u64 scratch_bytes;
   int words_across, root_words;
   u32 has_diagonals, min_area, max_area, max_blobs;
 };
+
+// Moves from the arguments of a batch's first slot to those of the block's own.
+DEVICE Args in_slot(Args args) {
+  const u64 scratch = block_z() * args.scratch_bytes;
+  args.mask.address = args.mask.at(0, args.mask.in_slot(0));
+  args.bits += scratch, args.parents += scratch, args.records += scratch, args.tops += scratch;
+  args.roots += scratch, args.counts += scratch;
+  args.results += (u64)RECORD_BYTES * block_z() * args.max_blobs, args.total += 4 * block_z();
+  return args;
+}
 
 // Numbers nodes in OpenCV's scan order. With 8-connectivity OpenCV scans blocks of 2x2 pixels, and
 // no two components share a block.
@@ -148,7 +160,8 @@ DEVICE u32 foreground_of(const Plane &mask, int x, int y) {
   return pixels < 32 ? word & ~(~0u << pixels) : word;
 }
 
-KERNEL(THREADS) blobs_tiles(Args args) {
+KERNEL(THREADS) blobs_tiles(Args first) {
+  const Args args = in_slot(first);
   SHARED u32 words[THREADS], padded_parents[TILE_NODES + TILE_NODES / WARP];
   const auto parent = [&](u32 node) INLINED -> u32 & { return padded_parents[node + node / WARP]; };
   const bool by_blocks = args.has_diagonals;
@@ -225,7 +238,8 @@ KERNEL(THREADS) blobs_tiles(Args args) {
   if (sum.area > 0) sum.add_to(record_of(args, owner));
 }
 
-KERNEL(THREADS) blobs_seams(Args args) {
+KERNEL(THREADS) blobs_seams(Args first) {
+  const Args args = in_slot(first);
   const int column = thread_in_block() % TILE_WORDS, row = thread_in_block() / TILE_WORDS;
   const int index = block_x() * TILE_WORDS + column, y = block_y() * TILE_ROWS + row;
   const bool is_left = column == 0, is_right = column == TILE_WORDS - 1, is_top = row == 0;
@@ -267,7 +281,8 @@ DEVICE void sift_roots(const Args &args, u64 table, int step, Stays stays, Leave
   if (thread_in_block() == 0) store(args.counts + 4 * block_x(), count);
 }
 
-KERNEL(THREADS) blobs_gather(Args args) {
+KERNEL(THREADS) blobs_gather(Args first) {
+  const Args args = in_slot(first);
   const auto is_final = [](u32 node, u32 parent) INLINED { return parent == node; };
   sift_roots(args, args.parents, 4, is_final, [&](u32 node) INLINED {
     const u32 top = load<u32>(args.tops + 4ull * node);
@@ -278,7 +293,8 @@ KERNEL(THREADS) blobs_gather(Args args) {
   });
 }
 
-KERNEL(THREADS) blobs_filter(Args args) {
+KERNEL(THREADS) blobs_filter(Args first) {
+  const Args args = in_slot(first);
   const auto fits = [&](u32, u32 area) INLINED {
     return area >= args.min_area && area <= args.max_area;
   };
@@ -286,7 +302,8 @@ KERNEL(THREADS) blobs_filter(Args args) {
              [&](u32 node) INLINED { store<u32>(args.tops + 4ull * node, 0); });
 }
 
-KERNEL(THREADS) blobs_list(Args args) {
+KERNEL(THREADS) blobs_list(Args first) {
+  const Args args = in_slot(first);
   SHARED u32 scratch[2][WARPS];
   SHARED u16 in_order[32 * THREADS];
   const int thread = thread_in_block(), index = block_x() * THREADS + thread;

@@ -73,7 +73,7 @@ struct Finish {
     using S = Samples<DEEP>;
     constexpr int WORDS = sizeof(Vector) / 4;
     const auto read = [&](const Plane &plane, int row) INLINED {
-      return load<Vector>(plane.at(byte, clamp(y + row, 0, plane.rows - 1)));
+      return load<Vector>(plane.at(byte, plane.in_slot(clamp(y + row, 0, plane.rows - 1))));
     };
     if (Merge(merge) == Merge::FROM_OTHER || Merge(merge) == Merge::LESS_OTHER) {
       UNROLL for (int row = 0; row < ROWS; row++) {
@@ -108,7 +108,7 @@ struct Finish {
   DEVICE void store_rows(const Plane &output, int byte, int y, Vector (&results)[ROWS],
                          int first = 0, int end = ROWS) const {
     if (is_needed()) apply<DEEP>(results, byte, y);
-    u64 address = stepped(output.address + byte, y, output.pitch);
+    u64 address = stepped(output.address + byte, output.in_slot(y), output.pitch);
     end = min(end, output.rows - y);
     UNROLL for (int row = 0; row < ROWS; row++, address += output.pitch) {
       if (row >= first && row < end) store(address, results[row]);

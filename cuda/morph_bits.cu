@@ -125,7 +125,8 @@ template <bool DEEP> DEVICE void morph_bits(const Args &args) {
       const int x = clamp(byte_of_vector(first + half * WARP), 0, (args.input.row_bytes - 1) & ~15);
       levels[half] = load<u32x4>(args.levels + (u32)x % 48);
       UNROLL for (int i = 0; i < ROWS; i++) {
-        words[half][i] = load<u32x4>(args.input.at(x, clamp(y + i, 0, args.input.rows - 1)));
+        const int row = args.input.in_slot(clamp(y + i, 0, args.input.rows - 1));
+        words[half][i] = load<u32x4>(args.input.at(x, row));
       }
     }
     UNROLL for (int i = 0; i < 2 * ROWS; i++) {

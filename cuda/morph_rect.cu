@@ -82,7 +82,7 @@ DEVICE void load_rows(const Args &args, int x, int y, int count, u32x2 (&rows)[N
   const Plane &input = args.input;
   const int inside_bytes = x < 0 ? 0 : clamp(input.row_bytes - x, 0, 8);
   const int first = max(-y, 0), end = inside_bytes == 0 ? 0 : min(input.rows - y, count);
-  u64 address = input.address + (long long)y * (int)input.pitch + x;
+  u64 address = input.address + (long long)input.in_slot(y) * (int)input.pitch + x;
   UNROLL for (int i = 0; i < N; i++, address += input.pitch) {
     rows[i] = args.fill;
     if (i >= first && i < end) rows[i] = load<u32x2>(address);

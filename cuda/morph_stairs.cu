@@ -236,7 +236,7 @@ template <int PIXEL_BYTES> DEVICE void morph_stairs(const Args &args) {
 
   u32x2 results[ROWS];
   const int pitch = args.input.pitch;
-  const InGlobal input = {stepped(args.input.address + x, y, pitch), pitch};
+  const InGlobal input = {stepped(args.input.address + x, args.input.in_slot(y), pitch), pitch};
   climb<PIXEL_BYTES>(args, args.stages[0], input, x, y, results);
   ROLLED for (int stage = 1; stage < args.stage_count; stage++) {
     if (stage > 1) syncthreads();

@@ -129,14 +129,32 @@ DEVICE void detect(const Args &args, u32 (&scratch)[2][WARPS], u32 &must_wipe) {
       store(args.mask.at(byte, row), u32x4{});
 }
 
-#define MOTION(name, SCALE)                                                                        \
-  KERNEL(THREADS, 4) name(Args args) {                                                             \
+// The arguments of each slot of a batch.
+struct Table {
+  u64 address;
+};
+
+// The grid is that of the largest picture. Gives whether the block has a part of its own slot's.
+DEVICE bool fetch_args(Table table, Args &args) {
+  if (const u32 word = thread_in_block(); word < sizeof(Args) / 8)
+    ((u64 *)&args)[word] = load<u64>(table.address + block_z() * sizeof(Args) + 8 * word);
+  syncthreads();
+  return (u32)block_x() < args.blocks;
+}
+
+#define MOTION(suffix, SCALE)                                                                      \
+  KERNEL(THREADS, 4) motion_##suffix(Args args) {                                                  \
     SHARED u32 scratch[2][WARPS], must_wipe;                                                       \
     detect<SCALE>(args, scratch, must_wipe);                                                       \
+  }                                                                                                \
+  KERNEL(THREADS, 4) motion_slots_##suffix(Table table) {                                          \
+    SHARED u32 scratch[2][WARPS], must_wipe;                                                       \
+    SHARED Args args;                                                                              \
+    if (fetch_args(table, args)) detect<SCALE>(args, scratch, must_wipe);                          \
   }
 
 // The numbered kernels read a plane of 8-bit luma at that scale. `motion_any` takes all the rest.
-MOTION(motion_any, 0)
-MOTION(motion_1, 1)
-MOTION(motion_2, 2)
-MOTION(motion_4, 4)
+MOTION(any, 0)
+MOTION(1, 1)
+MOTION(2, 2)
+MOTION(4, 4)

@@ -11,6 +11,10 @@ struct Plane {
   int rows;
 
   DEVICE u64 at(int byte, int row) const { return address + (u64)(u32)row * (u32)pitch + byte; }
+
+  // In a launch for a batch this is the first slot, and the others lie below it. Gives the number
+  // that row `y` of the block's own slot has here.
+  DEVICE int in_slot(int y) const { return block_z() * rows + y; }
 };
 
 DEVICE int min(int a, int b) { return a < b ? a : b; }

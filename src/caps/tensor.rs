@@ -27,6 +27,14 @@ pub fn batches(layouts: &[TensorLayout]) -> gst::Structure {
     fields
 }
 
+/// A batch of grey pictures, with a byte for each pixel.
+pub fn grey_batches() -> gst::Structure {
+    let mut fields = batches(&TensorLayout::ALL);
+    fields.set("types", ElementType::Uint8.name());
+    fields.set("channels", 1);
+    fields
+}
+
 /// A label for each pixel of a picture of any size and rate.
 pub fn labels() -> gst::Structure {
     let mut fields = tensors(&TensorLayout::ALL);

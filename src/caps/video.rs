@@ -85,6 +85,13 @@ impl VideoInput {
         }
     }
 
+    /// A picture of which nothing more is known.
+    pub fn plain(picture: Picture) -> Self {
+        let (colorimetry, siting) =
+            (Colorimetry::assumed(picture.size.height), Siting { cosited: [true, false] });
+        Self { picture, colorimetry, siting, pixel_aspect: 1.0, visible: None }
+    }
+
     pub fn from_structure(structure: &gst::StructureRef) -> Option<Self> {
         let Shape::Picture(picture) = shape_of(structure)? else { return None };
         let mut colorimetry = Colorimetry::assumed(picture.size.height);

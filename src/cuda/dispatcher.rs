@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use cudavision_core::gpu::{DevicePlane, Queue};
 use cudavision_core::image::{PlaneLayout, PlaneMut, Shape, Tensor};
 use cudavision_core::lazy::get_or_try;
+use cudavision_core::ops::roster::Occupant;
 use cudavision_core::ops::{self, BatchLauncher, Batched, Finding, LoadedPlan, Plan};
 
 use super::planes::HostFrame;
@@ -21,6 +22,8 @@ pub struct Job<'a> {
     /// The camera. Each has staging memory of its own.
     pub source: u32,
     pub inputs: &'a [Input<'a>],
+    /// Set if the input is a batch of grey pictures.
+    pub occupants: Option<&'a [Occupant]>,
 }
 
 /// Where a list of jobs writes.
@@ -150,6 +153,7 @@ impl Dispatcher {
                 frames.iter().flat_map(HostFrame::planes).collect::<Result<_, _>>()?;
             let plan = self.plans.get_mut(&job.plan).expect("the caller checked");
             plan.observer().into_iter().for_each(|observer| observer.set_time(time_of(job)));
+            job.occupants.inspect(|occupants| plan.set_occupants(occupants));
             plan.run(&source, &mut PlaneMut::split(bytes, slots.next().map_or(&[], |it| it))?);
             Ok(())
         };
@@ -176,8 +180,11 @@ impl OnDevice {
                 self.retired.remove(&job.plan);
             }
         }
-        let observer = self.loaded.get_mut(&job.plan).and_then(|loaded| loaded.observer());
-        Ok(observer.is_some_and(|observer| {
+        let loaded = self.loaded.get_mut(&job.plan).expect("it was loaded above");
+        if let Some(occupants) = job.occupants {
+            loaded.set_occupants(&self.executor.queue()?, occupants)?;
+        }
+        Ok(loaded.observer().is_some_and(|observer| {
             observer.set_time(time_of(job));
             observer.must_be_awaited()
         }))
@@ -209,8 +216,9 @@ impl OnDevice {
                 _ if staged.is_empty() => {}
                 Target::Nothing => launch_each(submission.queue(), &staged, &[])?,
                 Target::Whole(buffer, shape, layouts) => {
-                    let output =
-                        submission.write(buffer, layouts, matches!(shape, Shape::Picture(_)))?;
+                    let is_picture =
+                        matches!(shape, Shape::Picture(_)) || jobs[0].occupants.is_some();
+                    let output = submission.write(buffer, layouts, is_picture)?;
                     launch_each(submission.queue(), &staged, &output)?;
                 }
                 Target::Slots(buffer, tensor) => {

@@ -7,6 +7,7 @@ use cudavision_core::image::{
 use gst_video::{VideoCropMeta, VideoInfo, VideoMeta};
 
 use crate::cuda::gstcuda::{CudaMemory, GstCuda, MEMORY_TYPE};
+use crate::cuda::tensors::Stored;
 use crate::error::{Error, unmappable};
 
 /// A frame to be read, and where its planes lie.
@@ -52,6 +53,12 @@ impl FrameSpec {
 
     /// Where the planes of `buffer` lie; each is within the buffer.
     pub fn layouts(&self, buffer: &gst::BufferRef) -> Result<PerPlane<PlaneLayout>, Error> {
+        if let Shape::Tensor(tensor) = self.shape
+            && let Some(stack) = tensor.as_stack()
+        {
+            Stored::find(buffer, &[tensor.as_array()], 0)?;
+            return Ok([stack].into_iter().collect());
+        }
         let (Shape::Picture(picture), Some(info)) = (self.shape, &self.info) else {
             return Ok(PlaneLayout::stacked(&self.shape.extents(), 1).0);
         };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cudavision_core::image::{PlaneMut, Shape};
 use cudavision_core::lazy::get_or_try;
 use cudavision_core::ops::overlay::{self, Drawing};
+use cudavision_core::ops::roster::Occupant;
 use cudavision_core::ops::{Finding, Plan, PlanError};
 
 use super::backend::{Device, Stream};
@@ -159,19 +160,33 @@ impl Producer {
     }
 
     pub fn make(&mut self, inputs: &[Input<'_>]) -> Result<gst::Buffer, Error> {
+        self.make_slots(inputs, None)
+    }
+
+    /// With `occupants`, the input is a batch of grey pictures.
+    pub fn make_slots(
+        &mut self,
+        inputs: &[Input<'_>],
+        occupants: Option<&[Occupant]>,
+    ) -> Result<gst::Buffer, Error> {
         let mut buffer = self.acquire()?;
         let layouts = self.spec.layouts(&buffer)?;
-        self.run(inputs, Target::Whole(buffer.make_mut(), self.spec.shape, &layouts))?;
+        self.run(inputs, occupants, Target::Whole(buffer.make_mut(), self.spec.shape, &layouts))?;
         Ok(buffer)
     }
 
     /// Runs a plan that only looks. Take its findings next.
-    pub fn look(&mut self, input: Input<'_>) -> Result<(), Error> {
-        self.run(&[input], Target::Nothing)
+    pub fn look(&mut self, input: Input<'_>, occupants: Option<&[Occupant]>) -> Result<(), Error> {
+        self.run(&[input], occupants, Target::Nothing)
     }
 
-    fn run<'a>(&mut self, inputs: &'a [Input<'a>], target: Target<'a>) -> Result<(), Error> {
-        let job = Job { plan: ONLY_PLAN, source: 0, inputs };
+    fn run<'a>(
+        &mut self,
+        inputs: &'a [Input<'a>],
+        occupants: Option<&'a [Occupant]>,
+        target: Target<'a>,
+    ) -> Result<(), Error> {
+        let job = Job { plan: ONLY_PLAN, source: 0, inputs, occupants };
         self.dispatcher.run(&[job], target)?.into_iter().collect()
     }
 

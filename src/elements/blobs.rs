@@ -5,7 +5,7 @@
 //!   ! cudablobs min-area=10 ! cudaregions2json ! fakesink
 //! ```
 
-use cudavision_core::image::{Format, Shape};
+use cudavision_core::image::{ElementType, Format, Shape};
 use cudavision_core::ops::blobs::{self, MAX_BLOBS, Params};
 use cudavision_core::ops::{Plan, PlanError};
 use gst::prelude::*;
@@ -47,8 +47,8 @@ video_filter_element! {
     title: "CUDA blobs",
     class: "Filter/Analyzer/Video/Hardware",
     description: "Finds and measures the connected components of a mask, as OpenCV does",
-    sink: [caps::video([Format::Gray8])],
-    src: [caps::video([Format::Gray8]), caps::labels()],
+    sink: [caps::video([Format::Gray8]), caps::grey_batches()],
+    src: [caps::video([Format::Gray8]), caps::labels(), caps::grey_batches()],
 }
 
 #[derive(Default, glib::Properties)]
@@ -77,6 +77,9 @@ impl Operator for Settings {
             other
         };
         match direction {
+            _ if structure.get("types") == Ok(ElementType::Uint8.name()) => {
+                vec![structure.to_owned()]
+            }
             gst::PadDirection::Sink => vec![structure.to_owned(), like_it(caps::labels())],
             _ if structure.name() == caps::VIDEO => vec![structure.to_owned()],
             _ => vec![like_it(caps::video([Format::Gray8]))],
@@ -91,6 +94,7 @@ impl Operator for Settings {
             max_blobs: self.max_blobs,
             paints_labels: matches!(output, Shape::Labels(_)),
         };
-        Ok(Box::new(blobs::Blobs::plan(params, input.picture.size)?))
+        let slots = if let Shape::Tensor(masks) = output { masks.batch } else { 1 };
+        Ok(Box::new(blobs::Blobs::plan(params, input.picture.size, slots)?))
     }
 }

@@ -131,8 +131,8 @@ video_filter_element! {
     title: "CUDA morphology",
     class: "Filter/Effect/Video/Hardware",
     description: "Erodes, dilates, opens, closes and thresholds as OpenCV does",
-    sink: [caps::video(formats())],
-    src: [caps::video(formats())],
+    sink: [caps::video(formats()), caps::grey_batches()],
+    src: [caps::video(formats()), caps::grey_batches()],
 }
 
 #[derive(Default, glib::Properties)]
@@ -190,6 +190,9 @@ impl Operator for Settings {
         direction: gst::PadDirection,
         structure: &gst::StructureRef,
     ) -> Vec<gst::Structure> {
+        if structure.name() == caps::TENSORS {
+            return vec![structure.to_owned()];
+        }
         let mut formats = caps::formats_of(structure);
         let luma_only = match direction {
             gst::PadDirection::Sink => formats
@@ -203,7 +206,12 @@ impl Operator for Settings {
     }
 
     fn plan(&self, input: &VideoInput, output: Shape) -> Result<Box<dyn Plan>, PlanError> {
-        let Shape::Picture(output) = output else { unreachable!("the caps have only video") };
-        Ok(Box::new(morph::Morph::plan(&self.steps()?, input.picture, output.format)?))
+        Ok(Box::new(match output {
+            Shape::Picture(output) => {
+                morph::Morph::plan(&self.steps()?, input.picture, output.format)?
+            }
+            Shape::Tensor(tensor) => morph::Morph::plan_batch(&self.steps()?, tensor)?,
+            Shape::Labels(_) => unreachable!("the caps have none"),
+        }))
     }
 }

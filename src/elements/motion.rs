@@ -1,12 +1,12 @@
-//! `cudamotion` turns video into a mask of what moves.
+//! `cudamotion` turns video, or each slot of a batch, into a mask of what moves.
 //!
 //! ```text
 //! gst-launch-1.0 videotestsrc num-buffers=30 pattern=ball ! cudamotion scale=0.5 ! cudamorph operation=open \
 //!   ! cudablobs min-area=50 ! cudarestore ! cudaoverlay ! fakesink
 //! ```
 
-use cudavision_core::image::{Format, Shape};
-use cudavision_core::ops::motion::{self, MAX_SCALE, MAX_THRESHOLD, Params};
+use cudavision_core::image::{Format, Shape, Tensor};
+use cudavision_core::ops::motion::{self, BatchMotion, MAX_SCALE, MAX_THRESHOLD, Params};
 use cudavision_core::ops::{Plan, PlanError};
 use glib::property::PropertySetNested;
 use gst::prelude::*;
@@ -60,8 +60,8 @@ video_filter_element! {
     title: "CUDA motion",
     class: "Filter/Analyzer/Video/Hardware",
     description: "Makes a mask of what differs from the learnt background",
-    sink: [caps::video(Format::all())],
-    src: [caps::video([Format::Gray8])],
+    sink: [caps::video(Format::all()), caps::grey_batches()],
+    src: [caps::video([Format::Gray8]), caps::grey_batches()],
 }
 
 #[derive(Default, glib::Properties)]
@@ -98,9 +98,16 @@ impl Operator for Settings {
         structure: &gst::StructureRef,
     ) -> Vec<gst::Structure> {
         let is_output = direction == gst::PadDirection::Sink;
-        let mut other =
-            if is_output { caps::video([Format::Gray8]) } else { caps::video(Format::all()) };
-        caps::copy_fields(structure, &mut other, &["framerate", "pixel-aspect-ratio"]);
+        let mut other = match is_output {
+            _ if structure.name() == caps::TENSORS => caps::grey_batches(),
+            true => caps::video([Format::Gray8]),
+            false => caps::video(Format::all()),
+        };
+        caps::copy_fields(
+            structure,
+            &mut other,
+            &["framerate", "pixel-aspect-ratio", "batch", "layout"],
+        );
         if let Some(size) = caps::size_of(structure).filter(|_| is_output) {
             let mask = motion::mask_size(size, self.divisor());
             other.set("width", mask.width as i32);
@@ -115,7 +122,7 @@ impl Operator for Settings {
         self.keep_frames
     }
 
-    fn plan(&self, input: &VideoInput, _: Shape) -> Result<Box<dyn Plan>, PlanError> {
+    fn plan(&self, input: &VideoInput, output: Shape) -> Result<Box<dyn Plan>, PlanError> {
         let params = Params {
             scale: self.divisor(),
             threshold: self.threshold,
@@ -124,6 +131,11 @@ impl Operator for Settings {
             scene_change: self.scene_change,
             excluded: self.exclude.excluded()?,
         };
-        Ok(Box::new(motion::Motion::plan(&params, input.picture)?))
+        Ok(match output {
+            Shape::Tensor(masks) => {
+                Box::new(BatchMotion::plan(params, Tensor { size: input.picture.size, ..masks }))
+            }
+            _ => Box::new(motion::Motion::plan(&params, input.picture)?),
+        })
     }
 }

@@ -19,15 +19,21 @@ fn region(blob: &Blob, is_truncated: bool) -> Region<'static> {
     region
 }
 
-/// If the mask was derived from another frame, its blobs become regions of that frame.
-fn attach_blobs(list: &BlobList, buffer: &mut gst::BufferRef, shape: Shape) {
-    let found = list.blobs.iter().map(|blob| region(blob, list.total > list.blobs.len()));
-    let slot = Origin::of_picture(buffer, shape.size()).and_then(|origin| origin.slots().next());
-    match (slot.and_then(|slot| slot.to_source().zip(slot.source_size())), shape) {
-        (Some((to_source, size)), _) => {
-            let mapped = found.filter_map(|region| region.mapped(to_source, size));
-            origin::add_regions(buffer, vec![mapped.collect()]);
-        }
+fn regions(list: &BlobList) -> impl Iterator<Item = Region<'static>> {
+    list.blobs.iter().map(|blob| region(blob, list.total > list.blobs.len()))
+}
+
+/// If a mask was derived from another frame, its blobs become regions of that frame.
+fn attach_blobs(lists: &[BlobList], buffer: &mut gst::BufferRef, shape: Shape) {
+    let in_source = |(slot, list): (Slot<'_>, _)| {
+        let (to_source, size) = slot.to_source().zip(slot.source_size())?;
+        Some(regions(list).filter_map(|region| region.mapped(to_source, size)).collect())
+    };
+    let origin = Origin::of_picture(buffer, shape.size());
+    let mapped = origin.and_then(|it| it.slots().zip(lists).map(in_source).collect());
+    let found = lists.iter().flat_map(regions);
+    match (mapped, shape) {
+        (Some(mapped), _) => origin::add_regions(buffer, mapped),
         (None, Shape::Picture(mask)) => roi::attach(buffer, mask.size, found.collect()),
         (None, _) => {
             let itself = Slot::whole(buffer, shape.size());
@@ -39,17 +45,18 @@ fn attach_blobs(list: &BlobList, buffer: &mut gst::BufferRef, shape: Shape) {
 
 pub fn attach(findings: &[Finding], output: &mut gst::Buffer, shape: Shape) {
     for finding in findings {
-        if let Finding::Blobs(list) = finding {
-            attach_blobs(list, output.make_mut(), shape);
+        if let Finding::Blobs(lists) = finding {
+            attach_blobs(lists, output.make_mut(), shape);
         }
     }
 }
 
 pub fn post(findings: &[Finding], element: &gst::Element) {
     for finding in findings {
-        if let &Finding::SceneChange(time) = finding {
+        if let &Finding::SceneChange { time, source } = finding {
             let fields = gst::Structure::builder("cudamotion").field("scene-change", true);
-            let fields = fields.field("pts", time.map(gst::ClockTime::from_nseconds)).build();
+            let fields = fields.field("pts", time.map(gst::ClockTime::from_nseconds));
+            let fields = fields.field_if_some("source", source.map(|it| it as i32)).build();
             let _ =
                 element.post_message(gst::message::Element::builder(fields).src(element).build());
         }

@@ -2,11 +2,12 @@
 //! `docs/elements.md` lists its fields.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use cudavision_core::image::Size;
+use cudavision_core::image::{Rect, Shape, Size, Tensor};
 use cudavision_core::ops::Mapping;
 use cudavision_core::ops::letterbox::Normalization;
+use cudavision_core::ops::roster::Occupant;
 use glib::ffi::{GQuark, gboolean, gpointer};
 use glib::translate::{IntoGlib, ToGlibPtr};
 use gst::meta::{CustomMeta, MetaTransform, MetaTransformCopy};
@@ -80,7 +81,7 @@ pub fn register() {
 
 pub fn missing() -> Error {
     Error::Buffer(format!(
-        "it has no {NAME}, so the model's input must come from cudaletterbox or cudabatch"
+        "it has no {NAME}, so its pictures must come from cudaletterbox or cudabatch"
     ))
 }
 
@@ -140,6 +141,26 @@ impl<'a> Origin<'a> {
             .filter(|&first| first < index && named(first).is_none_or(|it| it == first))
             .unwrap_or(index)
     }
+}
+
+/// What each filled slot of `batch` holds.
+pub fn occupants(batch: &gst::BufferRef, tensor: Tensor) -> Result<Vec<Occupant>, Error> {
+    let origin = Origin::of_picture(batch, tensor.size).ok_or_else(missing)?;
+    let mut parts = HashMap::<_, u32>::new();
+    let read = |slot: Slot<'_>| {
+        let is_sound = |it: &Rect| it.lies_within(tensor.size) && it.width > 0 && it.height > 0;
+        Some(Occupant {
+            source: slot.source(),
+            part: *parts.entry(slot.source()).and_modify(|it| *it += 1).or_default(),
+            time: slot.pts().map(gst::ClockTime::nseconds),
+            content: slot.content().filter(is_sound)?,
+            to_output: slot.to_output()?,
+        })
+    };
+    let occupants = origin.slots().map(read).collect::<Option<Vec<_>>>();
+    occupants.filter(|it| it.len() <= tensor.batch as usize).ok_or_else(|| {
+        Error::Buffer(format!("the slots in its {NAME} do not fit a {}", Shape::Tensor(tensor)))
+    })
 }
 
 /// The entries of a picture that `mapping` makes from `input`, which is of `size`. If `input` is

@@ -242,10 +242,11 @@ export! { driver;
         function: usize, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32,
         block_z: u32, shared_bytes: u32, stream: usize, arguments: *const *const u8, _extra: usize
     ) {
-        if (grid_z, block_z, shared_bytes) != (1, 1, 0) {
-            violation("a third dimension and dynamic shared memory are not simulated");
+        if (block_z, shared_bytes) != (1, 0) {
+            violation("blocks of three dimensions and dynamic shared memory are not simulated");
         }
-        let [grid, block] = [[grid_x, grid_y], [block_x, block_y]].map(|size| size.map(|side| side as usize));
+        let grid = [grid_x, grid_y, grid_z].map(|side| side as usize);
+        let block = [block_x, block_y].map(|side| side as usize);
         launch(driver, function, grid, block, stream, *arguments)?
     }
 }
@@ -269,7 +270,7 @@ fn destroy_stream(driver: &mut Driver, handle: usize) {
 unsafe fn launch(
     driver: &mut Driver,
     function: usize,
-    grid: [usize; 2],
+    grid: [usize; 3],
     block: [usize; 2],
     stream: usize,
     source: *const u8,
@@ -278,7 +279,7 @@ unsafe fn launch(
     let (module, kernel) = live(&mut driver.kernels, function, "kernel").clone();
     driver.check_current(driver.modules[&module].context, "kernel");
     if grid[0] == 0
-        || !(1..=65535).contains(&grid[1])
+        || !grid[1..].iter().all(|side| (1..=65535).contains(side))
         || !(1..=kernel.max_threads).contains(&(block[0] * block[1]))
     {
         return Err(code::INVALID_VALUE);

@@ -55,7 +55,7 @@ type Fiber = Yielder<u32, Request>;
 #[repr(C)]
 struct Machine {
     thread: [i32; 2],
-    block: [i32; 2],
+    block: [i32; 3],
     fiber: *const Fiber,
     memory: *const Memory,
     pause: extern "C" fn(&Fiber, Pause, u32, u32) -> u32,
@@ -159,7 +159,7 @@ impl Kernel {
 
     pub fn run(
         &self,
-        grid: [usize; 2],
+        grid: [usize; 3],
         block: [usize; 2],
         argument: &Argument,
         blocks: Vec<Arc<Block>>,
@@ -187,12 +187,14 @@ impl Kernel {
         let positions =
             (0..block[1]).flat_map(|y| (0..block[0]).map(move |x| [x as i32, y as i32]));
         let mut threads: Vec<_> = positions.map(Thread::new).collect();
-        let mut indices: Vec<_> = (0..grid[0] * grid[1]).collect();
+        let mut indices: Vec<_> = (0..grid.iter().product()).collect();
         put_in_order(&mut indices, &mut random);
         for index in indices {
             // SAFETY: as above.
             unsafe {
-                (*machine).block = [index % grid[0], index / grid[0]].map(|at| at as i32);
+                let row = index / grid[0];
+                (*machine).block =
+                    [index % grid[0], row % grid[1], row / grid[1]].map(|at| at as i32);
                 if shared_bytes > 0 {
                     random.fill(std::slice::from_raw_parts_mut(
                         (*machine).shared_start,

@@ -26,7 +26,7 @@ enum class Pause : u32 { BLOCK_BARRIER, WARP_BARRIER, SHUFFLE, ATOMIC };
 
 struct Machine {
   int thread[2];
-  int block[2];
+  int block[3];
   void *fiber;
   void *memory;
   u32 (*pause)(void *fiber, Pause, u32 value, u32 source_lane);
@@ -46,6 +46,7 @@ inline int thread_x() { return machine.thread[0]; }
 inline int thread_y() { return machine.thread[1]; }
 inline int block_x() { return machine.block[0]; }
 inline int block_y() { return machine.block[1]; }
+inline int block_z() { return machine.block[2]; }
 
 inline void syncthreads() { machine.pause(machine.fiber, Pause::BLOCK_BARRIER, 0, 0); }
 inline void syncwarp() { machine.pause(machine.fiber, Pause::WARP_BARRIER, 0, 0); }

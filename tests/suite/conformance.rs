@@ -35,9 +35,10 @@ pub struct Subject {
     remembers: bool,
 }
 
+/// Leaves out batches of grey pictures, which `motion_batches` tests.
 fn formats_in(caps: &gst::Caps) -> Vec<String> {
     let mut formats = BTreeSet::new();
-    for structure in caps.iter() {
+    for structure in caps.iter().filter(|it| !it.has_field("channels")) {
         let value = structure.value("types").or_else(|_| structure.value("format")).unwrap();
         let values =
             value.get::<gst::List>().map_or_else(|_| vec![value.clone()], |list| list.to_vec());

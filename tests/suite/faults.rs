@@ -182,7 +182,7 @@ fn cases_of(name: &str) -> Vec<Case> {
             let methods = with_each_method(name).into_iter().map(case);
             return methods.chain([of_two_cameras(name, &samples[1..3])]).collect();
         }
-        "cudagate" => Case::new("cudagate hold=0 ! cudaregions2json", &gated_batches()),
+        "cudagate" => Case::new("cudagate hold=0 ! cudaregions2json", &batches("width=16")),
         "cudarestore" => {
             let chain = "cudaletterbox width=16 height=8 ! cudarestore ! video/x-raw";
             Case { recourse: Recourse::Drop, ..Case::new(chain, &samples) }
@@ -190,7 +190,10 @@ fn cases_of(name: &str) -> Vec<Case> {
         "cudablobs" => {
             let masks = from_each_memory(&[5, 7].map(|it| Frame::specks("GRAY8", (34, 10), it)));
             let ends = ["cudaregions2json", "other/tensors,types=int32"];
-            return ends.map(|end| Case::new(&format!("{name} ! {end}"), &masks)).into();
+            let cases = ends.map(|end| Case::new(&format!("{name} ! {end}"), &masks));
+            let chain = "cudamotion scene-change=1 ! cudamorph ! cudablobs ! cudaregions2json";
+            let grey = batches("width=20 ! other/tensors,types=uint8,channels=1");
+            return cases.into_iter().chain([Case::new(chain, &grey)]).collect();
         }
         "cudaregions2json" => {
             Case::new(&format!("cudamorph ! {CUDA_VIDEO} ! {name}"), &samples[..2])
@@ -208,10 +211,10 @@ fn cases_of(name: &str) -> Vec<Case> {
     vec![case]
 }
 
-/// In the second batch the first camera stands still, so the other's slot is moved.
-fn gated_batches() -> Vec<gst::Sample> {
+/// In the second batch the first camera stands still, so a gate moves the other's slot.
+fn batches(form: &str) -> Vec<gst::Sample> {
     let rig =
-        cameras::Rig::new(Backend::Cpu, &[0, 1], false, &format!("width=16 ! {}", cameras::SINK));
+        cameras::Rig::new(Backend::Cpu, &[0, 1], false, &format!("{form} ! {}", cameras::SINK));
     let batch = |level: u8| {
         for (camera, level) in rig.cameras.iter().zip([0, level]) {
             camera.push(&Frame::filled("RGB", (16, 16), level).sample(), 0).unwrap();

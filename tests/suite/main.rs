@@ -34,6 +34,7 @@ mod morph;
 mod morph_elements;
 mod morph_steps;
 mod motion;
+mod motion_batches;
 mod multicam;
 mod negotiation;
 mod overlay;
@@ -80,6 +81,7 @@ fn main() -> std::process::ExitCode {
         morph_elements::trials(),
         morph_steps::trials(),
         motion::trials(),
+        motion_batches::trials(),
         multicam::trials(),
         negotiation::trials(),
         overlay::trials(),

@@ -18,7 +18,7 @@ trials! {
 }
 
 /// Grain of growing strength on a fixed scene, a patch that wanders, and a cut at frame 6.
-fn scene(format: &str, size: (u32, u32), index: usize) -> Frame {
+pub fn scene(format: &str, size: (u32, u32), index: usize) -> Frame {
     let mut frame = Frame::seeded(format, size, (index / 6) as u64);
     let (count, mut random) = (frame.bytes.len(), fastrand::Rng::with_seed(index as u64));
     for (at, byte) in frame.bytes.iter_mut().enumerate() {

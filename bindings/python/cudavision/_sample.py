@@ -43,10 +43,11 @@ class Sample(Array):
     def slots(self) -> list[Slot]:
         """The source frames, in the batch's order. Video that is not derived has one, itself."""
         slots = []
-        for source, pts, size, content, ways, found, *rest in self._native.slots():
+        for fields in self._native.slots():
+            source, pts, size, content, ways, found, is_cut, camera, time, is_skipped = fields
             place = tuple(content), tuple(ways[0]), tuple(ways[1])
-            regions = [Region(*fields) for fields in found]
-            slots.append(Slot(source, pts, size, *place, regions, *rest))
+            regions = [Region(*region) for region in found]
+            slots.append(Slot(source, pts, size, *place, regions, is_cut, camera, time, is_skipped))
         return slots
 
     @property

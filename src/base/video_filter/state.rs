@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use cudavision_core::image::PlaneLayout;
+use cudavision_core::image::{PlaneLayout, Shape};
 use cudavision_core::ops::overlay::Drawing;
+use cudavision_core::ops::roster::Occupant;
 use cudavision_core::ops::{Finding, Plan};
 use gst_video::VideoCropMeta;
 
@@ -13,9 +14,9 @@ use crate::cuda::backend::Device;
 use crate::cuda::planes::{FrameSpec, cuda_memory, visible_part};
 use crate::cuda::{Input, Producer};
 use crate::error::Error;
-use crate::meta::findings;
 use crate::meta::originals::{self, FramesMeta};
 use crate::meta::transfer::{self, Change};
+use crate::meta::{findings, origin};
 
 /// What a plan was made from.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,13 +37,17 @@ pub struct State {
 
 impl State {
     pub fn new(input_caps: &gst::Caps, output_caps: &gst::Caps) -> Option<Self> {
+        let input = FrameSpec::from_caps(input_caps)?;
         Some(Self {
             output: Producer::new(output_caps)?,
             planned: None,
             artist: None,
             keeps_frames: false,
-            video: VideoInput::from_structure(input_caps.structure(0)?)?,
-            input: FrameSpec::from_caps(input_caps)?,
+            video: match input.shape {
+                Shape::Tensor(tensor) => VideoInput::plain(tensor.as_picture()),
+                _ => VideoInput::from_structure(input_caps.structure(0)?)?,
+            },
+            input,
             input_caps: input_caps.clone(),
         })
     }
@@ -90,7 +95,7 @@ impl State {
         let only_looks = self.output.plan().is_some_and(Plan::only_looks);
         let frame = Input { buffer: &input, layouts: &layouts };
         let mut output = if only_looks && self.can_pass(&input, &layouts) {
-            self.output.look(frame)?;
+            self.output.look(frame, self.occupants(&input)?.as_deref())?;
             input
         } else {
             self.run_plan(frame, segment)?
@@ -100,8 +105,17 @@ impl State {
         Ok((output, found))
     }
 
+    /// `None` for video.
+    fn occupants(&self, input: &gst::BufferRef) -> Result<Option<Vec<Occupant>>, Error> {
+        let Shape::Tensor(tensor) = self.input.shape else { return Ok(None) };
+        origin::occupants(input, tensor).map(Some)
+    }
+
     /// Whether downstream can have `input` itself, where the caps on both sides are alike.
     fn can_pass(&mut self, input: &gst::BufferRef, layouts: &[PlaneLayout]) -> bool {
+        if matches!(self.input.shape, Shape::Tensor(_)) {
+            return true;
+        }
         if input.meta::<VideoCropMeta>().is_some() {
             return false;
         }
@@ -132,7 +146,8 @@ impl State {
     }
 
     fn run_plan(&mut self, frame: Input<'_>, segment: &gst::Segment) -> Result<gst::Buffer, Error> {
-        let (input, mut buffer) = (frame.buffer, self.output.make(&[frame])?);
+        let (input, occupants) = (frame.buffer, self.occupants(frame.buffer)?);
+        let mut buffer = self.output.make_slots(&[frame], occupants.as_deref())?;
         let output = buffer.make_mut();
         let change = Change {
             picture: self.video.picture,

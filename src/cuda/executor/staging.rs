@@ -20,6 +20,7 @@ pub type InputKey = (u32, usize);
 /// Each part is allocated when it is first needed.
 #[derive(Default)]
 pub struct Staging {
+    aligned_output: Option<DeviceFrame>,
     pub inputs: HashMap<InputKey, InputStaging>,
     pub tensors: HashMap<usize, ByteUploader>,
     output: Option<Downloader>,
@@ -54,6 +55,33 @@ impl Staging {
             *staging = InputStaging { extents, ..InputStaging::default() };
         }
         Ok(staging)
+    }
+
+    /// Where kernels write an output whose own rows do not suit them.
+    pub(super) fn aligned_output(
+        &mut self,
+        layouts: &[PlaneLayout],
+        lane: &Lane,
+    ) -> Result<&DeviceFrame, Error> {
+        let (queue, extents) = (lane.queue()?, extents_of(layouts));
+        let is_other =
+            |old: &DeviceFrame| !old.planes().iter().map(|it| it.extent()).eq(extents.clone());
+        if self.aligned_output.as_ref().is_some_and(is_other) {
+            lane.synchronize()?;
+            self.aligned_output = None;
+        }
+        Ok(get_or_try(&mut self.aligned_output, || DeviceFrame::allocate(&queue, &extents))?)
+    }
+
+    /// Copies that to `planes`, which the submission has acquired.
+    pub(super) fn copy_output(
+        &self,
+        queue: &Queue<'_>,
+        planes: &[DevicePlane],
+    ) -> Result<(), Error> {
+        let mut pairs = planes.iter().zip(self.aligned_output.iter().flat_map(DeviceFrame::planes));
+        // SAFETY: the frame is freed only after a wait, and the submission keeps the planes.
+        Ok(pairs.try_for_each(|(to, from)| unsafe { to.copy_from(queue, *from) })?)
     }
 
     /// Each download has waited for its work, so the memory of another size can go at once.

@@ -25,6 +25,8 @@ pub struct Submission<'a> {
     unordered: Vec<gst::Buffer>,
     /// An output in system memory.
     download: Option<(&'a mut gst::BufferRef, &'a [PlaneLayout])>,
+    /// The planes of an output whose rows do not suit kernels.
+    unaligned: PerPlane<DevicePlane>,
     must_wait: bool,
     // Last, so that the context is current while the others are dropped.
     queue: Queue<'a>,
@@ -40,6 +42,7 @@ impl<'a> Submission<'a> {
             guard,
             unordered: Vec::new(),
             download: None,
+            unaligned: PerPlane::new(),
             must_wait: false,
             queue,
         })
@@ -125,10 +128,12 @@ impl<'a> Submission<'a> {
                 .collect());
         }
         let span = self.write_memory(buffer.peek_memory(0))?;
-        if is_picture && !suits_kernels(span, layouts) {
-            return Err(Error::Buffer("downstream's pool has rows not aligned to 16 bytes".into()));
+        let planes = device_planes(span, layouts)?;
+        if !is_picture || suits_kernels(span, layouts) {
+            return Ok(planes);
         }
-        device_planes(span, layouts)
+        self.unaligned = planes;
+        Ok(self.staging.aligned_output(layouts, self.lane)?.planes().iter().copied().collect())
     }
 
     /// Queues `work` on the stream of `other`, in order with this submission's. The two may be in
@@ -149,6 +154,7 @@ impl<'a> Submission<'a> {
             let downloader = self.staging.output(&self.queue, layouts)?;
             return Ok(downloader.download(&self.queue, &mut PlaneMut::split(&mut map, layouts)?)?);
         }
+        self.staging.copy_output(&self.queue, &self.unaligned)?;
         if self.must_wait {
             gst::trace!(
                 CAT,

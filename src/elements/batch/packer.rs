@@ -105,6 +105,7 @@ impl Packer {
         let inputs: Vec<_> = frames.iter().map(|frame| [frame.input()]).collect();
         let job = |index: usize| {
             Some(Job {
+                occupants: None,
                 plan: *plans[index].as_ref().ok()?,
                 source: frames[index].source,
                 inputs: &inputs[index],

@@ -11,7 +11,7 @@ use cust::sys::{self, CUDA_MEMCPY2D, CUmemorytype};
 use super::context::InContext;
 use super::driver::check;
 use super::{Context, Queue, Result};
-use crate::image::{Extent, LayoutError, PerPlane, PlaneLayout};
+use crate::image::{Extent, LayoutError, PerPlane, PlaneLayout, Rect};
 
 /// Kernels move video in vectors of up to this many bytes.
 pub const ROW_ALIGNMENT: usize = 16;
@@ -46,6 +46,18 @@ impl DevicePlane {
     pub fn limited_to(self, extent: Extent) -> Self {
         let row_bytes = self.row_bytes.min(extent.row_bytes as u32);
         Self { row_bytes, rows: self.rows.min(extent.rows as u32), ..self }
+    }
+
+    /// `part` is in bytes and rows. Panics unless it lies within.
+    pub fn part(self, part: Rect) -> Self {
+        let address = self.address + self.extent().locate(part, self.pitch as usize).0 as u64;
+        Self { address, row_bytes: part.width, rows: part.height, ..self }
+    }
+
+    /// From its first byte to its last.
+    pub fn span(self) -> DeviceSpan {
+        let last_row = self.pitch as usize * (self.rows as usize - 1);
+        DeviceSpan::new(self.address, last_row + self.row_bytes as usize)
     }
 
     /// Pads `planes` with zeroed ones to the three that a kernel's argument holds.

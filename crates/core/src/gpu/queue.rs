@@ -126,6 +126,21 @@ impl<'a> Queue<'a> {
     /// `args` has the layout of the kernel's one parameter, and with this grid the kernel
     /// touches only memory that stays allocated until it has run.
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &impl Pod) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.launch_for_slots(kernel, grid, 1, args) }
+    }
+
+    /// Launches `grid` for each of so many slots, whose number a kernel finds in `block_z`.
+    ///
+    /// # Safety
+    /// As for [`Self::launch`].
+    pub unsafe fn launch_for_slots(
+        &self,
+        kernel: &Kernel,
+        grid: Grid,
+        slots: usize,
+        args: &impl Pod,
+    ) -> Result<()> {
         let mut parameters = [ptr::from_ref(args).cast_mut().cast()];
         // SAFETY: the driver only reads the parameters, and the caller vouches for the rest.
         check(unsafe {
@@ -133,7 +148,7 @@ impl<'a> Queue<'a> {
                 kernel.handle(),
                 grid.blocks_across as u32,
                 grid.blocks_down as u32,
-                1,
+                slots as u32,
                 WARP as u32,
                 grid.warps_per_block as u32,
                 1,

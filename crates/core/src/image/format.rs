@@ -294,6 +294,14 @@ impl Tensor {
         layouts
     }
 
+    /// A tensor of grey bytes as one plane, with each slot below the one before.
+    pub fn as_stack(self) -> Option<PlaneLayout> {
+        let [row_bytes, height] = [self.size.width, self.size.height].map(|side| side as usize);
+        let extent = Extent { row_bytes, rows: height * self.batch as usize };
+        let is_grey = (self.element, self.channels) == (ElementType::Uint8, 1);
+        is_grey.then_some(PlaneLayout { offset: 0, stride: row_bytes, extent })
+    }
+
     /// The picture that has a byte wherever the tensor has an element.
     pub const fn as_picture(self) -> Picture {
         let format = match self.layout {

@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use super::Rect;
+
 /// One value for each plane of a frame, with no allocation.
 pub type PerPlane<T> = arrayvec::ArrayVec<T, 3>;
 
@@ -11,6 +13,21 @@ pub type PerPlane<T> = arrayvec::ArrayVec<T, 3>;
 pub struct Extent {
     pub row_bytes: usize,
     pub rows: usize,
+}
+
+impl Extent {
+    /// Where picture `index` lies in a plane that holds pictures of this extent, one below another.
+    pub fn slot(self, index: usize) -> Rect {
+        Rect::new(0, (index * self.rows) as u32, self.row_bytes as u32, self.rows as u32)
+    }
+
+    /// The offset and the extent of `part`, in bytes and rows. Panics unless it lies within.
+    pub(crate) fn locate(self, part: Rect, stride: usize) -> (usize, Self) {
+        let [x, y, row_bytes, rows] =
+            [part.x, part.y, part.width, part.height].map(|it| it as usize);
+        assert!(x + row_bytes <= self.row_bytes && y + rows <= self.rows);
+        (y * stride + x, Self { row_bytes, rows })
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

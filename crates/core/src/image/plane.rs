@@ -1,6 +1,6 @@
 //! Planes in host memory.
 
-use super::{Extent, LayoutError, PerPlane, PlaneLayout};
+use super::{Extent, LayoutError, PerPlane, PlaneLayout, Rect};
 
 #[derive(Clone, Copy)]
 pub struct Plane<'a> {
@@ -17,6 +17,12 @@ impl<'a> Plane<'a> {
 
     pub fn extent(&self) -> Extent {
         self.extent
+    }
+
+    /// `part` is in bytes and rows. Panics unless it lies within.
+    pub fn part(self, part: Rect) -> Self {
+        let (offset, extent) = self.extent.locate(part, self.stride);
+        Self { data: &self.data[offset..], extent, ..self }
     }
 
     #[inline]
@@ -61,6 +67,13 @@ impl<'a> PlaneMut<'a> {
 
     pub fn extent(&self) -> Extent {
         self.extent
+    }
+
+    /// As [`Plane::part`].
+    pub fn part(&mut self, part: Rect) -> PlaneMut<'_> {
+        let (offset, extent) = self.extent.locate(part, self.stride);
+        let end = self.data.len().min(offset + self.stride * extent.rows);
+        PlaneMut { data: &mut self.data[offset..end], stride: self.stride, extent }
     }
 
     pub fn as_plane(&self) -> Plane<'_> {

@@ -17,11 +17,13 @@ pub mod motion;
 pub mod orient;
 pub mod overlay;
 pub mod rgb2yuv;
+pub mod roster;
 pub mod smooth;
 pub mod yuv2rgb;
 
 use std::any::Any;
 
+use self::roster::Occupant;
 use crate::gpu::{self, DevicePlane, DeviceSpan, Queue};
 use crate::image::{Affine, Plane, PlaneMut, Rect, Tensor};
 
@@ -45,9 +47,10 @@ pub struct Mapping {
 
 #[derive(Debug, PartialEq)]
 pub enum Finding {
-    Blobs(blobs::BlobList),
-    /// Holds the time of the frame in which the scene changed.
-    SceneChange(Option<u64>),
+    /// A list for each picture.
+    Blobs(Vec<blobs::BlobList>),
+    /// The time of the frame in which the scene changed, and in a batch its camera.
+    SceneChange { time: Option<u64>, source: Option<u32> },
 }
 
 /// A plan, on either backend, that learns from frames or finds things in them.
@@ -89,6 +92,10 @@ pub trait Plan: Send {
         None
     }
 
+    /// Tells a plan for batches of grey pictures what the next one holds. Its planes are
+    /// [`Tensor::as_stack`], and it works on one slot for each occupant.
+    fn set_occupants(&mut self, _occupants: &[Occupant]) {}
+
     /// Panics unless the planes have the shapes that were planned for.
     fn run(&mut self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]);
 
@@ -100,6 +107,11 @@ pub trait Plan: Send {
 pub trait LoadedPlan: Any + Send {
     fn observer(&mut self) -> Option<&mut dyn Observer> {
         None
+    }
+
+    /// As [`Plan::set_occupants`].
+    fn set_occupants(&mut self, _: &Queue<'_>, _occupants: &[Occupant]) -> gpu::Result<()> {
+        Ok(())
     }
 
     /// Queues the work, and does not wait for it.

@@ -6,9 +6,10 @@ mod gpu;
 use bytemuck::{Pod, Zeroable};
 
 use super::copy::PlainCopy;
+use super::roster::Occupant;
 use super::{Finding, LoadedPlan, Observer, Plan, PlanError};
 use crate::gpu::Queue;
-use crate::image::{Plane, PlaneMut, Size};
+use crate::image::{Extent, Plane, PlaneMut, Size};
 
 pub const MAX_BLOBS: u32 = 1 << 20;
 
@@ -44,20 +45,25 @@ pub struct BlobList {
 
 pub struct Blobs {
     params: Params,
-    size: Size,
+    extent: Extent,
+    slots: usize,
+    filled: usize,
     labeller: cpu::Labeller,
-    found: BlobList,
+    found: Vec<BlobList>,
 }
 
 impl Blobs {
-    pub fn plan(params: Params, size: Size) -> Result<Self, PlanError> {
+    /// The input is a batch of `slots` masks, or a single one. Only the latter can get labels.
+    pub fn plan(params: Params, size: Size, slots: u32) -> Result<Self, PlanError> {
         let Params { min_area, max_area, .. } = params;
         if min_area > max_area {
             return Err(PlanError(format!(
                 "min-area is {min_area}, more than max-area's {max_area}"
             )));
         }
-        Ok(Self { params, size, labeller: cpu::Labeller::default(), found: BlobList::default() })
+        let extent = Extent { row_bytes: size.width as usize, rows: size.height as usize };
+        let (labeller, found) = Default::default();
+        Ok(Self { params, extent, slots: slots as usize, filled: 1, labeller, found })
     }
 }
 
@@ -66,8 +72,13 @@ impl Plan for Blobs {
         !self.params.paints_labels
     }
 
+    fn set_occupants(&mut self, occupants: &[Occupant]) {
+        self.filled = occupants.len();
+    }
+
     fn run(&mut self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
-        self.found = self.labeller.find(input[0], self.params);
+        let masks = (0..self.filled).map(|index| input[0].part(self.extent.slot(index)));
+        self.found = masks.map(|mask| self.labeller.find(mask, self.params)).collect();
         match output {
             [labels] if self.params.paints_labels => self.labeller.paint(labels),
             _ => PlainCopy.run(input, output),
@@ -75,7 +86,7 @@ impl Plan for Blobs {
     }
 
     fn load(&self, queue: &Queue<'_>) -> crate::gpu::Result<Box<dyn LoadedPlan>> {
-        Ok(Box::new(gpu::Loaded::new(queue, self.params, self.size)?))
+        Ok(Box::new(gpu::Loaded::new(queue, self)?))
     }
 
     fn observer(&mut self) -> Option<&mut dyn Observer> {

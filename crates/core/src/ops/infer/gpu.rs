@@ -142,10 +142,10 @@ impl OnGpu {
             self.handover.order(queue.stream(), joining.stream())?;
         }
         let overflowed = lists.overflowed.take();
-        // SAFETY: as the caller promises.
-        lists
-            .finish()
-            .try_for_each(|(index, bytes)| unsafe { outputs[index].write(&joining, &bytes) })?;
+        for (index, bytes) in lists.finish() {
+            // SAFETY: as the caller promises.
+            unsafe { outputs[index].write(&joining, &bytes) }?;
+        }
         let event = Event::for_threads(&joining)?;
         event.record(joining.stream())?;
         Ok((Completion { event, context: self.context.clone() }, overflowed))

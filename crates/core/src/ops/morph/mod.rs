@@ -20,9 +20,10 @@ pub use step::*;
 
 use self::luma::Repack;
 use self::stage::{Pixels, Stages};
+use super::roster::Occupant;
 use super::{LoadedPlan, Plan, PlanError};
 use crate::gpu::Queue;
-use crate::image::{Family, Format, Picture, Plane, PlaneMut};
+use crate::image::{Family, Format, Picture, Plane, PlaneMut, Tensor};
 
 pub struct Morph {
     stages: Stages,
@@ -33,6 +34,8 @@ pub struct Morph {
     filtered_planes: usize,
     copies_chroma: bool,
     host: cpu::Runner,
+    slots: usize,
+    filled: usize,
 }
 
 impl Morph {
@@ -57,12 +60,36 @@ impl Morph {
             copies_chroma: output.pixel_bytes().len() > filtered_planes,
             host: cpu::Runner::new(&stages),
             stages,
+            slots: 1,
+            filled: 1,
         })
+    }
+
+    /// For a batch of grey bytes. Each slot is a picture of its own, padding and all.
+    pub fn plan_batch(steps: &[Step], tensor: Tensor) -> Result<Self, PlanError> {
+        let plan = Self::plan(steps, tensor.as_picture(), Format::Gray8)?;
+        Ok(Self { slots: tensor.batch as usize, ..plan })
     }
 }
 
 impl Plan for Morph {
+    fn set_occupants(&mut self, occupants: &[Occupant]) {
+        self.filled = occupants.len();
+    }
+
     fn run(&mut self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
+        if self.slots > 1 {
+            for slot in (0..self.filled).map(|index| self.stages.pixels.extent.slot(index)) {
+                self.host.run(
+                    &self.stages,
+                    None,
+                    None,
+                    input[0].part(slot),
+                    &mut output[0].part(slot),
+                );
+            }
+            return;
+        }
         for (index, (input, output)) in input.iter().zip(output).enumerate() {
             if index < self.filtered_planes {
                 self.host.run(&self.stages, self.unpacking, self.packing, *input, output);

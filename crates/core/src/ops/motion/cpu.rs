@@ -92,7 +92,9 @@ impl Motion {
         if has_changed || model.age == 0 {
             (0..height).for_each(|y| mask.row(y).fill(0));
         }
-        model.findings.extend(has_changed.then_some(Finding::SceneChange(model.time)));
+        model
+            .findings
+            .extend(has_changed.then_some(Finding::SceneChange { time: model.time, source: None }));
         model.age = if has_changed { 0 } else { (model.age + 1).min(1 << RATE_BITS) };
         model.drift = (sum / (width * height) as i64) as i32;
         model.frames = model.frames.wrapping_add(1);

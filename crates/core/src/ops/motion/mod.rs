@@ -1,7 +1,10 @@
 //! A mask of what differs from a running mean and variance. docs/motion.md has the arithmetic.
 
+mod batch;
 mod cpu;
 mod gpu;
+
+pub use batch::BatchMotion;
 
 use super::{LoadedPlan, Mapping, Observer, Plan, PlanError};
 use crate::gpu::Queue;
@@ -19,6 +22,7 @@ const DRIFT_LIMIT: i32 = 24 << 8;
 /// The mask's pixels are stored, and excluded, in groups of this many.
 const GROUP: usize = 8;
 
+#[derive(Clone)]
 pub struct Params {
     /// Each pixel of the mask covers a square of input pixels with this side.
     pub scale: u32,
@@ -74,6 +78,17 @@ pub fn mask_size(input: Size, scale: u32) -> Size {
     Size::new(input.width.div_ceil(scale), input.height.div_ceil(scale))
 }
 
+fn mapping(input: Size, scale: u32) -> Mapping {
+    let scaling = |factor: f64| Affine([factor, 0.0, 0.0, 0.0, factor, 0.0]);
+    Mapping {
+        source: Rect::whole(input),
+        content: Rect::whole(mask_size(input, scale)),
+        to_output: scaling(f64::from(scale).recip()),
+        to_source: scaling(scale.into()),
+        normalization: None,
+    }
+}
+
 impl Motion {
     pub fn plan(params: &Params, picture: Picture) -> Result<Self, PlanError> {
         let (input, scale) = (picture.size, params.scale);
@@ -114,15 +129,7 @@ impl Motion {
 
 impl Plan for Motion {
     fn mapping(&self) -> Option<Mapping> {
-        let scaling = |factor: f64| Affine([factor, 0.0, 0.0, 0.0, factor, 0.0]);
-        let Shapes { input, scale, mask, .. } = self.shapes;
-        Some(Mapping {
-            source: Rect::whole(input),
-            content: Rect::whole(mask),
-            to_output: scaling(f64::from(scale).recip()),
-            to_source: scaling(scale.into()),
-            normalization: None,
-        })
+        Some(mapping(self.shapes.input, self.shapes.scale))
     }
 
     fn run(&mut self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {

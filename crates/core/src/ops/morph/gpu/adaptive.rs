@@ -70,7 +70,7 @@ impl Selecting {
 
 impl Method for Selecting {
     unsafe fn launch(&self, queue: &Queue<'_>, operands: &Operands) -> Result<()> {
-        let &Operands { ref inputs, output, finish } = operands;
+        let &Operands { ref inputs, output, finish, .. } = operands;
         let args = SelectArgs {
             choices_and_candidates: std::array::from_fn(|at| inputs[at]),
             output,

@@ -274,8 +274,12 @@ struct Packed {
 }
 
 impl Method for Packed {
+    fn takes_slots(&self) -> bool {
+        self.otsu.is_none()
+    }
+
     unsafe fn launch(&self, queue: &Queue<'_>, operands: &Operands) -> Result<()> {
-        let &Operands { ref inputs, output, finish } = operands;
+        let &Operands { ref inputs, output, finish, slots } = operands;
         let input = inputs[0];
         // SAFETY: the tables are ours, and the kernels stay within the planes' padded rows, which
         // the caller vouches for.
@@ -285,7 +289,12 @@ impl Method for Packed {
                     queue.launch(kernel, *grid, &OtsuArgs { input, ..otsu.args })?;
                 }
             }
-            queue.launch(&self.kernel, self.grid, &Args { input, output, finish, ..self.args })
+            queue.launch_for_slots(
+                &self.kernel,
+                self.grid,
+                slots,
+                &Args { input, output, finish, ..self.args },
+            )
         }
     }
 }

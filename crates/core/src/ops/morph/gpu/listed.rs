@@ -69,7 +69,7 @@ impl ByCells {
 
 impl Method for ByCells {
     unsafe fn launch(&self, queue: &Queue<'_>, operands: &Operands) -> Result<()> {
-        let &Operands { ref inputs, output, finish } = operands;
+        let &Operands { ref inputs, output, finish, .. } = operands;
         let choices = inputs.get(1).copied().unwrap_or_else(DevicePlane::zeroed);
         let args = Args { input: inputs[0], output, finish, choices, ..self.args };
         // SAFETY: each choice names one of our lists, and the caller vouches for the planes.

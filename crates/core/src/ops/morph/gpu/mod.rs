@@ -11,6 +11,7 @@ mod stairs;
 mod sweeps;
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use bytemuck::{Pod, Zeroable};
@@ -20,7 +21,9 @@ use super::adaptive::SIZES;
 use super::stage::{Extremum, Merge, Outside, Pass, Pixels, Stages, Task, Value};
 use super::{Morph, Threshold, places};
 use crate::gpu::{DeviceFrame, DevicePlane, Kernel, Ptx, Queue, Result};
+use crate::image::Extent;
 use crate::ops::LoadedPlan;
+use crate::ops::roster::Occupant;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -41,9 +44,16 @@ struct Operands {
     inputs: ArrayVec<DevicePlane, { SIZES + 1 }>,
     output: DevicePlane,
     finish: Finish,
+    /// In a batch, each plane is the first of so many that lie one below another.
+    slots: usize,
 }
 
 trait Method: Send {
+    /// Whether it can be given several slots at once.
+    fn takes_slots(&self) -> bool {
+        false
+    }
+
     /// # Safety
     /// The planes have the planned shape, suit kernels, and stay allocated until the work has run.
     unsafe fn launch(&self, queue: &Queue<'_>, operands: &Operands) -> Result<()>;
@@ -200,6 +210,8 @@ pub struct Loaded {
     /// `scratch[n - 1]`.
     places: Vec<usize>,
     scratch: Vec<DeviceFrame>,
+    extent: Extent,
+    filled: usize,
     filtered_planes: usize,
     alpha_mask: u32,
     white: u16,
@@ -222,13 +234,15 @@ impl Loaded {
             job.operands.iter().copied().chain(job.merge.map(|(_, other)| other)).collect()
         });
         let places = places::assign_sparing_input(reads.collect());
-        let scratch =
-            (1..places::count(&places)).map(|_| DeviceFrame::allocate(queue, &[pixels.extent]));
+        let stack = Extent { rows: pixels.extent.rows * plan.slots, ..pixels.extent };
+        let scratch = (1..places::count(&places)).map(|_| DeviceFrame::allocate(queue, &[stack]));
         let repacker = |repack| Repacker::new(queue, repack, pixels);
         Ok(Self {
             jobs,
             scratch: scratch.collect::<Result<_>>()?,
             places,
+            extent: pixels.extent,
+            filled: 1,
             filtered_planes: plan.filtered_planes,
             alpha_mask: if pixels.bytes == 4 { 0xff00_0000 } else { 0 },
             white: pixels.white(),
@@ -238,11 +252,20 @@ impl Loaded {
         })
     }
 
-    fn operands(&self, index: usize, input: DevicePlane, output: DevicePlane) -> Operands {
-        let plane = |value: Value| match self.places.get(value) {
-            None => output,
-            Some(0) => input,
-            Some(place) => self.scratch[place - 1].planes()[0],
+    fn operands(
+        &self,
+        index: usize,
+        input: DevicePlane,
+        output: DevicePlane,
+        slots: Range<usize>,
+    ) -> Operands {
+        let plane = |value: Value| {
+            let stack = match self.places.get(value) {
+                None => output,
+                Some(0) => input,
+                Some(place) => self.scratch[place - 1].planes()[0],
+            };
+            stack.part(self.extent.slot(slots.start))
         };
         let job = &self.jobs[index];
         let (merge, other) = job.merge.map_or((0, 0), |(merge, other)| (merge as u32, other));
@@ -251,7 +274,7 @@ impl Loaded {
             output: plane(index + 1),
             finish: Finish {
                 other: plane(other),
-                original: input,
+                original: plane(0),
                 merge,
                 alpha_mask: if index + 1 == self.jobs.len() { self.alpha_mask } else { 0 },
                 thresholds: job.levels.is_some().into(),
@@ -259,11 +282,17 @@ impl Loaded {
                 white: self.white.into(),
                 unused: 0,
             },
+            slots: slots.len(),
         }
     }
 }
 
 impl LoadedPlan for Loaded {
+    fn set_occupants(&mut self, _: &Queue<'_>, occupants: &[Occupant]) -> Result<()> {
+        self.filled = occupants.len();
+        Ok(())
+    }
+
     unsafe fn launch(
         &self,
         queue: &Queue<'_>,
@@ -284,7 +313,11 @@ impl LoadedPlan for Loaded {
                     unpacker.launch(queue, input, input, source)?;
                 }
                 for (index, job) in self.jobs.iter().enumerate() {
-                    job.method.launch(queue, &self.operands(index, source, result))?;
+                    let at_once = if job.method.takes_slots() { self.filled.max(1) } else { 1 };
+                    for first in (0..self.filled).step_by(at_once) {
+                        let operands = self.operands(index, source, result, first..first + at_once);
+                        job.method.launch(queue, &operands)?;
+                    }
                 }
                 if let Some(packer) = &self.packer {
                     packer.launch(queue, result, input, output)?;

@@ -92,10 +92,14 @@ struct InRegisters {
 }
 
 impl Method for InRegisters {
+    fn takes_slots(&self) -> bool {
+        true
+    }
+
     unsafe fn launch(&self, queue: &Queue<'_>, operands: &Operands) -> Result<()> {
-        let &Operands { ref inputs, output, finish } = operands;
+        let &Operands { ref inputs, output, finish, slots } = operands;
         let args = Args { input: inputs[0], output, finish, ..self.args };
         // SAFETY: the kernel stays within the planes' padded rows, which the caller vouches for.
-        unsafe { queue.launch(&self.kernel, self.grid, &args) }
+        unsafe { queue.launch_for_slots(&self.kernel, self.grid, slots, &args) }
     }
 }
