@@ -99,6 +99,7 @@ fn main() -> std::process::ExitCode {
         urisrc::saved::trials(),
         urisrc::secrets::trials(),
         urisrc::sparse::trials(),
+        urisrc::crowd::trials(),
         yuv2rgb::trials(),
     ];
     choice.run(trials.into_iter().flatten())

@@ -72,6 +72,19 @@ impl Attempt {
             && self.connection.set_state(gst::State::Playing)
     }
 
+    /// A `typefind` that a demuxer pulls through pauses its task for good, but keeps the thread.
+    pub fn release_idle_threads(&self) {
+        let finders = self.bin.iterate_all_by_element_factory_name("typefind");
+        for finder in finders.into_iter().flatten() {
+            let input = pad(&finder, "sink");
+            if pad(&finder, "src").mode() == gst::PadMode::Pull
+                && input.task_state() == gst::TaskState::Paused
+            {
+                let _ = input.stop_task();
+            }
+        }
+    }
+
     pub fn rewind(&self) -> bool {
         use gst::{SeekFlags, SeekType};
         let (start, stop) = (Some(gst::ClockTime::ZERO), gst::ClockTime::NONE);

@@ -1,7 +1,7 @@
 //! What the threads of a running source share.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cudavision_core::analytics::interval_of;
 use gst::prelude::*;
@@ -13,6 +13,10 @@ use super::reason::reason_of;
 use super::retime::Origin;
 use super::thin::Selection;
 use super::timeline::{Clock, Timeline};
+use super::watchdog;
+
+/// How long a camera that has not failed yet may be quiet before gaps are sent.
+pub const SILENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Blame {
@@ -91,11 +95,18 @@ pub struct State {
     pub decoded: u64,
     pub frames: u64,
     pub drops: u64,
+    /// Goes on with a supervisor that has given up its thread.
+    pub resume: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl State {
     pub fn is_called_off(&self) -> bool {
         self.is_stopping || self.wants_eos
+    }
+
+    /// For how long a frame has been awaited, if one is.
+    pub fn silence(&self) -> Option<Duration> {
+        self.attempt.waiting_since.filter(|_| self.is_playing).map(|since| since.elapsed())
     }
 
     /// Whether a frame that waits has no reason to wait any longer.
@@ -127,9 +138,20 @@ impl Feed {
     }
 
     pub fn change(&self, change: impl FnOnce(&mut State)) {
-        change(&mut self.state.lock());
+        let mut state = self.state.lock();
+        change(&mut state);
+        let resume = state.resume.take();
+        drop(state);
+        resume.into_iter().for_each(watchdog::spawn);
         self.news.notify_all();
         self.orders.notify_all();
+    }
+
+    /// Whether a camera has been quiet for so long that its supervisor has work to do.
+    pub fn is_overdue(&self, state: &State) -> bool {
+        let timeout = Duration::from_millis(self.config.settings.timeout.into());
+        let patience = if timeout.is_zero() { SILENCE } else { SILENCE.min(timeout) };
+        !self.config.is_file() && state.silence().is_some_and(|silence| silence >= patience)
     }
 
     /// Only the first outcome counts: the rest follow from it.

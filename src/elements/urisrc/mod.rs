@@ -20,10 +20,10 @@ mod stage;
 mod supervisor;
 mod thin;
 mod timeline;
+mod watchdog;
 
 use std::marker::PhantomData;
-use std::sync::{Arc, LazyLock};
-use std::thread::JoinHandle;
+use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Instant;
 
 use cudavision_core::analytics::MAX_RATE;
@@ -69,7 +69,8 @@ glib::wrapper! {
 
 struct Running {
     feed: Arc<Feed>,
-    supervisor: JoinHandle<()>,
+    /// Disconnects when the supervisor has finished.
+    supervised: mpsc::Receiver<()>,
     _files: Claim,
 }
 
@@ -195,7 +196,7 @@ impl ElementImpl for Imp {
             ReadyToPaused => {
                 let config = self.config().map_err(|error| self.fail(error))?;
                 self.parent_change_state(transition)?;
-                self.start(config).map_err(|error| self.fail(error))?;
+                self.start(config);
             }
             _ => {
                 self.stop();
@@ -283,21 +284,16 @@ impl Imp {
         })
     }
 
-    fn start(&self, config: Config) -> Result<(), Error> {
+    fn start(&self, config: Config) {
         let (files, warning) = Claim::new(&config);
         if let Some(text) = warning {
             gst::element_imp_warning!(self, gst::ResourceError::Settings, ("{text}"));
         }
         let (element, feed) = (self.obj().clone(), Feed::new(config, self.pad.clone()));
-        // Held so that the thread finds the feed here, for its attempt's first message.
-        let mut running = self.running.lock();
-        let supervised = feed.clone();
-        let thread = std::thread::Builder::new()
-            .name("cudaurisrc".into())
-            .spawn(move || Supervisor::run(element, supervised));
-        *running =
-            Some(Running { feed, supervisor: thread.map_err(Error::Thread)?, _files: files });
-        Ok(())
+        let (supervisor, supervised) = Supervisor::new(element, feed.clone());
+        watchdog::watch(&feed);
+        *self.running.lock() = Some(Running { feed, supervised, _files: files });
+        watchdog::spawn(move || supervisor.run());
     }
 
     fn set_playing(&self, is_playing: bool) {
@@ -313,10 +309,10 @@ impl Imp {
     }
 
     fn stop(&self) {
-        let Some(Running { feed, supervisor, .. }) = self.running.lock().take() else { return };
+        let Some(Running { feed, supervised, .. }) = self.running.lock().take() else { return };
         feed.change(|state| state.is_stopping = true);
         let _ = self.pad.set_active(false);
-        let _ = supervisor.join();
+        let _ = supervised.recv();
         *self.context.lock() = None;
         self.set_connection(Connection::Stopped);
     }

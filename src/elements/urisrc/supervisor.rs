@@ -1,7 +1,7 @@
-//! The thread that starts an attempt, watches it, and starts another when it fails. Only this
-//! thread waits for a camera, so no state change does.
+//! Starts an attempt, watches it, and starts another when it fails. Only its thread waits for a
+//! camera, so no state change does. While frames flow it rests, and has no thread.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use cudavision_core::ops::jpeg::KeptOpen;
@@ -10,7 +10,7 @@ use gst::subclass::prelude::*;
 
 use super::address::Kind;
 use super::attempt::{Attempt, Way};
-use super::feed::{Blame, Feed, Outcome, Progress};
+use super::feed::{Blame, Feed, Outcome, Progress, SILENCE, State};
 use super::output::Output;
 use super::{Connection, UriSrc};
 use crate::base::gaps::GAP_PERIOD;
@@ -18,8 +18,6 @@ use crate::log::log;
 
 /// The wait between tries doubles up to this many times `retry-interval`.
 const MAX_BACKOFF: u32 = 16;
-/// How long a camera that has not failed yet may be quiet before gaps are sent.
-const SILENCE: Duration = Duration::from_secs(2);
 /// While packets arrive, the wait for a key frame may take this many times `timeout`. Cameras with
 /// smart codecs send one only every half minute.
 const KEY_FRAME_TIMEOUTS: u32 = 12;
@@ -33,7 +31,26 @@ struct Report {
     shortage: Option<String>,
 }
 
+/// An attempt that is under way, and what has been made of its progress.
+struct Watched {
+    attempt: Attempt,
+    is_connected: bool,
+    was_at_end: bool,
+    decoded_at_rewind: u64,
+}
+
+/// Why a supervisor leaves its thread.
+enum Exit {
+    /// The stream has ended.
+    Ended,
+    /// The source was stopped, or sent EOS.
+    CalledOff,
+    Rests,
+}
+
 pub struct Supervisor {
+    watched: Option<Watched>,
+    way: Way,
     nvjpeg: KeptOpen,
     element: UriSrc,
     feed: Arc<Feed>,
@@ -41,40 +58,67 @@ pub struct Supervisor {
     /// Failures since the last frame.
     failures: u32,
     warned_of: Option<Blame>,
+    /// Last, so that all else is gone when the element sees it dropped.
+    _alive: mpsc::Sender<()>,
 }
 
 impl Supervisor {
-    pub fn run(element: UriSrc, feed: Arc<Feed>) {
-        let (nvjpeg, output) = (KeptOpen::default(), Output::new(feed.clone()));
-        let mut supervisor = Self { nvjpeg, element, feed, output, failures: 0, warned_of: None };
-        let reached_the_end = supervisor.keep_trying();
-        let (is_stopping, wants_eos) = {
-            let state = supervisor.feed.state.lock();
-            (state.is_stopping, state.wants_eos)
-        };
-        if !is_stopping {
-            supervisor.announce(Connection::Ended, None);
-            if reached_the_end || wants_eos {
-                supervisor.output.push_eos();
-            }
+    /// The receiver disconnects when it has finished.
+    pub fn new(element: UriSrc, feed: Arc<Feed>) -> (Self, mpsc::Receiver<()>) {
+        let (output, (_alive, finished)) = (Output::new(feed.clone()), mpsc::channel());
+        let way = Way { decoders: feed.config.decoders, is_second: false };
+        let (watched, nvjpeg, failures, warned_of) = Default::default();
+        (
+            Self { watched, way, nvjpeg, element, feed, output, failures, warned_of, _alive },
+            finished,
+        )
+    }
+
+    pub fn run(mut self) {
+        let feed = self.feed.clone();
+        loop {
+            let exit = self.keep_trying();
+            let mut state = feed.state.lock();
+            let sends_eos = match exit {
+                Exit::Rests if self.may_rest(&state) => {
+                    return state.resume = Some(Box::new(|| self.run()));
+                }
+                Exit::Rests => continue,
+                _ if state.is_stopping => return,
+                Exit::Ended => true,
+                Exit::CalledOff => state.wants_eos,
+            };
+            drop(state);
+            self.announce(Connection::Ended, None);
+            return if sends_eos {
+                self.output.push_eos()
+            };
         }
     }
 
-    /// Returns true if the stream ended, and false if it was stopped or sent EOS.
-    fn keep_trying(&mut self) -> bool {
+    fn may_rest(&self, state: &State) -> bool {
+        self.watched.as_ref().is_some_and(|it| it.is_connected && it.was_at_end == state.is_at_end)
+            && !state.is_called_off()
+            && state.attempt.outcome.is_none()
+            && !self.feed.is_overdue(state)
+    }
+
+    fn keep_trying(&mut self) -> Exit {
         let feed = self.feed.clone();
         let config = &feed.config;
-        let mut way = Way { decoders: config.decoders, is_second: false };
-        while self.may_go_on() {
-            if !self.login_wait().is_zero() {
+        while self.watched.is_some() || self.may_go_on() {
+            if self.watched.is_none() && !self.login_wait().is_zero() {
                 self.back_off("it refused the last login", Some(Blame::Login));
                 continue;
             }
-            let Some(Report { outcome, used_gpu, shortage }) = self.attempt(way) else { break };
+            let Report { outcome, used_gpu, shortage } = match self.attempt() {
+                Ok(report) => report,
+                Err(exit) => return exit,
+            };
             let had_frames = feed.state.lock().attempt.decoded > 0;
-            way.decoders = config.decoders;
+            self.way.decoders = config.decoders;
             let (reason, blame) = match outcome {
-                Outcome::Refused => return true,
+                Outcome::Refused => return Exit::Ended,
                 Outcome::Failed { reason, blame } => (reason, blame),
                 Outcome::Ended if !had_frames => (NO_FRAME.into(), Blame::MaybeTheDecoder),
                 // A snapshot or a clip over HTTP always ends, so that earns no warning.
@@ -85,7 +129,7 @@ impl Supervisor {
                 Outcome::Ended if !config.is_file() => ("the stream ended".into(), Blame::Source),
                 // The file could not seek back to its start, so it is reopened.
                 Outcome::Ended if config.settings.looping => continue,
-                Outcome::Ended => return true,
+                Outcome::Ended => return Exit::Ended,
             };
             let uri = config.address.shown();
             let blames_gpu = used_gpu && !had_frames && blame == Blame::MaybeTheDecoder;
@@ -102,24 +146,24 @@ impl Supervisor {
             } else if shortage.is_some() && config.is_live() {
                 self.back_off(&reason, Some(Blame::MaybeTheDecoder));
             } else if blames_gpu && config.decoders.allows_software {
-                way.decoders.gpu = None;
+                self.way.decoders.gpu = None;
                 let text = format!("Decoding {uri} in software: {reason}");
                 gst::element_warning!(self.element, gst::StreamError::Decode, ("{text}"));
             } else if config.is_file() {
                 let text = format!("Cannot play {uri}: {reason}");
                 gst::element_error!(self.element, gst::StreamError::Decode, ("{text}"));
-                return true;
+                return Exit::Ended;
             } else if blame == Blame::Login {
                 self.back_off(&self.note_refusal(&reason), Some(blame));
             } else {
-                way.is_second ^= !had_frames;
+                self.way.is_second ^= !had_frames;
                 let lacks_tls =
                     config.verifier.as_ref().is_some_and(|it| !had_frames && !it.was_asked());
                 let hint = if lacks_tls { ". Check that its port speaks TLS" } else { "" };
                 self.back_off(&format!("{reason}{hint}"), Some(Blame::Source));
             }
         }
-        false
+        Exit::CalledOff
     }
 
     /// Returns false once the source is called off. A live source first blocks until it is playing.
@@ -153,23 +197,37 @@ impl Supervisor {
         )
     }
 
-    /// Runs one attempt. Returns `None` if it was called off.
-    fn attempt(&mut self, way: Way) -> Option<Report> {
+    /// Starts an attempt, or goes on with the one that is under way.
+    fn attempt(&mut self) -> Result<Report, Exit> {
+        let started = if self.watched.is_some() { Ok(()) } else { self.start_attempt() };
+        let outcome = match started {
+            Ok(()) => self.watch(),
+            Err(reason) => Ok(Outcome::failed(self.feed.config.address.redacted(&reason))),
+        };
+        if matches!(outcome, Err(Exit::Rests)) {
+            return Err(Exit::Rests);
+        }
+        let watched = self.watched.take();
+        let admission = watched.as_ref().map(|it| &it.attempt.decode.admission);
+        let report = outcome.map(|outcome| Report {
+            outcome,
+            used_gpu: admission.is_some_and(|it| it.uses_gpu()),
+            shortage: admission.and_then(|it| it.shortage()),
+        });
+        self.feed.change(|state| state.attempt.intake = None);
+        report
+    }
+
+    fn start_attempt(&mut self) -> Result<(), String> {
         self.announce(Connection::Connecting, None);
         let (parent, intake) = (self.element.upcast_ref(), self.output.new_intake());
-        let attempt = Attempt::new(parent, &self.feed, way, self.nvjpeg.clone(), intake);
-        let outcome = match &attempt {
-            Ok(attempt) => self.watch(attempt).map(|outcome| {
-                let admission = &attempt.decode.admission;
-                Report { outcome, used_gpu: admission.uses_gpu(), shortage: admission.shortage() }
-            }),
-            Err(reason) => {
-                let outcome = Outcome::failed(self.feed.config.address.redacted(reason));
-                Some(Report { outcome, used_gpu: false, shortage: None })
-            }
-        };
-        self.feed.change(|state| state.attempt.intake = None);
-        outcome
+        let attempt = Attempt::new(parent, &self.feed, self.way, self.nvjpeg.clone(), intake)?;
+        if !attempt.play() {
+            self.feed.report(Outcome::failed("its source did not start"));
+        }
+        self.watched =
+            Some(Watched { attempt, is_connected: false, was_at_end: false, decoded_at_rewind: 0 });
+        Ok(())
     }
 
     /// Returns the reason to give up on a network source that has decoded nothing for `silence`, if
@@ -187,46 +245,49 @@ impl Supervisor {
         is_over.then(|| format!("no {what} came for {} ms", limit.as_millis()))
     }
 
-    fn watch(&mut self, attempt: &Attempt) -> Option<Outcome> {
+    fn watch(&mut self) -> Result<Outcome, Exit> {
         let feed = self.feed.clone();
         let config = &feed.config;
-        if !attempt.play() {
-            feed.report(Outcome::failed("its source did not start"));
-        }
-        let (mut is_connected, mut was_at_end, mut decoded_at_rewind) = (false, false, 0);
-        loop {
+        for round in 0.. {
             let mut state = feed.state.lock();
-            if !state.is_called_off()
+            if self.may_rest(&state) {
+                break;
+            }
+            let watched = self.watched.as_mut().expect("an attempt is under way");
+            if round > 0
+                && !state.is_called_off()
                 && state.attempt.outcome.is_none()
-                && (is_connected || state.attempt.decoded == 0)
+                && (watched.is_connected || state.attempt.decoded == 0)
             {
                 feed.news.wait_for(&mut state, GAP_PERIOD);
             }
             if state.is_called_off() {
-                return None;
+                return Err(Exit::CalledOff);
             }
             let (outcome, decoded) = (state.attempt.outcome.take(), state.attempt.decoded);
-            let is_at_end = state.is_at_end;
-            let since = state.attempt.waiting_since.filter(|_| state.is_playing);
-            let silence = since.map(|since| since.elapsed()).unwrap_or_default();
-            let timed_out = self.time_out(&state.attempt, silence).map(Outcome::failed);
-            let starts_over = decoded > decoded_at_rewind
+            let (is_at_end, silence) = (state.is_at_end, state.silence());
+            let starts_over = decoded > watched.decoded_at_rewind
                 && config.is_file()
                 && config.settings.looping
                 && matches!(outcome, Some(Outcome::Ended));
             if starts_over {
-                (state.timeline.offset, decoded_at_rewind) = (None, decoded);
+                (state.timeline.offset, watched.decoded_at_rewind) = (None, decoded);
             }
+            let connects = decoded > 0 && !std::mem::replace(&mut watched.is_connected, true);
+            let reaches_or_leaves_end =
+                std::mem::replace(&mut watched.was_at_end, is_at_end) != is_at_end;
+            let timed_out = self.time_out(&state.attempt, silence.unwrap_or_default());
             drop(state);
 
-            attempt.decode.admission.tidy();
-            if decoded > 0 && !std::mem::replace(&mut is_connected, true) {
+            let attempt = &self.watched.as_ref().expect("an attempt is under way").attempt;
+            if connects {
                 (self.failures, self.warned_of) = (0, None);
                 *self.element.imp().logins.lock() = Default::default();
                 self.learn_latency(attempt);
+                attempt.release_idle_threads();
                 self.announce(Connection::Playing, None);
             }
-            if std::mem::replace(&mut was_at_end, is_at_end) != is_at_end {
+            if reaches_or_leaves_end {
                 self.announce(
                     if is_at_end { Connection::Ended } else { Connection::Playing },
                     None,
@@ -235,13 +296,14 @@ impl Supervisor {
             if starts_over && attempt.rewind() {
                 continue;
             }
-            if let Some(outcome) = outcome.or(timed_out) {
-                return Some(outcome);
+            if let Some(outcome) = outcome.or(timed_out.map(Outcome::failed)) {
+                return Ok(outcome);
             }
-            if since.is_some() && !config.is_file() && (self.failures > 0 || silence >= SILENCE) {
+            if !config.is_file() && silence.is_some_and(|it| self.failures > 0 || it >= SILENCE) {
                 self.output.push_gap();
             }
         }
+        Err(Exit::Rests)
     }
 
     /// Queries the latency at the decoder's output, since a decoder adds its own to the camera's.

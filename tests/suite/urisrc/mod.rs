@@ -1,5 +1,6 @@
 //! `cudaurisrc`, and what its tests share.
 
+pub mod crowd;
 pub mod decoders;
 pub mod files;
 pub mod fresh;

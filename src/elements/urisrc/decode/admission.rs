@@ -98,10 +98,6 @@ impl Admission {
         self.choice.lock().uses_gpu
     }
 
-    pub fn tidy(&self) {
-        self.choice.lock().permit.iter().for_each(Permit::tidy);
-    }
-
     /// What to say of a failed attempt, if the GPU's limit has a part in it.
     pub fn shortage(&self) -> Option<String> {
         let choice = self.choice.lock();

@@ -5,7 +5,7 @@ pub mod bin;
 pub mod decoders;
 mod deinterlacer;
 mod ledger;
-mod sessions;
+pub mod sessions;
 mod turner;
 pub mod upright;
 

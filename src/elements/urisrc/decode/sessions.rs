@@ -28,6 +28,16 @@ struct Sessions {
     turn: Condvar,
 }
 
+static OF_GPU: Mutex<BTreeMap<u32, Arc<Sessions>>> = Mutex::new(BTreeMap::new());
+
+/// Call it now and then.
+pub fn close_idle_spares() {
+    let all = Vec::from_iter(OF_GPU.lock().values().cloned());
+    for mut shared in all.iter().filter_map(|sessions| sessions.shared.try_lock()) {
+        shared.ledger.close_idle_spares(Instant::now());
+    }
+}
+
 /// A camera's right to a session.
 pub struct Permit {
     sessions: Arc<Sessions>,
@@ -49,7 +59,6 @@ impl Permit {
         leave_room: bool,
         goes_on: impl Fn() -> bool,
     ) -> Option<Result<Self, Refusal>> {
-        static OF_GPU: Mutex<BTreeMap<u32, Arc<Sessions>>> = Mutex::new(BTreeMap::new());
         let sessions = OF_GPU.lock().entry(ordinal).or_default().clone();
         let mut shared = sessions.shared.lock();
         loop {
@@ -98,13 +107,6 @@ impl Permit {
         let is_to_blame =
             !self.is_confirmed && ledger.is_to_blame(self.granted_at, Instant::now(), open);
         ledger.limit().filter(|_| is_to_blame)
-    }
-
-    /// Call it now and then.
-    pub fn tidy(&self) {
-        if let Some(mut shared) = self.sessions.shared.try_lock() {
-            shared.ledger.close_idle_spares(Instant::now());
-        }
     }
 }
 
