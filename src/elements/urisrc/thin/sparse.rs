@@ -112,15 +112,13 @@ impl<T> Backlog<T> {
             self.last_key =
                 Some((time, self.last_key.and_then(|(last, _)| time.checked_sub(last))));
         }
-        if let Some(keys) = &mut selection.keys {
-            keys.extend((is_key && time >= due).then_some(time));
-            return Vec::from_iter((is_first || !keys.is_empty()).then_some(frame));
-        }
+        let takes_any = selection.keys.is_none() && !self.expects_key(time, selection.interval);
+        let is_wanted = time >= due && (is_key || takes_any);
+        selection.keys.iter_mut().for_each(|keys| keys.extend(is_wanted.then_some(time)));
         let Some(coding) = coding else { return vec![frame] };
         if coding.starts_afresh && (coding.has_parameters || !self.holds_parameters) {
             self.release();
         }
-        let is_wanted = time >= due && (is_key || !self.expects_key(time, selection.interval));
         self.awaited = if is_wanted { Some(due) } else { self.awaited };
         if is_wanted || is_first || !coding.is_disposable {
             self.held.push(frame);
@@ -128,7 +126,8 @@ impl<T> Backlog<T> {
             self.holds_parameters |= coding.has_parameters;
         }
         let is_full = self.held.len() > MAX_HELD_FRAMES || self.held_bytes > MAX_HELD_BYTES;
-        if self.awaited == Some(due) || is_first || is_full { self.release() } else { Vec::new() }
+        let awaits = selection.keys.as_ref().map_or(self.awaited == Some(due), |it| !it.is_empty());
+        if awaits || is_first || is_full { self.release() } else { Vec::new() }
     }
 }
 
