@@ -174,8 +174,10 @@ fn the_gpu_decides_as_the_cpu_does(backend: Backend) {
     ] {
         // Near each limit, so that a small difference in a sum would change a verdict.
         let film = film(60, |n, x, y| {
-            let level = ground(x + 0.9 * (n / 3.0).sin(), y) * (1.0 + 0.1 * (n / 5.0).sin());
-            let thing = (20.0 + n) * cover(x, y, 20.0 + 0.4 * n, 7.0);
+            let unrest = (n / 60.0).powi(2);
+            let level =
+                ground(x + unrest * (n / 3.0).sin(), y) * (1.0 + 0.1 * unrest * (n / 5.0).sin());
+            let thing = -(30.0 + 1.5 * n) * cover(x, y, 20.0 + 1.5 * n, 9.0);
             [(); 3].map(|()| level + thing + 16.0 * (random.f64() - 0.5))
         });
         let chain = format!("cudaletterbox {size} ! other/tensors,{fields} ! {BARE} threshold=5");
@@ -275,10 +277,11 @@ fn skipped_frames_reach_json_and_their_branch(backend: Backend) {
     let found = model.wanted[0].as_array().unwrap().len();
     assert!(found > 0);
     let chain = format!("cudaletterbox ! {BARE} ! {} ! cudaboxes", model.element());
+    let frames = [9.0, 60.0].map(|left| with_square(50.0, left));
+    let film = Vec::from_iter((0..6).map(|n| timed(&frames[n as usize / 2 % 2], 100 * n)));
     for end in ["cudaregions2json", "cudarestore ! cudaregions2json"] {
         let pipeline = Pipeline::around(backend, &format!("{chain} ! {end}"));
-        let lines =
-            Vec::from_iter(pipeline.run(&flash(100.0, 3)).unwrap().iter().flat_map(lines_of));
+        let lines = Vec::from_iter(pipeline.run(&film).unwrap().iter().flat_map(lines_of));
         let read = |line: &serde_json::Value| {
             (line["skipped"] == true, line["regions"].as_array().unwrap().len())
         };

@@ -64,7 +64,7 @@ impl Cameras {
         tensors: &mut Tensors,
         batch: &gst::BufferRef,
         settings: &Settings,
-        backoff: Duration,
+        round: Option<f64>,
     ) -> Result<Vec<(u32, Verdict)>, Error> {
         let (tensor, excluded) = (tensors.tensor, settings.exclude.excluded()?);
         if excluded != self.excluded {
@@ -90,7 +90,7 @@ impl Cameras {
         } else {
             Vec::new()
         };
-        let policy = settings.policy(backoff);
+        let policy = settings.policy(round);
         let decide = |(index, member): (usize, &mut Member<Camera>)| {
             let Member { occupant, state: camera, .. } = member;
             camera.time = occupant.time.map_or(camera.time + USUAL_FRAME, Duration::from_nanos);

@@ -159,7 +159,7 @@ impl Imp {
             throttle.note_batch(now, lateness);
         }
 
-        let verdicts = cameras.judge(tensors, &input, &settings, throttle.backoff())?;
+        let verdicts = cameras.judge(tensors, &input, &settings, throttle.round())?;
         for &(source, verdict) in &verdicts {
             log!(log, &*element, "Source {source}: {verdict:?}");
             if let Verdict::Motion(gap) = verdict {

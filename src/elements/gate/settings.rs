@@ -40,11 +40,11 @@ impl Default for Settings {
 
 impl Settings {
     /// The default of `refresh` gives way to a `max-rate` that asks for less.
-    pub fn policy(&self, backoff: Duration) -> Policy {
+    pub fn policy(&self, round: Option<f64>) -> Policy {
         let [refresh, hold] =
             [self.refresh.value, self.hold].map(|it| Duration::from_millis(it.into()));
         let interval = interval_of(self.max_rate);
         let refresh = if self.refresh.is_set { refresh } else { refresh.max(interval) };
-        Policy { interval, refresh, hold, backoff }
+        Policy { interval, refresh, hold, round }
     }
 }

@@ -12,7 +12,7 @@ const REFERENCE_LIFE: Duration = Duration::from_secs(4);
 /// Scene changes that follow each other more closely are a flashing light or a turning camera.
 const SCENE_PAUSE: Duration = Duration::from_secs(2);
 /// Under overload a still camera waits this many times as long as one with motion.
-const STILL_WAITS: u32 = 4;
+const STILL_WAITS: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -43,8 +43,8 @@ pub struct Policy {
     /// Zero is never.
     pub refresh: Duration,
     pub hold: Duration,
-    /// From [`super::throttle`]: how long a camera with motion waits, as the model cannot keep up.
-    pub backoff: Duration,
+    /// From [`super::throttle`], while the model cannot keep up.
+    pub round: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +72,7 @@ pub struct History {
     phase: f64,
     last_frame: Duration,
     last_look: Option<Duration>,
+    round_of_last_look: Option<f64>,
     last_motion: Option<Duration>,
     last_scene_change: Option<Duration>,
     reference_time: Duration,
@@ -94,10 +95,9 @@ impl History {
         takes
     }
 
-    /// Whether the camera's turn in some `period` lies after `earlier`, and not after `time`.
-    fn has_turn(&self, earlier: Duration, time: Duration, period: Duration) -> bool {
-        let round = |time: Duration| (time.div_duration_f64(period) + self.phase).floor();
-        period.is_zero() || round(time) > round(earlier)
+    /// Whether the camera's turn in some `period` lies after `earlier`, and not after `now`.
+    fn has_turn(&self, earlier: f64, now: f64, period: f64) -> bool {
+        (now / period + self.phase).floor() > (earlier / period + self.phase).floor()
     }
 
     pub fn decide(&mut self, time: Duration, activity: Activity, policy: &Policy) -> Verdict {
@@ -115,6 +115,7 @@ impl History {
         if verdict.keeps_slot() {
             self.rate.admit(time, policy.interval);
             (self.last_look, self.owes_look) = (Some(time), false);
+            self.round_of_last_look = policy.round;
         }
         verdict
     }
@@ -130,14 +131,18 @@ impl History {
             || self.owes_look
             || is_within(self.last_motion, policy.hold);
         let is_in_rate = time >= self.rate.next(policy.interval);
-        let refresh = policy.refresh.max(STILL_WAITS * policy.backoff);
+        let rounds = self.round_of_last_look.zip(policy.round);
+        let has_waited = |count| rounds.is_none_or(|(last, now)| self.has_turn(last, now, count));
         let needs_refresh = !policy.refresh.is_zero()
-            && self.has_turn(last_look, time, refresh)
-            && (is_in_rate || time - last_look >= refresh);
+            && self.has_turn(
+                last_look.as_secs_f64(),
+                time.as_secs_f64(),
+                policy.refresh.as_secs_f64(),
+            )
+            && has_waited(STILL_WAITS)
+            && (is_in_rate || time - last_look >= policy.refresh);
         match (is_wanted, is_in_rate) {
-            (true, true) if self.has_turn(last_look, time, policy.backoff) => {
-                Verdict::Motion(time - last_look)
-            }
+            (true, true) if has_waited(1.0) => Verdict::Motion(time - last_look),
             _ if needs_refresh => Verdict::Refresh,
             (true, true) => Verdict::Overload,
             (true, false) => Verdict::OverRate,
@@ -152,15 +157,23 @@ mod tests {
 
     const MS: fn(u64) -> Duration = Duration::from_millis;
 
-    fn policy(interval: u64, refresh: u64, backoff: u64) -> Policy {
-        Policy { interval: MS(interval), refresh: MS(refresh), hold: MS(500), backoff: MS(backoff) }
+    /// The policy at each time.
+    fn policy(interval: u64, refresh: u64, backoff: u64) -> impl Fn(u64) -> Policy {
+        move |time| {
+            let round = (backoff > 0).then(|| time as f64 / backoff as f64);
+            Policy { interval: MS(interval), refresh: MS(refresh), hold: MS(500), round }
+        }
     }
 
     /// The times of the looks at a camera of 25 frames/s, in a minute.
-    fn looks(number: u32, policy: &Policy, mut activity: impl FnMut(u64) -> Activity) -> Vec<u64> {
+    fn looks(
+        number: u32,
+        policy: &impl Fn(u64) -> Policy,
+        mut activity: impl FnMut(u64) -> Activity,
+    ) -> Vec<u64> {
         let mut history = History::new(number);
         let times = (0..60_000).step_by(40);
-        times.filter(|&it| history.decide(MS(it), activity(it), policy).keeps_slot()).collect()
+        times.filter(|&it| history.decide(MS(it), activity(it), &policy(it)).keeps_slot()).collect()
     }
 
     fn longest_gap(times: &[u64]) -> u64 {
@@ -215,7 +228,7 @@ mod tests {
     fn a_camera_whose_time_goes_back_starts_afresh() {
         let (mut history, policy) = (History::new(3), policy(1000, 0, 0));
         let verdicts =
-            [5000, 5040, 0, 40].map(|it| history.decide(MS(it), Activity::Still, &policy));
+            [5000, 5040, 0, 40].map(|it| history.decide(MS(it), Activity::Still, &policy(it)));
         assert_eq!(verdicts, [Verdict::NewScene, Verdict::Still].repeat(2)[..]);
     }
 }

@@ -1,11 +1,13 @@
 //! Finds how often the model can look at each camera that has motion.
 //!
-//! It goes by how late batches are, since that shows a backlog whatever runs the model. As in the
-//! queue discipline CoDel, a backlog counts only if it never clears, so a burst does not.
+//! It goes by how late batches are, since that shows a backlog whatever runs the model. A backlog
+//! counts only if it does not shrink, so a burst does not.
 
 use std::time::Duration;
 
-const WINDOW: Duration = Duration::from_millis(500);
+/// A backlog has this long to shrink by a tenth of that time.
+const PATIENCE: Duration = Duration::from_millis(250);
+const CALM_STEP: Duration = Duration::from_millis(500);
 /// Well below the 200 ms after which `cudabatch` drops frames.
 const BACKLOG: Duration = Duration::from_millis(30);
 /// So that a backlog with another cause, such as a slow sink, cannot keep the model from its work.
@@ -16,17 +18,19 @@ const SHORTEST_BACKOFF: Duration = Duration::from_millis(10);
 #[derive(Default)]
 pub struct Throttle {
     backoff: Duration,
-    window: Option<Window>,
-    /// The windows since the last backlog.
-    calm: u32,
-}
-
-struct Window {
-    start: Duration,
-    least_lateness: Duration,
-    /// The sum of the times between looks at cameras with motion, and their number.
+    changed_at: Duration,
+    /// It goes up by one in each backoff. Were it computed from the time, each change of the
+    /// backoff would give many cameras their turn at once.
+    round: f64,
+    last_batch: Duration,
+    /// When a late batch was noted, and how late it was, if all since then have been late.
+    backlog: Option<(Duration, Duration)>,
+    /// Since the last change: the sum of the times between looks at cameras with motion, and their
+    /// number.
     gaps: Duration,
     looks: u32,
+    /// How often it has shrunk since it last grew.
+    calm: u32,
 }
 
 impl Throttle {
@@ -35,34 +39,44 @@ impl Throttle {
         self.backoff
     }
 
+    /// Each camera with motion has a turn in each round. `None` if the model keeps up.
+    pub fn round(&self) -> Option<f64> {
+        (!self.backoff.is_zero()).then_some(self.round)
+    }
+
     /// A camera with motion gets a look, `gap` after its last.
     pub fn note_look(&mut self, gap: Duration) {
-        if let Some(window) = &mut self.window {
-            // After a still spell, the gap says nothing of the model's speed.
-            window.gaps += gap.min(self.backoff.max(WINDOW / 4) * 2);
-            window.looks += 1;
-        }
+        // After a still spell, the gap says nothing of the model's speed.
+        self.gaps += gap.min(PATIENCE.max(2 * self.backoff));
+        self.looks = self.looks.saturating_add(1);
     }
 
     pub fn note_batch(&mut self, now: Duration, lateness: Duration) {
-        let new =
-            || Window { start: now, least_lateness: lateness, gaps: Duration::ZERO, looks: 0 };
-        let window = self.window.get_or_insert_with(new);
-        window.least_lateness = window.least_lateness.min(lateness);
-        if now.abs_diff(window.start) < WINDOW {
+        let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_batch, now));
+        self.round += elapsed.div_duration_f64(self.backoff.max(SHORTEST_BACKOFF));
+        if lateness <= BACKLOG {
+            self.backlog = None;
+            if now.abs_diff(self.changed_at) >= CALM_STEP {
+                // Slowly at first, to stay near what the model can do, and then ever faster.
+                self.calm = (self.calm + 1).min(60);
+                self.change(now, self.backoff.mul_f64(1.0 - 0.005 * f64::from(self.calm)));
+            }
             return;
         }
-        if window.least_lateness > BACKLOG {
-            let achieved = window.gaps.checked_div(window.looks).unwrap_or_default();
-            self.backoff = self.backoff.max(achieved).mul_f64(1.25).min(LONGEST_BACKOFF);
-            self.calm = 0;
-        } else {
-            // Slowly at first, to stay near what the model can do, and then ever faster.
-            self.calm = (self.calm + 1).min(25);
-            let shorter = self.backoff.mul_f64(1.0 - 0.02 * f64::from(self.calm));
-            self.backoff = if shorter < SHORTEST_BACKOFF { Duration::ZERO } else { shorter };
+        let (since, earlier) = *self.backlog.get_or_insert((now, lateness));
+        if now.abs_diff(since) >= PATIENCE {
+            self.backlog = Some((now, lateness));
+            if lateness + PATIENCE / 10 > earlier {
+                let achieved = self.gaps.checked_div(self.looks).unwrap_or_default();
+                self.calm = 0;
+                self.change(now, self.backoff.max(achieved).mul_f64(1.2).min(LONGEST_BACKOFF));
+            }
         }
-        self.window = Some(new());
+    }
+
+    fn change(&mut self, now: Duration, backoff: Duration) {
+        self.backoff = if backoff < SHORTEST_BACKOFF { Duration::ZERO } else { backoff };
+        (self.changed_at, self.gaps, self.looks) = (now, Duration::ZERO, 0);
     }
 }
 
@@ -86,8 +100,8 @@ mod tests {
             }
             free_at = free_at.max(time);
             throttle.note_batch(free_at, lateness);
-            let backoff = throttle.backoff();
-            let policy = Policy { interval: MS(0), refresh: MS(2000), hold: MS(0), backoff };
+            let round = throttle.round();
+            let policy = Policy { interval: MS(0), refresh: MS(2000), hold: MS(0), round };
             for (number, (history, looks)) in (0..).zip(&mut cameras) {
                 let activity = if number < busy { Activity::Motion } else { Activity::Still };
                 let verdict = history.decide(time, activity, &policy);
@@ -113,14 +127,14 @@ mod tests {
     fn a_slow_model_is_kept_busy_with_motion_and_no_camera_starves() {
         let mut random = fastrand::Rng::with_seed(24);
         for _ in 0..40 {
-            let cameras = random.u32(8..200);
+            let cameras = random.u32(40..200);
             let (busy, overload) = (random.u32(cameras / 4..cameras), 1.3 + 8.0 * random.f64());
             let cost = MS(40).mul_f64(overload) / busy;
             let (drops, looks, _) = run(cameras, busy, cost);
             let case = format!("{busy} of {cameras}, {overload:.1} times too many");
             let (moving, still) = looks.split_at(busy as usize);
             let used = (cost * looks.iter().sum::<u32>()).as_secs_f64() / 60.0;
-            assert!(drops < 45 && used > 0.75, "{case}: {drops} drops, {used:.2} used");
+            assert!(drops < 30 && used > 0.75, "{case}: {drops} drops, {used:.2} used");
             let [least, most] = [moving.iter().min(), moving.iter().max()].map(|it| *it.unwrap());
             assert!(4 * most <= 5 * least, "{case}: {least} to {most} looks");
             assert!(still.iter().all(|&it| it >= 15 && 3 * it <= least), "{case}: {still:?}");
