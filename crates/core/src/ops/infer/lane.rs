@@ -123,9 +123,13 @@ impl Lane {
         (1..WARM_UP_RUNS).try_for_each(|_| self.run().map(drop))?;
         let (wanted, context) = (self.results()?, self.context.clone());
         let queue = Queue::enter(&context, self.stream.handle())?;
-        self.engine.postpone_wait();
-        let (graph, ran) = Graph::capture(&queue, || self.run_engine())?;
-        self.graph = ran.map(|_| Some(graph))?;
+        let mut capture = || {
+            self.engine.postpone_wait();
+            let (graph, ran) = Graph::capture(&queue, || self.run_engine())?;
+            Ok::<_, Failure>(ran.map(|_| graph)?)
+        };
+        // Another thread's wait for the whole context spoils a capture.
+        self.graph = Some(capture().or_else(|_| capture()).or_else(|_| capture())?);
         match self.gives(&wanted, selects)? {
             true => Ok(self),
             false => Err(Failure::Model("its graph gives other outputs".into())),
