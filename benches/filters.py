@@ -65,12 +65,15 @@ def row(library: ctypes.CDLL, format: str, job: str) -> list[str]:
 
     time = time_of(ours.bind, int(name == "bilateral"))
     peer = 0 if name == "clahe" else time_of(partial(by_cvcuda, name, side), 16)
+    made = np.empty_like(wanted)
     on_cpu: list[Call] = [
-        partial(ours.run_on_cpu, frame, wanted),
+        partial(ours.run_on_cpu, frame, made),
         partial(by_opencv, name, side, frame),
     ]
     our_time, opencv_time = (min(timeit.repeat(call, number=1, repeat=2)) for call in on_cpu)
     ours.close()
+    if abs(made.astype(int) - wanted).max() > int(name == "bilateral"):
+        raise ValueError(f"{job}: the CPU backend differs from OpenCV")
     lead = [f"{peer:.1f}", f"{peer / time:.1f}x"] if peer else ["", ""]
     floor = timing.floor(2 * frame.nbytes, len(frames))
     return [

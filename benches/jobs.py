@@ -18,7 +18,7 @@ INSPECTION = (
 )
 WEIGHTED = "dilate line angle=30 weights=0,2,4,6,8,6,4,2,0"
 PACKED = ["YUY2", "UYVY", "P010_10LE"]
-CONVERSIONS = {"convert": "", "smooth": ", linear chroma"}
+CONVERSIONS = {"convert": "", "linear-chroma": ", linear chroma"}
 # What the docs call the jobs whose steps are long.
 NICKNAMES = {
     INSPECTION: "the inspection chain",
@@ -148,7 +148,7 @@ class Job:
         if self.operation == "morph":
             return all(Pass.read(it) or it == "threshold otsu" for it in self.kind.split("; "))
         has_format = self.format not in ["NV16", "Y42B", "Y444", *DEEP_SHIFTS]
-        return has_format and self.operation not in ["antialias", "smooth", "rgb2yuv"]
+        return has_format and self.operation not in ["antialias", "linear-chroma", "rgb2yuv"]
 
     @property
     def has_peers(self) -> bool:
@@ -194,7 +194,7 @@ JOBS = [
     ),
     Job("NV12", FULL_HD, "convert", "RGB"),
     Job("NV12", ODD, "convert", "RGB"),
-    Job("NV12", UHD, "smooth", "RGB"),
+    Job("NV12", UHD, "linear-chroma", "RGB"),
     *(Job("RGBP", UHD, "rgb2yuv", output) for output in ["NV12", "I420"]),
     *(
         Job("NV12", size, "letterbox", kind)

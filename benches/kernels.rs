@@ -146,9 +146,10 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
     let input = Picture { format: Format::from_name(words[0]).unwrap(), size };
     let mut extents = input.extents();
     let (plan, output) = match words[3..] {
-        [operation @ ("convert" | "smooth"), format] => {
+        [operation @ ("convert" | "linear-chroma"), format] => {
             let format = Format::from_name(format).unwrap();
-            let siting = (operation == "smooth").then_some(Siting { cosited: [true, false] });
+            let siting =
+                (operation == "linear-chroma").then_some(Siting { cosited: [true, false] });
             let plan = yuv2rgb::plan(input, BT601, siting, format);
             (plan, Shape::Picture(Picture { format, size }))
         }

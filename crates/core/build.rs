@@ -14,12 +14,23 @@ fn main() {
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".into());
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
 
-    for entry in fs::read_dir(KERNELS).expect("the cuda folder is readable") {
-        let source = entry.expect("the cuda folder is readable").path();
-        if source.extension().is_none_or(|extension| extension != "cu") {
-            continue;
-        }
-        for mut compiler in TARGETS.map(|target| compile(&clang, &source, target, &out_dir)) {
+    let last_clang = out_dir.join("clang");
+    if fs::read_to_string(&last_clang).ok().as_ref() != Some(&clang) {
+        fs::write(&last_clang, &clang).expect("OUT_DIR is writable");
+    }
+    let entries = fs::read_dir(KERNELS).expect("the cuda folder is readable");
+    let (sources, mut common): (Vec<_>, Vec<_>) = entries
+        .map(|entry| entry.expect("the cuda folder is readable").path())
+        .partition(|file| file.extension().is_some_and(|extension| extension == "cu"));
+    common.extend([last_clang, "build.rs".into()]);
+    let changed = |file: &PathBuf| file.metadata().and_then(|it| it.modified()).ok();
+
+    for source in sources {
+        // All of them take two minutes.
+        let newest = common.iter().chain([&source]).map(changed).max().flatten();
+        let stale = TARGETS.iter().filter(|it| changed(&output(&source, it, &out_dir)) <= newest);
+        let compilers = Vec::from_iter(stale.map(|it| compile(&clang, &source, it, &out_dir)));
+        for mut compiler in compilers {
             let status = compiler.wait().expect("clang was started");
             assert!(status.success(), "{clang} failed on {}", source.display());
         }

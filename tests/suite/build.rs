@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::support::*;
 
 trials! {
-    Nothing if source_tree().join("src").exists() => [imports_point_one_way, the_library_neither_needs_nor_exports_the_driver],
+    Nothing if source_tree().join("src").exists() => [imports_point_one_way, every_file_of_tests_is_run, the_library_neither_needs_nor_exports_the_driver],
 }
 
 /// Each module of `root` may import only those before it.
@@ -26,6 +26,17 @@ fn assert_layered(root: &str, layers: &[&str]) {
 fn imports_point_one_way(_: Backend) {
     assert_layered("crates/core/src", &["image", "gpu", "ops", "analytics"]);
     assert_layered("src", &["caps", "cuda", "meta", "base", "elements", "embed"]);
+}
+
+fn every_file_of_tests_is_run(_: Backend) {
+    let (folder, read) = (source_tree().join("tests/suite"), std::fs::read_to_string);
+    let main = read(folder.join("main.rs")).unwrap();
+    for file in files_under(&folder) {
+        let module = file.strip_prefix(&folder).unwrap().with_extension("");
+        let call = format!(" {}::trials(),", module.display()).replace('/', "::");
+        let has_tests = read(file).unwrap().contains("\ntrials! {");
+        assert!(!has_tests || main.contains(&call), "main.rs lacks{call}");
+    }
 }
 
 fn the_library_neither_needs_nor_exports_the_driver(_: Backend) {

@@ -311,7 +311,12 @@ fn another_value(property: &glib::ParamSpec) -> Option<String> {
     if let Ok(flag) = default.get::<bool>() {
         return Some((!flag).to_string());
     }
-    Some((default.transform::<i32>().ok()?.get::<i32>().ok()? + 1).to_string())
+    let greatest = None
+        .or(property.downcast_ref::<glib::ParamSpecUInt>().map(|it| it.maximum().into()))
+        .or(property.downcast_ref::<glib::ParamSpecInt>().map(|it| it.maximum().into()))
+        .or(property.downcast_ref::<glib::ParamSpecDouble>().map(|it| it.maximum()))?;
+    let number = default.transform::<i32>().ok()?.get::<i32>().ok()?;
+    Some(if f64::from(number + 1) > greatest { number - 1 } else { number + 1 }.to_string())
 }
 
 /// Each frame is whole: what one of the two values gives when it is set from the start.
@@ -446,5 +451,11 @@ fn lying_metas_are_errors(backend: Backend) {
                 subject.pipeline(backend).assert_refuses(&frame.sample_of(buffer.clone()), cause);
             }
         }
+    }
+    for subject in subjects().iter().filter(|it| !it.inputs.contains(&frame.format)) {
+        let frame = subject.input((32, 32), 1);
+        let zeros = frame.planes().into_iter().map(|_| (0, 0)).unzip::<_, _, Vec<_>, Vec<_>>();
+        let lie = frame.sample_of(frame.described(frame.buffer(), &zeros.0, &zeros.1));
+        subject.pipeline(backend).assert_refuses(&lie, "its stride is 0");
     }
 }

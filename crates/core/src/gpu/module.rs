@@ -74,9 +74,13 @@ fn only_kernel(ptx: &str, name: &str) -> String {
     [header, ENTRY, kernel.expect("the file has that kernel")].concat()
 }
 
-/// By the name of their kernel, which no two files share.
+fn argument_bytes(kernel: &str) -> Option<usize> {
+    kernel.split_once("_param_0[")?.1.split_once(']')?.0.parse().ok()
+}
+
+/// By the name of their kernel, which no two files share, with the size of its argument.
 #[derive(Default)]
-pub(super) struct Modules(Mutex<HashMap<String, Module>>);
+pub(super) struct Modules(Mutex<HashMap<String, (Module, usize)>>);
 
 impl Modules {
     pub(super) fn unload(&self) {
@@ -87,6 +91,7 @@ impl Modules {
 #[derive(Clone)]
 pub struct Kernel {
     handle: usize,
+    pub(super) argument_bytes: usize,
     /// Keeps the module loaded.
     _context: Arc<Context>,
 }
@@ -95,14 +100,16 @@ impl Kernel {
     pub fn load(queue: &Queue<'_>, ptx: &Ptx, name: &str) -> Result<Self> {
         let context = queue.context();
         let mut modules = context.modules.0.lock();
-        let module = match modules.entry(name.into()) {
+        let &mut (ref module, argument_bytes) = match modules.entry(name.into()) {
             Entry::Occupied(loaded) => loaded.into_mut(),
             Entry::Vacant(slot) => {
-                slot.insert(Module::from_ptx(only_kernel(ptx.text_for(context), name), &[])?)
+                let text = only_kernel(ptx.text_for(context), name);
+                let bytes = argument_bytes(&text).expect("a kernel takes one struct");
+                slot.insert((Module::from_ptx(text, &[])?, bytes))
             }
         };
         let handle = module.get_function(name)?.to_raw() as usize;
-        Ok(Self { handle, _context: context.clone() })
+        Ok(Self { handle, argument_bytes, _context: context.clone() })
     }
 
     pub(super) fn handle(&self) -> CUfunction {

@@ -141,6 +141,7 @@ impl<'a> Queue<'a> {
         slots: usize,
         args: &impl Pod,
     ) -> Result<()> {
+        assert_eq!(size_of_val(args), kernel.argument_bytes, "the kernel takes another struct");
         let mut parameters = [ptr::from_ref(args).cast_mut().cast()];
         // SAFETY: the driver only reads the parameters, and the caller vouches for the rest.
         check(unsafe {
