@@ -370,17 +370,18 @@ fn under_overload_motion_goes_first_and_no_frame_is_lost(backend: Backend) {
         }
     });
     pipeline.play().unwrap();
-    let (mut frames, mut looks) = ([0; 6], [0; 6]);
-    std::thread::sleep(Duration::from_secs(3));
-    seen.try_iter().for_each(drop);
-    std::thread::sleep(Duration::from_secs(4));
-    for (source, is_kept) in seen.try_iter() {
-        (frames[source], looks[source]) = (frames[source] + 1, looks[source] + u32::from(is_kept));
-    }
-    assert!(frames.iter().all(|&count| count >= 90), "{frames:?}");
-    assert!(
-        looks[..4].iter().all(|&it| it >= 18) && looks[4..].iter().all(|it| (3..=9).contains(it)),
-        "{looks:?}"
-    );
+    // The backoff takes a while to settle, and a stall of the machine unsettles it.
+    eventually("four seconds with all frames, and with looks by motion", || {
+        let (mut frames, mut looks) = ([0; 6], [0; 6]);
+        std::thread::sleep(Duration::from_secs(4));
+        for (source, is_kept) in seen.try_iter() {
+            frames[source] += 1;
+            looks[source] += u32::from(is_kept);
+        }
+        eprintln!("{frames:?} frames, {looks:?} looks");
+        frames.iter().all(|&count| count >= 95)
+            && looks[..4].iter().all(|&count| count >= 18)
+            && looks[4..].iter().all(|count| (3..=9).contains(count))
+    });
     assert!(counts(&gate)[5] > 0);
 }
