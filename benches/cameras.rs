@@ -6,6 +6,7 @@
 //!     bench_cameras CLIP.mp4 jpeg PHOTO.jpg...
 //!     bench_cameras CLIP.mp4 site PIECES MODEL.onnx ROW...
 //!     bench_cameras regions
+//!     bench_cameras tracking [REGIONS.jsonl...]
 //!
 //! docs/performance.md has the method.
 
@@ -13,6 +14,7 @@ mod detection;
 mod jpeg;
 mod regions;
 mod site;
+mod tracking;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -320,6 +322,9 @@ fn main() {
     gstcudavision::plugin_register_static().unwrap();
     if arguments == ["regions"] {
         return regions::table();
+    }
+    if let ["tracking", ref files @ ..] = arguments[..] {
+        return tracking::table(files);
     }
     let folder = tempfile::tempdir().unwrap();
     let clip = folder.path().join("longer.mp4");

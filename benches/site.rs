@@ -11,6 +11,7 @@ use cudavision_core::gpu::{Context, DecoderSession, PrimaryContext};
 use gst::prelude::*;
 use parking_lot::Mutex;
 
+use crate::tracking::RULES;
 use crate::{Running, SINK, cpu_seconds, for_each, join, memory, percentile};
 
 /// A gated camera's clip has so many pieces of two seconds, and a fifth of them have motion.
@@ -63,11 +64,11 @@ fn stat<T: for<'a> glib::value::FromValue<'a> + 'static>(element: &gst::Element,
     element.property::<gst::Structure>("stats").get(name).ok().unwrap()
 }
 
-/// Counts of the delays from a frame's time of day to its boxes, by tenths of a millisecond.
+/// Counts of the delays from a frame's time of day to the sink, by tenths of a millisecond.
 fn watch_delays(job: &Running) -> Arc<Mutex<Vec<u64>>> {
     let counts = Arc::new(Mutex::new(vec![0; 100_000]));
     let counted = counts.clone();
-    job.watch("boxes", "src", move |batch| {
+    job.watch("last", "src", move |batch| {
         let meta = gst::meta::CustomMeta::from_buffer(batch, "CudaVisionOriginMeta").unwrap();
         let (now, mut counts) = (SystemTime::UNIX_EPOCH.elapsed().unwrap(), counted.lock());
         for slot in meta.structure().get::<gst::ArrayRef>("slots").unwrap().iter() {
@@ -80,17 +81,17 @@ fn watch_delays(job: &Running) -> Arc<Mutex<Vec<u64>>> {
 }
 
 /// Prints a row. The cameras send `rate` frames a second in all.
-fn run(title: &str, uris: &[String], rate: usize, gate: &str, model: &str, time: Duration) {
+fn run(title: &str, uris: &[String], rate: usize, chain: &str, time: Duration) {
     let cameras = for_each(uris.len(), |index| {
         format!(
             "cudaurisrc name=camera{index} uri={} live=true loop=true ! batch.sink_{index}",
             uris[index]
         )
     });
-    let chain =
-        format!("{gate} cudainfer name=infer provider=cuda model={model} ! cudaboxes name=boxes");
-    let job =
-        Running::new(&format!("cudabatch name=batch ! {chain} ! {SINK} {cameras}"), Path::new(""));
+    let job = Running::new(
+        &format!("cudabatch name=batch ! {chain} name=last ! {SINK} {cameras}"),
+        Path::new(""),
+    );
     let element = |name: &str| job.0.by_name(name).unwrap();
     let is_camera = |it: &gst::Element| it.name().starts_with("camera");
     let (cameras, infer) =
@@ -170,7 +171,8 @@ fn time_sessions() {
     );
 }
 
-/// Each row is `mixed`, `1080p` or `360p`, then its cameras, its seconds, and how many use RTSP.
+/// Each row is `mixed`, `1080p`, `360p` or `tracked`, which is the last with a tracker and rules.
+/// Then come its cameras, its seconds, and how many use RTSP.
 pub fn table(pieces: &Path, model: &str, rows: &[&str]) {
     time_sessions();
     println!(
@@ -199,12 +201,18 @@ pub fn table(pieces: &Path, model: &str, rows: &[&str]) {
             true => servers[camera % servers.len()].1.clone(),
             false => clips.uri(&name(camera), camera),
         };
-        let (title, gate) = match kind {
-            "mixed" => (format!("{cameras} of 360p at 5 to 30 frames/s"), ""),
-            _ => (format!("{cameras} of {}, gated", name(0)), "cudagate name=gate !"),
+        let detection = format!("cudainfer name=infer provider=cuda model={model} ! cudaboxes");
+        let gated = format!("cudagate name=gate ! {detection}");
+        let (title, chain) = match kind {
+            "mixed" => (format!("{cameras} of 360p at 5 to 30 frames/s"), detection),
+            "tracked" => (
+                format!("{cameras} of {}, gated, to events", name(0)),
+                format!("{gated} ! cudatrack ! {RULES}"),
+            ),
+            _ => (format!("{cameras} of {}, gated", name(0)), gated),
         };
         let title = if over_rtsp > 0 { format!("{title}, {over_rtsp} by RTSP") } else { title };
         let (uris, rate) = (Vec::from_iter((0..cameras).map(uri)), (0..cameras).map(rate_of).sum());
-        run(&title, &uris, rate, gate, model, Duration::from_secs(seconds as u64));
+        run(&title, &uris, rate, &chain, Duration::from_secs(seconds as u64));
     }
 }

@@ -1,4 +1,5 @@
-//! Runs the three elements on a video, and writes a picture of what each stage made.
+//! Runs three filters on a video, and then tracks what moves across a line, with no model. Writes a
+//! picture of what each stage made.
 //!
 //!     demo PICTURE.png [VIDEO]
 
@@ -7,7 +8,7 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
 use gst::prelude::*;
@@ -18,10 +19,16 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const GENERATED: &str = "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=1280,height=720 \
                          ! imagefreeze num-buffers=600";
+const GENERATED_MOTION: &str = "videotestsrc num-buffers=300 pattern=ball background-color=0xff303840 \
+                                ! video/x-raw,format=NV12,width=480,height=360";
 const FROM_FILE: &str = "cudaurisrc name=file ! queue";
 const STAGES: [&str; 3] = ["input", "letterbox", "morphology"];
 const JOB: &str = "cudayuv2rgb name=input ! cudaletterbox name=letterbox \
                    ! cudamorph name=morphology operation=gradient kernel-size=5";
+const TRACKING: &str = "cudamotion scale=0.5 ! cudamorph steps=\"open rect 3x3; close rect 9x9\" \
+    ! cudablobs min-area=150 ! cudatrack \
+    ! cudarules name=rules rules=\"line = [{ name = 'middle', points = [[0, 0.5], [1, 0.5]] }]\" \
+    ! cudarestore ! cudaoverlay ! cudayuv2rgb name=drawn ! video/x-raw,format=RGB ! fakesink";
 /// The frame that is shown, or the last one of a shorter video.
 const SHOWN_FRAME: u64 = 200;
 const PANEL_HEIGHT: usize = 640;
@@ -50,17 +57,45 @@ fn main() -> ExitCode {
     )
 }
 
+/// `rest` follows the video, or with none `generated`.
+fn pipeline_of(video: Option<&Path>, generated: &str, rest: &str) -> Result<gst::Pipeline> {
+    let source = if video.is_some() { FROM_FILE } else { generated };
+    let pipeline = gst::parse::launch(&format!("{source} ! {rest}"))?;
+    let pipeline = pipeline.downcast::<gst::Pipeline>().expect("it has several elements");
+    if let Some((video, file)) = video.zip(pipeline.by_name("file")) {
+        file.set_property("uri", glib::filename_to_uri(std::path::absolute(video)?, None)?);
+    }
+    Ok(pipeline)
+}
+
+/// Gives the frame of the last crossing, or else the last frame, and the number of crossings.
+fn track_motion(video: Option<&Path>) -> Result<(Option<gst::Sample>, u64)> {
+    let pipeline = pipeline_of(video, GENERATED_MOTION, TRACKING)?;
+    let named = |name| pipeline.by_name(name).expect("the description names it");
+    let (progress, has_crossed) = (Arc::new(Progress::default()), AtomicBool::new(false));
+    let (pad, seen) = (named("drawn").static_pad("src").expect("it has one"), progress.clone());
+    pad.add_probe(gst::PadProbeType::BUFFER, move |pad, probe| {
+        let sample = sample_at(pad, probe);
+        let frame = sample.clone().and_then(|sample| gstcudavision::Sample::new(sample).ok());
+        let crosses = frame.is_some_and(|it| it.slots().iter().any(|slot| !slot.events.is_empty()));
+        if !has_crossed.fetch_or(crosses, Ordering::Relaxed) || crosses {
+            seen.shown.lock()[0] = sample;
+        }
+        seen.frames.fetch_add(1, Ordering::Relaxed);
+        gst::PadProbeReturn::Ok
+    });
+    let played = play(&pipeline, &progress);
+    let crossings = named("rules").property::<gst::Structure>("stats").get("events");
+    pipeline.set_state(gst::State::Null)?;
+    played?;
+    Ok((progress.shown.lock()[0].take(), crossings?))
+}
+
 fn demo(picture: &Path, video: Option<&Path>) -> Result<()> {
     gstcudavision::register()?;
-    let source = if video.is_some() { FROM_FILE } else { GENERATED };
     let sink = "capsfilter name=memory ! fakesink sync=false";
-    let pipeline = gst::parse::launch(&format!("{source} ! {JOB} ! {sink}"))?;
-    let pipeline = pipeline.downcast::<gst::Pipeline>().expect("it has several elements");
+    let pipeline = pipeline_of(video, GENERATED, &format!("{JOB} ! {sink}"))?;
     let named = |name| pipeline.by_name(name).expect("the description names it");
-    if let Some(video) = video {
-        named("file")
-            .set_property("uri", glib::filename_to_uri(std::path::absolute(video)?, None)?);
-    }
 
     // A failure to start is reported on the bus, with its cause.
     let _ = pipeline.set_state(gst::State::Ready);
@@ -80,23 +115,26 @@ fn demo(picture: &Path, video: Option<&Path>) -> Result<()> {
     played?;
 
     let shown = std::mem::take(&mut *progress.shown.lock());
-    let shown: Option<Vec<_>> = shown.into_iter().collect();
+    let (tracked, crossings) = track_motion(video)?;
+    let shown: Option<Vec<_>> = shown.into_iter().chain([tracked]).collect();
     write_side_by_side(picture, &shown.ok_or("the video has no frames")?)?;
     let frames = progress.frames.load(Ordering::Relaxed);
     println!("Backend: {backend}");
     println!("{frames} frames at {:.0} frames/s", (frames - 1) as f64 / seconds);
-    println!("Input, letterbox and morphology: {}", picture.display());
+    println!("Moving things crossed the middle {crossings} times");
+    println!("Input, letterbox, morphology and tracks: {}", picture.display());
     Ok(())
+}
+
+fn sample_at(pad: &gst::Pad, probe: &gst::PadProbeInfo<'_>) -> Option<gst::Sample> {
+    Some(gst::Sample::builder().buffer(probe.buffer()?).caps(&pad.current_caps()?).build())
 }
 
 fn watch(element: &gst::Element, stage: usize, progress: Arc<Progress>) {
     let pad = element.static_pad("src").expect("a transform has one");
     pad.add_probe(gst::PadProbeType::BUFFER, move |pad, probe| {
-        if progress.frames.load(Ordering::Relaxed) < SHOWN_FRAME
-            && let (Some(buffer), Some(caps)) = (probe.buffer(), pad.current_caps())
-        {
-            progress.shown.lock()[stage] =
-                Some(gst::Sample::builder().buffer(buffer).caps(&caps).build());
+        if progress.frames.load(Ordering::Relaxed) < SHOWN_FRAME {
+            progress.shown.lock()[stage] = sample_at(pad, probe);
         }
         if stage + 1 == STAGES.len() {
             progress.first_frame.get_or_init(Instant::now);

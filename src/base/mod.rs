@@ -1,5 +1,6 @@
 //! The base classes of the elements.
 
+pub mod analyzer;
 pub mod gaps;
 pub mod live_mux;
 pub mod pads;

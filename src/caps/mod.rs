@@ -67,6 +67,16 @@ pub fn unread() -> gst::Caps {
     caps.build()
 }
 
+/// Empty buffers, which have only an origin meta.
+pub fn bare_regions() -> gst::Caps {
+    gst::Caps::new_empty_simple("application/x-cudavision-regions")
+}
+
+/// All that can have regions.
+pub fn with_regions() -> gst::Caps {
+    [unread(), bare_regions()].into_iter().collect()
+}
+
 pub fn templates(sink: &gst::Caps, src: &gst::Caps) -> Vec<gst::PadTemplate> {
     let template = |name, direction, caps| {
         gst::PadTemplate::new(name, direction, gst::PadPresence::Always, caps)

@@ -1,11 +1,13 @@
 //! What an application calls. The C and Python bindings are built on it.
 
+mod event;
 mod lease;
 mod sample;
 mod setup;
 mod slots;
 mod tensor;
 
+pub use event::Event;
 pub use sample::Sample;
 pub use setup::{prefer_cuda, primary_context, register, wrap_context};
 pub use slots::{Region, Slot};

@@ -49,6 +49,7 @@ pub fn prefer_cuda(appsink: &impl IsA<gst::Element>) -> Result<(), Error> {
         let tensors = gst::Structure::new_empty(caps::TENSORS);
         let mut wanted = caps::in_any_memory(&[caps::video(Format::all()), tensors]);
         BYTES.into_iter().for_each(|name| wanted.merge_structure(gst::Structure::new_empty(name)));
+        wanted.merge(caps::bare_regions());
         sink.set_property("caps", wanted);
     }
     // Answer in a pad probe before the sink, which declines the query and so skips any later probe.

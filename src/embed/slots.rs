@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use cudavision_core::image::Affine;
 
+use super::Event;
 use crate::meta;
 
 /// Something that was found in a frame, in that frame's pixels. Coordinates are pixel edges.
@@ -30,6 +31,12 @@ pub struct Region {
     pub angle: Option<f64>,
     /// x, y and a confidence from 0 to 1.
     pub keypoints: Vec<[f64; 3]>,
+    /// The number that `cudatrack` gave its object.
+    pub track: Option<u64>,
+    /// Whether the box is the tracker's, on a frame that no model saw.
+    pub is_predicted: bool,
+    /// The zones of `cudarules` that it is in.
+    pub zones: Vec<String>,
 }
 
 /// One source frame, and where it lies in the picture that was derived from it.
@@ -58,6 +65,8 @@ pub struct Slot {
     /// Whether `cudagate` kept the frame from the model. In a batch such entries come last, and
     /// the tensor has nothing for them.
     pub is_skipped: bool,
+    /// What `cudarules` found on this frame.
+    pub events: Vec<Event>,
 }
 
 impl Region {
@@ -75,6 +84,9 @@ impl Region {
             centroid: region.centroid(),
             angle: region.angle(),
             keypoints: region.keypoints(),
+            track: region.track(),
+            is_predicted: region.is_predicted(),
+            zones: region.zones().map(String::from).collect(),
         })
     }
 }
@@ -105,6 +117,7 @@ impl Slot {
             regions: frame.regions().filter_map(Region::read).collect(),
             is_truncated: frame.regions().any(|region| region.is_truncated()),
             is_skipped: frame.is_skipped,
+            events: frame.events().map(|event| Event::new(frame.stamp(), &event)).collect(),
         })
     }
 }

@@ -1,11 +1,15 @@
-//! Regions as the object detections of `GstAnalyticsRelationMeta`.
+//! Regions as the object detections of `GstAnalyticsRelationMeta`, and tracks as its tracking data.
+
+use std::collections::{BTreeMap, HashMap};
 
 use cudavision_core::image::{Outline, Rect};
 use gst_analytics::{
     AnalyticsMetaRefExt, AnalyticsODMtd, AnalyticsRelationMeta, AnalyticsRelationMetaODExt,
+    AnalyticsRelationMetaTrackingExt, AnalyticsTrackingMtd, RelTypes,
 };
+use gst_video::VideoRegionOfInterestMeta as RoiMeta;
 
-use super::Region;
+use super::{Region, region, roi};
 
 pub fn add(frame: &mut gst::BufferRef, region: &Region<'_>, rect: Rect) {
     if frame.meta::<AnalyticsRelationMeta>().is_none() {
@@ -30,4 +34,32 @@ pub fn regions(frame: &gst::BufferRef) -> Vec<Region<'static>> {
         Some(region)
     };
     meta.iter::<AnalyticsODMtd>().filter_map(region).collect()
+}
+
+/// Relates each tracked region's detection to tracking data with its number, unless that is there.
+pub fn relate_tracks(frame: &mut gst::BufferRef) {
+    let Some(meta) = frame.meta::<AnalyticsRelationMeta>() else { return };
+    let tracked = |roi: gst::MetaRef<'_, RoiMeta>| {
+        let Rect { x, y, width, height } = roi::rect_of(&roi);
+        Some((
+            Region::from(roi.param(region::NAME)?).track()?,
+            [x, y, width, height].map(|it| it as i32),
+        ))
+    };
+    let mut tracks: BTreeMap<_, _> = frame.iter_meta().filter_map(tracked).collect();
+    meta.iter::<AnalyticsTrackingMtd>().for_each(|known| _ = tracks.remove(&known.info().0));
+    let mut objects = HashMap::new();
+    for object in meta.iter::<AnalyticsODMtd>().filter(|_| !tracks.is_empty()) {
+        if let Ok(place) = object.location() {
+            objects.entry([place.x, place.y, place.w, place.h]).or_insert(object.id());
+        }
+    }
+    let pts = frame.pts().unwrap_or_default();
+    let mut meta = frame.meta_mut::<AnalyticsRelationMeta>().expect("it was found above");
+    for (track, object) in tracks.iter().filter_map(|(it, rect)| Some((it, objects.get(rect)?))) {
+        // These fail only for want of memory.
+        if let Ok(id) = meta.add_tracking_mtd(*track, pts).map(|added| added.id()) {
+            let _ = meta.set_relation(RelTypes::RELATE_TO, *object, id);
+        }
+    }
 }

@@ -33,6 +33,10 @@ fields! {
     SOURCE_HEIGHT = "source-height",
     SKIPPED = "skipped",
     REGIONS = "regions",
+    WEAK_REGIONS = "weak-regions",
+    TRACKS = "tracks",
+    EVENTS = "events",
+    RULES = "rules",
     // Of a slot.
     FRAME = "frame",
     CONTENT = "content",
@@ -52,6 +56,19 @@ fields! {
     CX = "cx",
     CY = "cy",
     TRUNCATED = "truncated",
+    TRACK = "track",
+    PREDICTED = "predicted",
+    ZONES = "zones",
+    // Of an event, beside a region's label and track.
+    TYPE = "type",
+    RULE = "rule",
+    DIRECTION = "direction",
+    // Of a rule.
+    RULE_NAME = "name",
+    POINTS = "points",
+    LEFT = "left",
+    RIGHT = "right",
+    OCCUPANCY = "occupancy",
 }
 
 /// A number of any type, if it is finite. Users fill in ints and floats as well as doubles.
@@ -82,6 +99,25 @@ impl Field {
 
     pub fn number(&self, structure: &gst::StructureRef) -> Option<f64> {
         finite(self.value(structure)?)
+    }
+
+    pub fn is_in(&self, structure: &gst::StructureRef) -> bool {
+        self.value(structure).is_some()
+    }
+
+    /// The structures of an array.
+    pub fn structures<'a>(
+        &self,
+        structure: &'a gst::StructureRef,
+    ) -> impl Iterator<Item = &'a gst::StructureRef> + use<'a> {
+        self.items(structure).iter().filter_map(|item| item.get().ok())
+    }
+
+    /// Copies the field, if `from` has it.
+    pub fn copy(&self, from: &gst::StructureRef, to: &mut gst::StructureRef) {
+        if let Some(value) = self.value(from) {
+            self.set(to, value.clone());
+        }
     }
 
     /// The items of an array. There are none if the field is missing, or is no array.
@@ -129,7 +165,9 @@ impl Field {
     }
 
     pub fn remove(&self, structure: &mut gst::StructureRef) {
-        structure.remove_field(self.0.as_str());
+        if self.is_in(structure) {
+            structure.remove_field(self.0.as_str());
+        }
     }
 
     /// The structure at `index` of an array, to be edited in place.

@@ -1,11 +1,51 @@
 //! A frame: one camera's picture at one time, with its regions.
 
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::time::SystemTime;
 
+use cudavision_core::analytics::rules::Event;
 use cudavision_core::image::Size;
 
 use super::fields::*;
-use super::{Origin, Region, Slot, identity, roi};
+use super::{Origin, Region, Slot, events, identity, roi, rules};
+
+/// Which frame something is about.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stamp {
+    pub source: u32,
+    pub camera: Option<String>,
+    pub pts: Option<gst::ClockTime>,
+    /// Since 1970, in UTC.
+    pub time: Option<gst::ClockTime>,
+    pub size: Size,
+}
+
+impl Stamp {
+    pub(super) fn of(frame: &gst::BufferRef, size: Size) -> Self {
+        let (source, camera) = (identity::source_of(frame) as u32, identity::camera_of(frame));
+        Self { source, camera, pts: frame.pts(), time: identity::time_of(frame), size }
+    }
+
+    pub(super) fn read(fields: &gst::StructureRef) -> Option<Self> {
+        Some(Self {
+            source: source_in(fields),
+            camera: CAMERA.get(fields),
+            pts: PTS.get(fields),
+            time: TIME.get(fields),
+            size: size_in(fields)?,
+        })
+    }
+
+    pub(super) fn write(&self, fields: &mut gst::StructureRef) {
+        SOURCE.set(fields, self.source as i32);
+        CAMERA.set_if_some(fields, self.camera.as_deref());
+        PTS.set(fields, self.pts);
+        TIME.set_if_some(fields, self.time);
+        SOURCE_WIDTH.set(fields, self.size.width as i32);
+        SOURCE_HEIGHT.set(fields, self.size.height as i32);
+    }
+}
 
 /// A view of what a buffer says of one source frame.
 pub struct Frame<'a> {
@@ -13,8 +53,13 @@ pub struct Frame<'a> {
     pub slot: Slot<'a>,
     /// Whether no model has seen it.
     pub is_skipped: bool,
-    /// Regions that are metas on the buffer itself, in the frame's pixels.
-    from_metas: Vec<Region<'a>>,
+    /// The index of that entry. Video that was not derived has none.
+    pub(super) entry: Option<usize>,
+    /// What else is known of it: that entry, or such video's source meta.
+    notes: Option<&'a gst::StructureRef>,
+    /// Regions that are metas on the buffer itself, in the frame's pixels, each with its place
+    /// among those metas.
+    pub(super) from_metas: Vec<(usize, Region<'a>)>,
 }
 
 impl<'a> Frame<'a> {
@@ -44,19 +89,36 @@ impl<'a> Frame<'a> {
             return Some(vec![Self {
                 slot: Slot::whole(buffer, video_size?),
                 is_skipped: identity::is_skipped(buffer),
-                from_metas: on_picture,
+                entry: None,
+                notes: identity::notes_of(buffer),
+                from_metas: on_picture.into_iter().enumerate().collect(),
             }]);
         };
         let view = |(index, slot): (usize, Slot<'a>)| {
             let (to_source, size) = slot.to_source().zip(slot.source_size())?;
-            let mapped = on_picture.iter().filter_map(|it| it.clone().mapped(to_source, size));
+            let map = |(at, it): (_, &Region<'a>)| Some((at, it.clone().mapped(to_source, size)?));
             (!only_first || origin.frame_of(index) == index).then(|| Self {
                 is_skipped: slot.is_skipped(),
                 slot,
-                from_metas: mapped.collect(),
+                entry: Some(index),
+                notes: origin.entry(index),
+                from_metas: on_picture.iter().enumerate().filter_map(map).collect(),
             })
         };
         Some(origin.entries().enumerate().filter_map(view).collect())
+    }
+
+    /// The frame that stands for events which have none, if `event` brings such.
+    pub fn of_lone_events(event: &'a gst::EventRef) -> Option<Self> {
+        let fields = event.structure().filter(|it| it.name() == events::ALONE)?;
+        let slot = Slot(Cow::Borrowed(fields));
+        let frame =
+            Self { slot, is_skipped: true, entry: None, notes: Some(fields), from_metas: vec![] };
+        size_in(fields).map(|_| frame)
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp::read(&self.slot.0).expect("an entry with no size gets no view")
     }
 
     pub fn camera(&self) -> Option<&str> {
@@ -73,12 +135,35 @@ impl<'a> Frame<'a> {
     }
 
     pub fn regions(&self) -> impl Iterator<Item = Region<'_>> {
-        let own = REGIONS
-            .items(&self.slot.0)
-            .iter()
-            .filter_map(|item| item.get::<&gst::StructureRef>().ok());
-        own.map(Region::from).chain(self.from_metas.iter().map(Region::borrowed))
+        let own = REGIONS.structures(&self.slot.0).map(Region::from);
+        own.chain(self.from_metas.iter().map(|(_, region)| region.borrowed()))
     }
+
+    /// What the detector found with too little confidence, for a tracker. They are lost in a resize.
+    pub fn weak_regions(&self) -> impl Iterator<Item = Region<'a>> + use<'a> {
+        let notes = self.notes.filter(|notes| size_in(notes) == Some(self.size()));
+        notes.into_iter().flat_map(|notes| WEAK_REGIONS.structures(notes)).map(Region::from)
+    }
+
+    /// The tracks that have not ended, if a tracker of ours has seen the frame.
+    pub fn live_tracks(&self) -> Option<HashSet<u64>> {
+        let tracks = TRACKS.get::<gst::ArrayRef>(self.notes?)?;
+        Some(tracks.iter().filter_map(|track| track.get().ok()).collect())
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = Event> + use<'a> {
+        self.notes.into_iter().flat_map(|it| EVENTS.structures(it)).filter_map(events::read)
+    }
+
+    /// The rules that were applied to it.
+    pub fn rules(&self) -> Option<rules::List> {
+        RULES.get(self.notes?).map(rules::List)
+    }
+}
+
+pub(super) fn size_in(entry: &gst::StructureRef) -> Option<Size> {
+    let side = |field: &Field| field.get::<i32>(entry)?.try_into().ok();
+    Some(Size::new(side(&SOURCE_WIDTH)?, side(&SOURCE_HEIGHT)?))
 }
 
 pub(super) fn source_in(entry: &gst::StructureRef) -> u32 {

@@ -1,5 +1,5 @@
-//! What a frame says of its camera and of its time of day. These metas have no tags, so every
-//! element that copies metas keeps them.
+//! What a frame says of its camera, its time of day and its events. These metas have no tags, so
+//! every element that copies metas keeps them.
 
 use std::sync::LazyLock;
 
@@ -16,13 +16,24 @@ pub fn register() {
     }
 }
 
-fn set(frame: &mut gst::BufferRef, field: &str, value: impl Into<glib::Value> + Send) {
+pub(super) fn notes_of(frame: &gst::BufferRef) -> Option<&gst::StructureRef> {
+    Some(super::on_buffer(CustomMeta::from_buffer(frame, NAME).ok()?).structure())
+}
+
+pub(super) fn change_notes(
+    frame: &mut gst::BufferRef,
+    change: impl FnOnce(&mut gst::StructureRef),
+) {
     if CustomMeta::from_buffer(frame, NAME).is_err() {
         let _ = CustomMeta::add(frame, NAME);
     }
     if let Ok(mut meta) = CustomMeta::from_mut_buffer(frame, NAME) {
-        meta.mut_structure().set(field, value);
+        change(meta.mut_structure());
     }
+}
+
+fn set(frame: &mut gst::BufferRef, field: &str, value: impl Into<glib::Value> + Send) {
+    change_notes(frame, |notes| notes.set(field, value));
 }
 
 /// The number of the `cudabatch` pad that the frame has been through, else 0.

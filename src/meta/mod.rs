@@ -6,18 +6,23 @@
 
 #[cfg(feature = "analytics")]
 mod analytics;
+mod edit;
+pub mod events;
 mod fields;
 pub mod findings;
 mod frame;
 pub mod identity;
 pub mod origin;
 pub mod originals;
+pub mod queries;
 mod region;
 pub mod roi;
+pub mod rules;
 mod slot;
 pub mod transfer;
 
-pub use frame::Frame;
+pub use edit::{Change, Edit};
+pub use frame::{Frame, Stamp};
 pub use origin::Origin;
 pub use region::Region;
 pub use slot::Slot;

@@ -2,8 +2,9 @@
 //! `docs/elements.md` lists its fields.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
+use cudavision_core::analytics::rules::Event;
 use cudavision_core::image::{Rect, Shape, Size, Tensor};
 use cudavision_core::ops::Mapping;
 use cudavision_core::ops::letterbox::Normalization;
@@ -15,7 +16,7 @@ use gst_video::video_meta::VideoMetaTransformScale;
 
 use super::fields::*;
 use super::frame::source_in;
-use super::{Region, Slot};
+use super::{Region, Slot, Stamp, identity};
 use crate::error::Error;
 
 pub const NAME: &str = "CudaVisionOriginMeta";
@@ -118,7 +119,7 @@ impl<'a> Origin<'a> {
         Some(Normalization { divisor, mean: three(&MEAN)?, std: three(&STD)? })
     }
 
-    fn entry(self, index: usize) -> Option<&'a gst::StructureRef> {
+    pub(super) fn entry(self, index: usize) -> Option<&'a gst::StructureRef> {
         self.entries.get(index)?.get().ok()
     }
 
@@ -221,34 +222,84 @@ pub fn retain_slots(buffer: &mut gst::BufferRef, is_kept: &[bool]) {
     SLOTS.append(meta.mut_structure(), new);
 }
 
-/// The sources whose frames have no slot.
-pub fn skipped_sources(buffer: &gst::BufferRef) -> BTreeSet<u32> {
-    let entries = Origin::of(buffer).into_iter().flat_map(Origin::entries);
-    entries.filter(Slot::is_skipped).map(|entry| entry.source()).collect()
+/// Calls `change` with the entry at `index`.
+pub(super) fn change_entry(
+    buffer: &mut gst::BufferRef,
+    index: usize,
+    change: impl FnOnce(&mut gst::StructureRef),
+) {
+    if let Ok(mut meta) = CustomMeta::from_mut_buffer(buffer, NAME) {
+        SLOTS.item_mut(meta.mut_structure(), index).map(change);
+    }
 }
 
 /// Gives the regions that were found in each slot, in source pixels, to that slot's frame.
 pub fn add_regions(buffer: &mut gst::BufferRef, found: Vec<Vec<Region<'_>>>) {
+    add_to_frames(buffer, &REGIONS, found);
+}
+
+/// The same for those that only a tracker is to see.
+pub fn add_weak_regions(buffer: &mut gst::BufferRef, found: Vec<Vec<Region<'_>>>) {
+    add_to_frames(buffer, &WEAK_REGIONS, found);
+}
+
+fn add_to_frames(buffer: &mut gst::BufferRef, field: &Field, found: Vec<Vec<Region<'_>>>) {
     let Some(origin) = Origin::of(buffer) else { return };
     let frames: Vec<_> = (0..found.len()).map(|slot| origin.frame_of(slot)).collect();
-    let mut meta = CustomMeta::from_mut_buffer(buffer, NAME).expect("it was found above");
-    for (frame, regions) in frames.into_iter().zip(found) {
-        if let Some(entry) = SLOTS.item_mut(meta.mut_structure(), frame) {
-            REGIONS.append(entry, regions.into_iter().map(Region::into_structure));
-        }
+    for (frame, regions) in frames.into_iter().zip(found).filter(|it| !it.1.is_empty()) {
+        let regions = regions.into_iter().map(Region::into_structure);
+        change_entry(buffer, frame, |entry| field.append(entry, regions));
     }
 }
 
-/// Consumes `buffer`, and gives the regions of each source's frame.
-pub fn into_regions(mut buffer: gst::Buffer) -> BTreeMap<u32, Vec<Region<'static>>> {
-    let mut regions = BTreeMap::<_, Vec<_>>::new();
-    let entries = Origin::of(&buffer).map_or(0, |origin| origin.entries.len());
+/// An empty buffer that stands for a frame.
+pub fn without_picture(
+    stamp: &Stamp,
+    is_skipped: bool,
+    regions: Vec<Region<'_>>,
+    events: &[Event],
+) -> gst::Buffer {
+    let mut entry = Slot::of_stamp(stamp).0.into_owned();
+    REGIONS.append(&mut entry, regions.into_iter().map(Region::into_structure));
+    super::events::add(&mut entry, events);
+    let entry = if is_skipped { super::slot::into_skipped(entry) } else { entry };
+    let mut buffer = gst::Buffer::new();
+    buffer.make_mut().set_pts(stamp.pts);
+    attach(buffer.make_mut(), stamp.size, None, vec![Slot(Cow::Owned(entry))]);
+    buffer
+}
+
+/// All that a batch has learnt of one frame.
+#[derive(Default)]
+pub struct Results {
+    pub regions: Vec<Region<'static>>,
+    first_entry: Option<gst::Structure>,
+}
+
+impl Results {
+    /// Gives the frame itself all but the regions.
+    pub fn annotate(&self, frame: &mut gst::Buffer) {
+        let Some(entry) = &self.first_entry else { return };
+        let notes = [&WEAK_REGIONS, &TRACKS, &EVENTS, &RULES];
+        if notes.iter().any(|field| field.is_in(entry)) {
+            identity::change_notes(frame.make_mut(), |fields| {
+                let all = notes.into_iter().chain([&SOURCE_WIDTH, &SOURCE_HEIGHT]);
+                all.for_each(|field| field.copy(entry, fields));
+            });
+        }
+        identity::set_skipped(frame, SKIPPED.get(entry) == Some(true));
+    }
+}
+
+/// Consumes `buffer`, and gives the results of each source's frame.
+pub fn into_results(mut buffer: gst::Buffer) -> BTreeMap<u32, Results> {
+    let mut all = BTreeMap::<_, Results>::new();
     if let Ok(mut meta) = CustomMeta::from_mut_buffer(buffer.make_mut(), NAME) {
-        for index in 0..entries {
-            let entry = SLOTS.item_mut(meta.mut_structure(), index).expect("the view checked it");
-            let taken = REGIONS.take_items(entry).into_iter().map(Region::from);
-            regions.entry(source_in(entry)).or_default().extend(taken);
+        for mut entry in SLOTS.take_items(meta.mut_structure()) {
+            let results = all.entry(source_in(&entry)).or_default();
+            results.regions.extend(REGIONS.take_items(&mut entry).into_iter().map(Region::from));
+            results.first_entry.get_or_insert(entry);
         }
     }
-    regions
+    all
 }

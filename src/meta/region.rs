@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use cudavision_core::image::{Affine, Outline, Rect, Size};
 
+use super::Change;
 use super::fields::*;
 
 /// The name of a region's structure, and so of the parameters of its region-of-interest meta.
@@ -85,6 +86,20 @@ impl Region<'_> {
         TRUNCATED.get(&self.0) == Some(true)
     }
 
+    pub fn track(&self) -> Option<u64> {
+        track_in(&self.0)
+    }
+
+    /// Whether its box is a tracker's guess.
+    pub fn is_predicted(&self) -> bool {
+        PREDICTED.get(&self.0) == Some(true)
+    }
+
+    /// The names of the zones that its track is in.
+    pub fn zones(&self) -> impl Iterator<Item = &str> {
+        ZONES.items(&self.0).iter().filter_map(|name| name.get().ok())
+    }
+
     /// There are none unless each has x, y and perhaps a confidence.
     pub fn keypoints(&self) -> Vec<[f64; 3]> {
         let point = |value: &glib::SendValue| {
@@ -104,10 +119,15 @@ impl Region<'_> {
         Some(Outline { keypoints: self.keypoints(), ..self.outline_without_keypoints()? })
     }
 
+    /// The edges of the smallest upright box around it.
+    pub fn bounds(&self) -> Option<[f64; 4]> {
+        Some(self.outline_without_keypoints()?.bounds())
+    }
+
     /// The whole pixels around its box, clipped to a frame of `size`. `None` if it has no box, or
     /// lies outside the frame.
     pub fn rect(&self, size: Size) -> Option<Rect> {
-        let [left, top, right, bottom] = self.outline_without_keypoints()?.bounds();
+        let [left, top, right, bottom] = self.bounds()?;
         let span = |start: f64, end: f64, side: u32| {
             let is_inside = end > start && start < side.into() && end > 0.0;
             let first = (start.round() as u32).min(side - 1);
@@ -141,6 +161,22 @@ impl Region<'_> {
 
     pub fn set_truncated(&mut self) {
         TRUNCATED.set(self.0.to_mut(), true);
+    }
+
+    pub fn set_predicted(&mut self) {
+        PREDICTED.set(self.0.to_mut(), true);
+    }
+
+    pub fn set_track(&mut self, track: u64) {
+        TRACK.set(self.0.to_mut(), track);
+    }
+
+    pub fn change(&mut self, change: &Change) {
+        change.apply(self.0.to_mut());
+    }
+
+    pub fn into_owned(self) -> Region<'static> {
+        self.into_structure().into()
     }
 
     fn set_outline(&mut self, outline: &Outline) {
@@ -179,4 +215,10 @@ impl Region<'_> {
         }
         Some(self)
     }
+}
+
+/// Users fill in ints as well.
+pub(super) fn track_in(fields: &gst::StructureRef) -> Option<u64> {
+    let other = || TRACK.number(fields).filter(|&it| it >= 0.0).map(|it| it as u64);
+    TRACK.is_in(fields).then(|| TRACK.get(fields).or_else(other)).flatten()
 }

@@ -1,9 +1,14 @@
 //! Regions on video. Each is a `GstVideoRegionOfInterestMeta`, with its fields for parameters.
 
+use std::ops::ControlFlow;
+
 use cudavision_core::image::{Outline, Rect, Size};
+use glib::translate::{IntoGlib, ToGlibPtr};
+use gst::buffer::BufferMetaForeachAction;
 use gst::meta::CustomMeta;
 use gst_video::VideoRegionOfInterestMeta as RoiMeta;
 
+use super::Change;
 use super::region::{self, Region};
 
 /// Upstream's converters and scalers copy a region-of-interest meta without its parameters. This
@@ -68,14 +73,23 @@ pub fn attach(frame: &mut gst::BufferRef, size: Size, regions: Vec<Region<'_>>) 
         let Some(rect) = region.rect(size) else { continue };
         #[cfg(feature = "analytics")]
         super::analytics::add(frame, &region, rect);
-        let mut meta =
-            RoiMeta::add(frame, region.label(), (rect.x, rect.y, rect.width, rect.height));
-        let mut fields = region.into_structure();
-        if !fields.has_name(region::NAME) {
-            fields.set_name(region::NAME);
-        }
-        meta.add_param(fields);
+        add(frame, region, rect);
     }
+    put_keeper_last(frame);
+    #[cfg(feature = "analytics")]
+    super::analytics::relate_tracks(frame);
+}
+
+fn add(frame: &mut gst::BufferRef, region: Region<'_>, rect: Rect) {
+    let mut meta = RoiMeta::add(frame, region.label(), (rect.x, rect.y, rect.width, rect.height));
+    let mut fields = region.into_structure();
+    if !fields.has_name(region::NAME) {
+        fields.set_name(region::NAME);
+    }
+    meta.add_param(fields);
+}
+
+fn put_keeper_last(frame: &mut gst::BufferRef) {
     if let Ok(earlier) = CustomMeta::from_mut_buffer(frame, KEEPER) {
         let _ = earlier.remove();
     }
@@ -101,8 +115,58 @@ pub fn regions<'a>(frame: &'a gst::BufferRef, size: Size) -> Vec<Region<'a>> {
     };
     let regions: Vec<_> = frame.iter_meta().map(read).collect();
     #[cfg(feature = "analytics")]
-    if regions.is_empty() {
+    if regions.is_empty() && CustomMeta::from_buffer(frame, KEEPER).is_err() {
         return super::analytics::regions(frame);
     }
     regions
+}
+
+/// Makes each change to the region at that place among [`regions`]. The places go up.
+pub(super) fn change(frame: &mut gst::BufferRef, changes: Vec<(usize, Change)>) {
+    if changes.is_empty() {
+        return;
+    }
+    #[cfg(feature = "analytics")]
+    if frame.meta::<RoiMeta>().is_none() {
+        for region in super::analytics::regions(frame) {
+            let rect = region.rect(Size::new(u32::MAX, u32::MAX)).unwrap_or(Rect::new(0, 0, 0, 0));
+            add(frame, region, rect);
+        }
+    }
+    let (mut changes, mut places) = (changes.into_iter().peekable(), 0..);
+    frame.foreach_meta_mut(|mut meta| {
+        let change = meta.downcast_mut::<RoiMeta>().and_then(|meta| {
+            let place = places.next();
+            Some((meta, changes.next_if(|&(at, _)| Some(at) == place)?.1))
+        });
+        ControlFlow::Continue(match change {
+            Some((_, Change::Remove)) => BufferMetaForeachAction::Remove,
+            Some((meta, change)) => {
+                change_in_place(meta, &change);
+                BufferMetaForeachAction::Keep
+            }
+            None => BufferMetaForeachAction::Keep,
+        })
+    });
+    put_keeper_last(frame);
+    #[cfg(feature = "analytics")]
+    super::analytics::relate_tracks(frame);
+}
+
+#[allow(unsafe_code, reason = "the bindings can neither edit parameters nor set the type")]
+fn change_in_place(meta: &mut RoiMeta, change: &Change) {
+    if meta.param(region::NAME).is_none() {
+        let outline = Outline::upright(rect_of(meta).edges());
+        meta.add_param(Region::new(&label_of(meta), &outline).into_structure());
+    }
+    let raw = std::ptr::from_mut(meta).cast::<gst_video::ffi::GstVideoRegionOfInterestMeta>();
+    // SAFETY: the wrapper is the C struct, which is ours to change, and owns its parameters.
+    unsafe {
+        let name = region::NAME.to_glib_none();
+        let fields = gst_video::ffi::gst_video_region_of_interest_meta_get_param(raw, name.0);
+        change.apply(gst::StructureRef::from_glib_borrow_mut(fields));
+        if let Change::Identify(identity) = change {
+            (*raw).roi_type = glib::Quark::from_str(&*identity.kind.label).into_glib();
+        }
+    }
 }

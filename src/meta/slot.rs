@@ -6,8 +6,8 @@ use cudavision_core::image::{Affine, Rect, Size};
 use cudavision_core::ops::Mapping;
 
 use super::fields::*;
-use super::frame::source_in;
-use super::identity;
+use super::frame::{size_in, source_in};
+use super::{Stamp, identity};
 
 /// A view of one entry of the origin meta's `slots`.
 #[derive(Clone)]
@@ -20,23 +20,28 @@ fn rect_array(rect: Rect) -> gst::Array {
 impl Slot<'_> {
     /// All of `frame`, which is of `size`, where it is.
     pub fn whole(frame: &gst::BufferRef, size: Size) -> Self {
-        Self::new(frame, size, Rect::whole(size), [Affine::IDENTITY; 2])
+        Self::of_stamp(&Stamp::of(frame, size))
+    }
+
+    /// All of a frame that is known only by its stamp.
+    pub(super) fn of_stamp(stamp: &Stamp) -> Self {
+        Self::new(stamp, Rect::whole(stamp.size), [Affine::IDENTITY; 2])
     }
 
     /// The part of `frame`, which is of `size`, that `mapping` places.
     pub(super) fn placed(frame: &gst::BufferRef, size: Size, mapping: &Mapping) -> Self {
         let content = mapped_content(Rect::whole(size), mapping);
-        Self::new(frame, size, content, [mapping.to_output, mapping.to_source])
+        let matrices = [mapping.to_output, mapping.to_source];
+        let mut slot = Self::new(&Stamp::of(frame, size), content, matrices);
+        if let Some(notes) = identity::notes_of(frame) {
+            [&TRACKS, &EVENTS, &RULES].iter().for_each(|field| field.copy(notes, slot.0.to_mut()));
+        }
+        slot
     }
 
-    fn new(frame: &gst::BufferRef, size: Size, content: Rect, matrices: [Affine; 2]) -> Self {
+    fn new(stamp: &Stamp, content: Rect, matrices: [Affine; 2]) -> Self {
         let mut fields = gst::Structure::new_empty("slot");
-        SOURCE.set(&mut fields, identity::source_of(frame));
-        CAMERA.set_if_some(&mut fields, identity::camera_of(frame));
-        PTS.set(&mut fields, frame.pts());
-        TIME.set_if_some(&mut fields, identity::time_of(frame));
-        SOURCE_WIDTH.set(&mut fields, size.width as i32);
-        SOURCE_HEIGHT.set(&mut fields, size.height as i32);
+        stamp.write(&mut fields);
         let mut slot = Self(Cow::Owned(fields));
         slot.set_geometry(content, matrices);
         REGIONS.set(slot.0.to_mut(), gst::Array::default());
@@ -95,8 +100,7 @@ impl Slot<'_> {
     }
 
     pub fn source_size(&self) -> Option<Size> {
-        let side = |field: &Field| field.get::<i32>(&self.0)?.try_into().ok();
-        Some(Size::new(side(&SOURCE_WIDTH)?, side(&SOURCE_HEIGHT)?))
+        size_in(&self.0)
     }
 }
 

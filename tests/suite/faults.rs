@@ -198,6 +198,11 @@ fn cases_of(name: &str) -> Vec<Case> {
         "cudaregions2json" => {
             Case::new(&format!("cudamorph ! {CUDA_VIDEO} ! {name}"), &samples[..2])
         }
+        "cudatrack" | "cudarules" | "cudajson2regions" => {
+            let replay = "cudaregions2json ! cudajson2regions ! cudatrack ! cudaregions2json";
+            let rest = if name == "cudajson2regions" { replay } else { name };
+            Case::new(&format!("cudamorph ! {CUDA_VIDEO} ! {rest}"), &samples[..2])
+        }
         "cudainfer" | "cudaboxes" | "cudaoverlay" => detecting(name, &samples),
         "cudajpegdec" | "cudaurisrc" => decoding(name),
         _ => {

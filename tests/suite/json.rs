@@ -12,7 +12,7 @@ trials! {
     Nothing => [a_line_has_the_documented_form, text_stays_text, regions_follow_a_resize, a_tensor_from_elsewhere_is_an_error],
     EachBackend => [restored_frames_name_their_camera, fields_outlast_a_converter, a_frame_owns_the_regions_of_all_its_slots],
     Gpu => [the_frame_is_not_mapped],
-    Nothing if cfg!(feature = "analytics") => [regions_are_also_analytics_metas],
+    Nothing if cfg!(feature = "analytics") => [regions_are_also_analytics_metas, tracks_are_also_analytics_metas],
 }
 
 fn text_of(chain: &str, frame: &Frame, buffer: gst::Buffer) -> String {
@@ -105,9 +105,12 @@ fn restored_frames_name_their_camera(backend: Backend) {
 
 fn the_frame_is_not_mapped(backend: Backend) {
     let input = Frame::noise("NV12", (64, 36)).cuda_sample(0, 64);
-    for chain in
-        ["", "cudaletterbox ! cudarestore !", "cudaletterbox ! cudarestore ! cudaoverlay !"]
-    {
+    for chain in [
+        "",
+        "cudatrack ! cudarules !",
+        "cudaletterbox ! cudarestore !",
+        "cudaletterbox ! cudarestore ! cudaoverlay !",
+    ] {
         let pipeline = Pipeline::around(backend, &format!("{chain} cudaregions2json name=json"));
         watch(&pipeline.named("json"), "sink", |frame| assert!(cuda::is_cuda(frame)));
         assert_eq!(pipeline.run(std::slice::from_ref(&input)).unwrap().len(), 1);
@@ -118,6 +121,41 @@ fn the_frame_is_not_mapped(backend: Backend) {
 #[cfg(not(feature = "analytics"))]
 fn regions_are_also_analytics_metas(_: Backend) {
     panic!("this needs the cargo feature analytics");
+}
+
+#[cfg(not(feature = "analytics"))]
+use regions_are_also_analytics_metas as tracks_are_also_analytics_metas;
+
+#[cfg(feature = "analytics")]
+fn tracks_are_also_analytics_metas(backend: Backend) {
+    use gst_analytics::prelude::*;
+    use gst_analytics::{AnalyticsODMtd, AnalyticsRelationMeta, AnalyticsTrackingMtd, RelTypes};
+
+    let frame = Frame::filled("GRAY8", (64, 64), 0);
+    let mut from_elsewhere = frame.buffer();
+    let mut meta = AnalyticsRelationMeta::add(from_elsewhere.make_mut());
+    for x in [2, 40] {
+        meta.add_od_mtd(glib::Quark::from_str("car"), x, 0, 8, 8, 0.9).unwrap();
+    }
+    let mut mask = frame.clone();
+    [2, 40].into_iter().for_each(|x| mask.bytes[x..x + 8].fill(255));
+    for (input, chain) in [
+        (frame.sample_of(from_elsewhere), "cudatrack ! cudarules"),
+        (mask.sample(), "cudablobs ! cudatrack"),
+        (
+            mask.sample(),
+            "cudaletterbox width=64 ! video/x-raw,format=GRAY8 ! cudablobs ! cudatrack ! cudarestore",
+        ),
+    ] {
+        let output = convert_sample(backend, &input, chain).buffer_owned().unwrap();
+        let meta = output.meta::<AnalyticsRelationMeta>().unwrap();
+        let tracks = meta.iter::<AnalyticsODMtd>().map(|object| {
+            let related =
+                meta.iter_direct_related::<AnalyticsTrackingMtd>(object.id(), RelTypes::RELATE_TO);
+            (object.location().unwrap().x, Vec::from_iter(related.map(|it| it.info().0)))
+        });
+        assert_eq!(Vec::from_iter(tracks), [(2, vec![1]), (40, vec![2])], "{chain}");
+    }
 }
 
 #[cfg(feature = "analytics")]

@@ -39,11 +39,14 @@ mod multicam;
 mod negotiation;
 mod overlay;
 mod reference;
+mod replay;
 mod restore;
+mod rules;
 mod smooth;
 mod standin;
 mod streams;
 mod support;
+mod track;
 mod urisrc;
 mod yuv2rgb;
 
@@ -86,10 +89,13 @@ fn main() -> std::process::ExitCode {
         negotiation::trials(),
         overlay::trials(),
         reference::trials(),
+        replay::trials(),
         restore::trials(),
+        rules::trials(),
         smooth::trials(),
         standin::trials(),
         streams::trials(),
+        track::trials(),
         urisrc::decoders::trials(),
         urisrc::files::trials(),
         urisrc::fresh::trials(),

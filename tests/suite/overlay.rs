@@ -12,6 +12,7 @@ trials! {
     EachBackend => [
         only_the_outline_changes_in_every_format,
         turned_boxes_and_key_points_are_where_they_belong,
+        rules_and_trails_are_where_they_belong,
         a_class_keeps_its_colour,
         captions_are_what_freetype_draws,
         any_region_and_any_label_stay_inside_the_frame,
@@ -123,6 +124,38 @@ fn turned_boxes_and_key_points_are_where_they_belong(backend: Backend) {
             } else if !is_within(&|radius| radius + 2.0 + 2.0 * slack) {
                 assert_eq!(after, before, "{format}: {centre:?}");
             }
+        }
+    }
+}
+
+fn rules_and_trails_are_where_they_belong(backend: Backend) {
+    let frame = Frame::filled("RGB", (400, 200), 0);
+    let walk = [0, 1, 2].map(|step| {
+        let mut buffer = frame.buffer();
+        buffer.make_mut().set_pts(gst::ClockTime::from_mseconds(200 * u64::from(step)));
+        add_region(&mut buffer, "", (20 + 40 * step, 140 - 10 * step, 20, 40), "track=7,class=0");
+        frame.sample_of(buffer)
+    });
+    let rules = r#"cudarules rules="line=[{name='a',points=[[0.75,0],[0.5,1]]}]""#;
+    let caps = if backend == Backend::Cuda { CUDA_VIDEO } else { "video/x-raw" };
+    // Which of these were drawn on: the trail, the line, the line's caption and the number.
+    for (middle, options, shift, wanted) in [
+        ("", "", 0, [true; 4]),
+        ("", "trail=0 show-track=false", 0, [false, true, true, false]),
+        ("", "trail=300 show-rules=false", 0, [false, false, false, true]),
+        // The caption now has room above the line.
+        ("cudaletterbox width=400 height=300 ! video/x-raw !", "", 50, [true, true, false, true]),
+    ] {
+        let chain = format!("{rules} ! {middle} {PLAIN} {options} ! {caps}");
+        let made = pixels(&Frame::from_sample(&run(backend, &chain, &walk).unwrap()[2]));
+        let is_drawn = |(x, y): (usize, usize)| made[400 * (y + shift) + x] != [0; 3];
+        assert_eq!([(50, 175), (250, 100), (310, 0), (101, 104)].map(is_drawn), wanted, "{chain}");
+        let paths = [((30.0, 180.0), (110.0, 160.0)), ((300.0, 0.0), (200.0, 200.0))];
+        for (x, y) in
+            (0..400).flat_map(|x| (162..200).map(move |y| (x, y))).filter(|&it| is_drawn(it))
+        {
+            let centre = (x as f64 + 0.5, y as f64 + 0.5);
+            assert!(paths.iter().any(|&(from, to)| distance_to_segment(centre, from, to) < 2.0));
         }
     }
 }

@@ -63,7 +63,18 @@ typedef struct {
   double angle; /* the box is turned clockwise about its centre by so many degrees; 0 if upright */
   guint n_keypoints;
   const CudaVisionKeypoint *keypoints;
+  guint64 track;            /* from cudatrack; 0 if it has none */
+  gboolean is_predicted;    /* the box is the tracker's, on a frame that no model saw */
+  const char *const *zones; /* those of cudarules that it is in; NULL ends the list */
 } CudaVisionRegion;
+
+/* What cudarules has found. Each is also a bus message, as are those that have no frame. */
+typedef struct {
+  const char *type; /* "cross", "enter", "exit" or "dwell" */
+  const char *rule, *label;
+  const char *direction; /* of a crossing, "left" or "right"; else empty */
+  guint64 track;
+} CudaVisionEvent;
 
 /* One source frame, and where it lies in the picture that was derived from it. */
 typedef struct {
@@ -98,12 +109,14 @@ void cudavision_sample_free(CudaVisionSample *sample);
 /* The GPU that has the memory; -1 if the host has it. */
 gint cudavision_sample_get_device(const CudaVisionSample *sample);
 
-/* These three give NULL past the last one. Video that was not derived from other frames has one
+/* These four give NULL past the last one. Video that was not derived from other frames has one
  * slot, for itself. */
 const CudaVisionTensor *cudavision_sample_get_tensor(const CudaVisionSample *sample, guint tensor);
 const CudaVisionSlot *cudavision_sample_get_slot(const CudaVisionSample *sample, guint slot);
 const CudaVisionRegion *cudavision_sample_get_region(const CudaVisionSample *sample, guint slot,
                                                      guint region);
+const CudaVisionEvent *cudavision_sample_get_event(const CudaVisionSample *sample, guint slot,
+                                                   guint event);
 
 /* A device pointer, for the work that is queued on `stream` from now until the free. It does not
  * wait. `stream` is of the memory's context, or NULL, and outlives the sample. */

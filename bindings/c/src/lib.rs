@@ -12,7 +12,7 @@ use glib::ffi::{GError, gboolean};
 use glib::translate::{Borrowed, IntoGlib, IntoGlibPtr, from_glib_borrow, from_glib_none};
 use gst::ffi::{GstContext, GstElement, GstSample};
 
-use self::structs::{Edges, Region, Slot, Tensor};
+use self::structs::{Edges, Event, Region, Slot, Tensor};
 
 type ErrorSlot<'a> = Option<&'a mut *mut GError>;
 
@@ -116,6 +116,15 @@ pub extern "C" fn cudavision_sample_get_region(
     region: c_uint,
 ) -> Option<&Region> {
     sample.slot(slot)?.regions.get(region as usize)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cudavision_sample_get_event(
+    sample: &Sample,
+    slot: c_uint,
+    event: c_uint,
+) -> Option<&Event> {
+    sample.slot(slot)?.events.get(event as usize)
 }
 
 #[unsafe(no_mangle)]

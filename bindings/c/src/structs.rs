@@ -45,13 +45,16 @@ pub struct Region {
     angle: f64,
     keypoint_count: c_uint,
     keypoints: *const [f64; 3],
-    _owned: (CString, Vec<[f64; 3]>),
+    track: u64,
+    is_predicted: glib::ffi::gboolean,
+    zones: *const *const c_char,
+    _owned: (CString, Vec<[f64; 3]>, glib::StrV),
 }
 
 impl Region {
     fn new(region: &gstcudavision::Region) -> Self {
         let label = CString::new(&*region.label).unwrap_or_default();
-        let keypoints = region.keypoints.clone();
+        let (keypoints, zones) = (region.keypoints.clone(), glib::StrV::from(region.zones.clone()));
         Self {
             label: label.as_ptr(),
             edges: Edges([region.x, region.y, region.x + region.width, region.y + region.height]),
@@ -62,8 +65,30 @@ impl Region {
             angle: region.angle.unwrap_or(0.0),
             keypoint_count: keypoints.len() as c_uint,
             keypoints: keypoints.as_ptr(),
-            _owned: (label, keypoints),
+            track: region.track.unwrap_or(0),
+            is_predicted: region.is_predicted.into_glib(),
+            zones: zones.as_ptr().cast(),
+            _owned: (label, keypoints, zones),
         }
+    }
+}
+
+#[repr(C)]
+pub struct Event {
+    kind: *const c_char,
+    rule: *const c_char,
+    label: *const c_char,
+    direction: *const c_char,
+    track: u64,
+    _owned: [CString; 4],
+}
+
+impl Event {
+    fn new(event: &gstcudavision::Event) -> Self {
+        let texts = [event.kind, &event.rule, &event.label, event.direction.unwrap_or_default()];
+        let texts = texts.map(|text| CString::new(text).unwrap_or_default());
+        let [kind, rule, label, direction] = texts.each_ref().map(|text| text.as_ptr());
+        Self { kind, rule, label, direction, track: event.track, _owned: texts }
     }
 }
 
@@ -80,6 +105,7 @@ pub struct Slot {
     time: gst::ffi::GstClockTime,
     is_skipped: glib::ffi::gboolean,
     pub regions: Vec<Region>,
+    pub events: Vec<Event>,
     pub inner: gstcudavision::Slot,
     _camera: CString,
 }
@@ -100,6 +126,7 @@ impl Slot {
             time: time.and_then(|time| gst::ClockTime::try_from(time).ok()).into_glib(),
             is_skipped: slot.is_skipped.into_glib(),
             regions: slot.regions.iter().map(Region::new).collect(),
+            events: slot.events.iter().map(Event::new).collect(),
             inner: slot,
             _camera: camera,
         }

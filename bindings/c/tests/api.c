@@ -98,6 +98,19 @@ static void a_live_frame_has_its_camera_and_time(void) {
   g_assert_cmpint(slot->time / GST_USECOND, <=, g_get_real_time());
 }
 
+static void a_tracked_region_has_its_zones_and_events(void) {
+  g_autoptr(CudaVisionSample) sample = first_sample(
+      "videotestsrc pattern=white ! video/x-raw,format=GRAY8 ! cudablobs ! cudatrack ! cudarules"
+      " ! appsink name=sink");
+  const CudaVisionRegion *region = cudavision_sample_get_region(sample, 0, 0);
+  g_assert_true(region->track == 1 && !region->is_predicted);
+  g_assert_cmpstrv(region->zones, ((const char *const[]){"frame", NULL}));
+  const CudaVisionEvent *event = cudavision_sample_get_event(sample, 0, 0);
+  const char *const texts[] = {event->type, event->rule, event->label, event->direction, NULL};
+  g_assert_cmpstrv(texts, ((const char *const[]){"enter", "frame", "blob", "", NULL}));
+  g_assert_true(event->track == 1 && !cudavision_sample_get_event(sample, 0, 1));
+}
+
 static void failures_name_their_cause(void) {
   g_autoptr(GError) no_sample = NULL, no_sink = NULL, no_gpu = NULL, no_tensor = NULL;
   g_autoptr(GstElement) sink = gst_element_factory_make("fakesink", "other");
@@ -119,6 +132,7 @@ int main(int argc, char **argv) {
   g_test_add_func("/frame", a_frame_has_its_planes_and_regions);
   g_test_add_func("/region", a_region_has_its_angle_and_key_points);
   g_test_add_func("/live", a_live_frame_has_its_camera_and_time);
+  g_test_add_func("/tracks", a_tracked_region_has_its_zones_and_events);
   g_test_add_func("/failures", failures_name_their_cause);
   return g_test_run();
 }

@@ -8,11 +8,12 @@
 from ._native import Error, __version__, register
 from ._pipeline import Pipeline, prepare_sink
 from ._sample import Sample
-from ._slot import Region, Slot
+from ._slot import Event, Region, Slot
 from ._tensor import Tensor
 
 __all__ = [
     "Error",
+    "Event",
     "Pipeline",
     "Region",
     "Sample",

@@ -13,6 +13,10 @@ _Region: TypeAlias = tuple[
     tuple[float, float] | None,
     float | None,
     tuple[tuple[float, float, float], ...],
+    tuple[int | None, bool, list[str]],
+]
+_Event: TypeAlias = tuple[
+    str, str, int, str, str | None, int, str | None, int | None, datetime | None
 ]
 _Slot: TypeAlias = tuple[
     int,
@@ -25,6 +29,7 @@ _Slot: TypeAlias = tuple[
     str | None,
     datetime | None,
     bool,
+    list[_Event],
 ]
 
 __version__: str
@@ -55,6 +60,7 @@ class Pipeline:
     def start(self) -> None: ...
     def poll(self, seconds: float) -> tuple[Sample, str] | None: ...
     def take_warnings(self) -> list[str]: ...
+    def take_events(self) -> list[_Event]: ...
     def has_ended(self) -> bool: ...
     def send_eos(self) -> None: ...
     def close(self) -> None: ...

@@ -11,6 +11,7 @@ from typing import Any
 from . import _native
 from ._pygobject import address_of
 from ._sample import Sample
+from ._slot import Event
 
 _LOG = logging.getLogger("cudavision")
 # Python runs signal handlers only between two waits.
@@ -77,6 +78,13 @@ class Pipeline(Iterator[Sample]):
         if (sample := self.pull()) is None:
             raise StopIteration
         return sample
+
+    def take_events(self) -> list[Event]:
+        """All that cudarules has found since the last call, up to the latest 100,000.
+
+        That includes events with no frame, such as the exits at the end of a stream.
+        """
+        return [Event(*fields) for fields in self._native.take_events()]
 
     def send_eos(self) -> None:
         """Ends the sources, so that files get finished. Go on iterating until it ends."""

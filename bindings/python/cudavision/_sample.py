@@ -5,8 +5,14 @@ from typing import Any
 
 from . import _native
 from ._pygobject import address_of
-from ._slot import Region, Slot
+from ._slot import Event, Region, Slot
 from ._tensor import Array, Layout, Tensor
+
+
+def _region(*fields: Any) -> Region:
+    *values, (track, is_predicted, zones) = fields
+    values += [track, is_predicted, tuple(zones)]
+    return Region(*values)
 
 
 class Sample(Array):
@@ -44,16 +50,24 @@ class Sample(Array):
         """The source frames, in the batch's order. Video that is not derived has one, itself."""
         slots = []
         for fields in self._native.slots():
-            source, pts, size, content, ways, found, is_cut, camera, time, is_skipped = fields
+            source, pts, size, content, ways, found, is_cut, camera, time, is_skipped, news = fields
             place = tuple(content), tuple(ways[0]), tuple(ways[1])
-            regions = [Region(*region) for region in found]
-            slots.append(Slot(source, pts, size, *place, regions, is_cut, camera, time, is_skipped))
+            regions = [_region(*region) for region in found]
+            events = tuple(Event(*event) for event in news)
+            slots.append(
+                Slot(source, pts, size, *place, regions, is_cut, camera, time, is_skipped, events)
+            )
         return slots
 
     @property
     def regions(self) -> list[Region]:
         """Of all slots."""
         return [region for slot in self.slots for region in slot.regions]
+
+    @property
+    def events(self) -> list[Event]:
+        """Of all slots. `Pipeline.take_events` also has those with no frame."""
+        return [event for slot in self.slots for event in slot.events]
 
     def to_source(self, boxes: Any, slot: int | None = None) -> Any:
         """`Slot.to_source` of the slot with that index, or of the only one."""

@@ -24,6 +24,30 @@ class Region:
     """The box is turned clockwise about its centre by so many degrees."""
     keypoints: tuple[tuple[float, float, float], ...] = ()
     """x, y and a confidence from 0 to 1."""
+    track: int | None = None
+    """The number that cudatrack gave its object."""
+    is_predicted: bool = False
+    """Whether the box is the tracker's, on a frame that no model saw."""
+    zones: tuple[str, ...] = ()
+    """The zones of cudarules that it is in."""
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A track has crossed a line, or entered, left or stayed in a zone."""
+
+    type: str
+    """One of "cross", "enter", "exit" and "dwell"."""
+    rule: str
+    track: int
+    label: str
+    direction: str | None
+    """The side that a crossing ends on: "left" or "right"."""
+    source: int
+    """This and the rest are as in `Slot`. An event with no frame has its camera's last."""
+    camera: str | None
+    pts: int | None
+    time: datetime | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +74,8 @@ class Slot:
     """When a live frame was taken, in UTC."""
     is_skipped: bool = False
     """Whether cudagate kept the frame from the model. Such entries follow the tensor's slots."""
+    events: tuple[Event, ...] = ()
+    """What cudarules found on this frame."""
 
     def to_source(self, boxes: Any) -> Any:
         """Maps boxes in the picture to the source frame, and clips them to it.

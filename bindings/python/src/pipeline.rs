@@ -10,7 +10,7 @@ use gst_app::{AppSink, AppSinkCallbacks};
 use parking_lot::{Condvar, Mutex};
 use pyo3::prelude::*;
 
-use crate::sample::Sample;
+use crate::sample::{EventFields, Sample, fields_of};
 use crate::{failure, properties};
 
 const CUDA_CONTEXT: &str = "gst.cuda.context";
@@ -19,12 +19,15 @@ const CUDA_CONTEXT: &str = "gst.cuda.context";
 const QUEUE_LENGTH: u32 = 2;
 /// Beyond this many, the oldest warnings are dropped until the application polls.
 const MAX_WARNINGS: usize = 256;
+/// The same for events, which an application may never ask for.
+const MAX_EVENTS: usize = 100_000;
 
 #[derive(Default)]
 struct News {
     /// Only the first error is kept, since later ones are its consequences.
     error: Option<String>,
     warnings: VecDeque<String>,
+    events: VecDeque<gstcudavision::Event>,
     has_ended: bool,
     latency_changed: bool,
     is_fresh: bool,
@@ -62,6 +65,11 @@ impl Inbox {
                 news.warnings.push_back(text(warning.error(), warning.debug()));
                 news.warnings.drain(..news.warnings.len().saturating_sub(MAX_WARNINGS));
             }),
+            gst::MessageView::Element(_) => {
+                let events = &mut self.news.lock().events;
+                events.extend(gstcudavision::Event::from_message(message));
+                events.drain(..events.len().saturating_sub(MAX_EVENTS));
+            }
             gst::MessageView::Eos(_) => self.tell(|news| news.has_ended = true),
             gst::MessageView::Latency(_) => self.tell(|news| news.latency_changed = true),
             gst::MessageView::NeedContext(need) if need.context_type() == CUDA_CONTEXT => {
@@ -208,6 +216,10 @@ impl Pipeline {
 
     fn take_warnings(&self) -> Vec<String> {
         self.inbox.news.lock().warnings.drain(..).collect()
+    }
+
+    fn take_events(&self) -> Vec<EventFields> {
+        self.inbox.news.lock().events.drain(..).map(fields_of).collect()
     }
 
     fn has_ended(&self) -> bool {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use gstcudavision::{Region, Slot};
+use gstcudavision::{Event, Region, Slot};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -24,6 +24,18 @@ type RegionFields = (
     Option<(f64, f64)>,
     Option<f64>,
     Keypoints,
+    (Option<u64>, bool, Vec<String>),
+);
+pub type EventFields = (
+    &'static str,
+    String,
+    u64,
+    String,
+    Option<&'static str>,
+    u32,
+    Option<String>,
+    Option<u64>,
+    Option<std::time::SystemTime>,
 );
 type SlotFields = (
     u32,
@@ -36,7 +48,13 @@ type SlotFields = (
     Option<String>,
     Option<std::time::SystemTime>,
     bool,
+    Vec<EventFields>,
 );
+
+pub fn fields_of(event: Event) -> EventFields {
+    let Event { kind, rule, track, label, direction, source, camera, pts, time, .. } = event;
+    (kind, rule, track, label, direction, source, camera, pts.map(Into::into), time)
+}
 
 /// Converts to a tuple of tuples, so that a region can be hashed.
 struct Keypoints(Vec<[f64; 3]>);
@@ -97,6 +115,7 @@ impl Sample {
                 it.centroid,
                 it.angle,
                 Keypoints(it.keypoints),
+                (it.track, it.is_predicted, it.zones),
             )
         };
         let slot = |it: Slot| {
@@ -113,6 +132,7 @@ impl Sample {
                 it.camera,
                 it.time,
                 it.is_skipped,
+                it.events.into_iter().map(fields_of).collect(),
             )
         };
         self.0.slots().into_iter().map(slot).collect()

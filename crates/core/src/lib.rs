@@ -7,3 +7,4 @@ pub mod gpu;
 pub mod image;
 pub mod lazy;
 pub mod ops;
+pub mod text;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudavision_core::image::{Affine, Array, Outline, Size};
 use cudavision_core::ops::PlanError;
-use cudavision_core::ops::boxes::{Boxes, Detections, Scoring};
+use cudavision_core::ops::boxes::{Boxes, Detection, Detections, Scoring};
 use cudavision_core::ops::models::labels::{Classes, Labels};
 use cudavision_core::ops::models::{
     self, Activation, Candidate, Card, Choice, Decoder, Preset, Signature,
@@ -30,6 +30,13 @@ struct Planned {
     key: (usize, Settings),
     labels: Vec<String>,
     plan: Boxes,
+}
+
+/// The regions of each slot.
+#[derive(Default)]
+pub struct Found {
+    pub strong: Vec<Vec<Region<'static>>>,
+    pub weak: Vec<Vec<Region<'static>>>,
 }
 
 pub struct Decoding {
@@ -144,19 +151,24 @@ impl Decoding {
         }
     }
 
-    /// The regions of each slot, given its matrix to its source frame and that frame's size.
+    /// `None` until a frame has come.
+    pub fn labels(&self) -> Option<&[String]> {
+        self.planned.as_ref().map(|planned| &*planned.labels)
+    }
+
+    /// Takes each slot's matrix to its source frame, and that frame's size.
     pub fn regions(
         &mut self,
         device: Option<Arc<Device>>,
         buffer: &gst::BufferRef,
         to_sources: &[(Affine, Size)],
         settings: &Settings,
-    ) -> Result<Vec<Vec<Region<'static>>>, Error> {
+    ) -> Result<Found, Error> {
         let is_read = |output| self.candidates.iter().any(|it| it.head.reads(output));
         let (tensors, slots) = (Tensors::of(buffer, &self.outputs, is_read)?, to_sources.len());
         let head = &self.candidates[0].head;
         if slots == 0 {
-            return Ok(Vec::new());
+            return Ok(Found::default());
         }
         if slots > head.slots {
             return Err(Error::Buffer(format!(
@@ -176,13 +188,16 @@ impl Decoding {
         let planned = self.planned.insert(planned);
         let found = self.finder.find(&planned.plan, &tensors, slots)?;
         let of_slot = |(found, &to_source): (&Detections, _)| {
-            let mut regions = Vec::with_capacity(found.boxes.len());
-            regions.extend(
-                (0..found.boxes.len()).filter_map(|it| planned.region(found, it, to_source)),
-            );
-            regions
+            let (mut strong, mut weak) = (Vec::with_capacity(found.boxes.len()), Vec::new());
+            for (index, &Detection { score, .. }) in found.boxes.iter().enumerate() {
+                let is_weak = settings.keeps_weak && score <= settings.confidence as f32;
+                if is_weak { &mut weak } else { &mut strong }
+                    .extend(planned.region(found, index, to_source));
+            }
+            (strong, weak)
         };
-        Ok(found.iter().zip(to_sources).map(of_slot).collect())
+        let (strong, weak) = found.iter().zip(to_sources).map(of_slot).unzip();
+        Ok(Found { strong, weak })
     }
 }
 

@@ -11,6 +11,7 @@ mod settings;
 
 use std::marker::PhantomData;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use cudavision_core::image::Size;
 use cudavision_core::ops::boxes::MAX_CANDIDATES;
@@ -18,11 +19,13 @@ use cudavision_core::ops::models::labels::Labels;
 use cudavision_core::ops::models::{Activation, Decoder};
 use glib::property::PropertySetNested;
 use gst::prelude::*;
+use gst_base::prelude::*;
 use gst_base::subclass::base_transform::GenerateOutputSuccess;
 use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use self::decoding::{Decoding, Question};
+pub use self::settings::Classes;
 use self::settings::*;
 use crate::base::Watched;
 use crate::base::transform::{
@@ -33,7 +36,10 @@ use crate::caps::arrays;
 use crate::caps::model::BuiltModel;
 use crate::error::{Error, NOT_NEGOTIATED};
 use crate::log::log;
-use crate::meta::{Origin, origin};
+use crate::meta::{Origin, origin, queries};
+
+/// How often downstream is asked for a tracker. A branch of `cudarestore` is linked unannounced.
+const ASKING_PERIOD: Duration = Duration::from_secs(1);
 
 base_transform_element! {
     Boxes(Imp) extends CudaBaseTransform, gst_base::BaseTransform;
@@ -84,6 +90,10 @@ pub struct Imp {
     #[property(type = Option<String>, get = |imp: &Self| imp.active_decoder.lock().clone(),
         nick = "Active decoder", blurb = "The family and the layout that were recognised, once values have confirmed them")]
     active_decoder: Mutex<Option<String>>,
+    /// The labels of the classes, once a frame has come.
+    names: Mutex<Option<Vec<String>>>,
+    /// When downstream was last asked for a tracker.
+    asked: Mutex<Option<Instant>>,
     /// The streaming thread's.
     state: Mutex<State>,
 }
@@ -106,7 +116,13 @@ impl BaseTransformImpl for Imp {
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
         (*self.state.lock(), *self.active_decoder.lock()) = Default::default();
+        (*self.names.lock(), *self.asked.lock()) = Default::default();
         Ok(())
+    }
+
+    fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
+        queries::answer_labels(query, || self.names.lock().clone())
+            || BaseTransformImplExt::parent_query(self, direction, query)
     }
 
     fn set_caps(&self, input: &gst::Caps, _: &gst::Caps) -> Result<(), gst::LoggableError> {
@@ -166,7 +182,16 @@ impl State {
 }
 
 impl Imp {
+    fn look_for_tracker(&self) {
+        if self.asked.lock().is_none_or(|asked| asked.elapsed() >= ASKING_PERIOD) {
+            *self.asked.lock() = Some(Instant::now());
+            let has_tracker = queries::has_use_for_weak_regions(self.obj().src_pad());
+            self.settings.set_nested(|settings| settings.keeps_weak = has_tracker);
+        }
+    }
+
     fn process(&self, mut buffer: gst::Buffer) -> Result<gst::Buffer, Error> {
+        self.look_for_tracker();
         let geometry = Origin::of(&buffer).and_then(|origin| {
             let to_sources = origin.slots().map(|slot| slot.to_source().zip(slot.source_size()));
             origin.size().zip(to_sources.collect::<Option<Vec<_>>>())
@@ -181,8 +206,11 @@ impl Imp {
         // It stays out if anything fails, so that no count on the device is left half done.
         let mut decoding = state.decoding_for(size, &settings)?;
         let was_confirmed = decoding.is_confirmed();
-        let regions = decoding.regions(device, &buffer, &to_sources, &settings)?;
+        let found = decoding.regions(device, &buffer, &to_sources, &settings)?;
         let news = (!was_confirmed).then(|| decoding.description()).flatten();
+        if !was_confirmed {
+            *self.names.lock() = decoding.labels().map(Vec::from);
+        }
         state.decoding = Some(decoding);
         drop(state);
 
@@ -191,7 +219,8 @@ impl Imp {
             *self.active_decoder.lock() = Some(description);
             self.obj().notify("active-decoder");
         }
-        origin::add_regions(buffer.make_mut(), regions);
+        origin::add_regions(buffer.make_mut(), found.strong);
+        origin::add_weak_regions(buffer.make_mut(), found.weak);
         Ok(buffer)
     }
 }

@@ -1,5 +1,6 @@
 //! The values of `cudaboxes`'s properties, and what they mean with a given list of labels.
 
+use cudavision_core::analytics::track::WEAK_CONFIDENCE;
 use cudavision_core::ops::PlanError;
 use cudavision_core::ops::boxes::Params;
 use cudavision_core::ops::models::{Activation, Decoder};
@@ -20,12 +21,16 @@ impl PartialEq for Classes {
 }
 
 impl Classes {
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        let text = |it: &glib::SendValue| it.get().or_else(|_| it.serialize().map(String::from));
+        self.0.iter().map(move |entry| text(entry).unwrap_or_default())
+    }
+
     /// A label stands for every class that has it.
     fn numbers(&self, labels: &[String]) -> Result<Vec<u32>, PlanError> {
         let mut numbers = Vec::new();
-        for entry in self.0.iter() {
-            let text = entry.get::<String>().or_else(|_| entry.serialize().map(Into::into));
-            let (text, before) = (text.unwrap_or_default(), numbers.len());
+        for (entry, text) in self.0.iter().zip(self.names()) {
+            let before = numbers.len();
             let number = text.parse::<u32>().ok();
             if number.is_none() || entry.is::<String>() {
                 numbers.extend((0..).zip(labels).filter(|it| *it.1 == text).map(|it| it.0));
@@ -51,6 +56,8 @@ pub struct Settings {
     pub iou: f64,
     pub max_boxes: u32,
     pub classes: Classes,
+    /// Whether a tracker follows, which has a use for boxes below `confidence`.
+    pub keeps_weak: bool,
 }
 
 impl Default for Settings {
@@ -62,14 +69,16 @@ impl Default for Settings {
             iou: DEFAULT_IOU,
             max_boxes: DEFAULT_MAX_BOXES,
             classes: Classes::default(),
+            keeps_weak: false,
         }
     }
 }
 
 impl Settings {
     pub fn params(&self, labels: &[String]) -> Result<Params, PlanError> {
+        let least = if self.keeps_weak { WEAK_CONFIDENCE } else { 1.0 };
         Ok(Params {
-            confidence: self.confidence as f32,
+            confidence: self.confidence.min(least) as f32,
             iou: self.iou as f32,
             classes: self.classes.numbers(labels)?,
             max_boxes: self.max_boxes,

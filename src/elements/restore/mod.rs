@@ -26,7 +26,7 @@ use crate::base::{gaps, metadata};
 use crate::caps;
 use crate::log::log;
 use crate::meta::originals::{self, FramesMeta};
-use crate::meta::{identity, origin};
+use crate::meta::{Frame, origin};
 
 /// How long a live branch may keep its sink from prerolling, and so all others from playing.
 const PREROLL_PATIENCE: Duration = Duration::from_millis(500);
@@ -209,9 +209,8 @@ impl Imp {
     fn chain(&self, buffer: gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
         let (originals, time) =
             (FramesMeta::of(&buffer), self.running_time(buffer.pts()).unwrap_or_default());
-        let skipped = origin::skipped_sources(&buffer);
         // With the batch gone each frame has one owner, and the next element can draw in place.
-        let mut regions = origin::into_regions(buffer);
+        let mut results = origin::into_results(buffer);
         if originals.is_empty() {
             gst::element_imp_error!(
                 self,
@@ -234,8 +233,8 @@ impl Imp {
         frames.iter().for_each(|(branch, _)| branch.expect_frame(time));
         self.branches().iter().for_each(|branch| branch.advance(time));
         for (branch, mut original) in frames {
-            identity::set_skipped(&mut original.buffer, skipped.contains(&original.source));
-            let regions = regions.remove(&original.source).unwrap_or_default();
+            let results = results.remove(&original.source).unwrap_or_default();
+            results.annotate(&mut original.buffer);
             if !is_live {
                 log!(
                     trace,
@@ -254,13 +253,18 @@ impl Imp {
                     )
                 );
             }
-            branch.offer(Item::Frame { original, regions, time, queued: Instant::now() });
+            branch.offer(Item::Frame {
+                original,
+                regions: results.regions,
+                time,
+                queued: Instant::now(),
+            });
         }
         let is_flushing = self.sink.pad_flags().contains(gst::PadFlags::FLUSHING);
         if is_flushing { Err(gst::FlowError::Flushing) } else { Ok(gst::FlowSuccess::Ok) }
     }
 
-    /// Each branch has a stream of its own, so only flushes and ends pass on.
+    /// Each branch has a stream of its own, so only flushes, ends and lone events pass on.
     fn sink_event(&self, event: gst::Event) -> bool {
         let to_all =
             |event: gst::Event| gst::Pad::event_default(&self.sink, Some(&*self.obj()), event);
@@ -291,6 +295,10 @@ impl Imp {
                     originals::ended_source(&event).and_then(|source| self.branch(source))
                 {
                     branch.offer(Item::End);
+                } else if let Some(frame) = Frame::of_lone_events(&event)
+                    && let Some(branch) = self.branch(frame.slot.source())
+                {
+                    branch.offer(Item::Events(event.clone()));
                 }
             }
         }

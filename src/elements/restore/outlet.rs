@@ -24,6 +24,8 @@ pub enum Item {
         queued: Instant,
     },
     Gap(ClockTime, ClockTime),
+    /// Those of `cudarules` that have no frame.
+    Events(gst::Event),
     End,
     /// A flush has passed.
     Restart,
@@ -85,6 +87,7 @@ impl Outlet {
             (Item::Restart, _) => (self.phase, self.segment) = (Phase::Streaming, None),
             (Item::End, Phase::Failed(since)) => self.end_sinks(since),
             (_, Phase::Refused | Phase::Failed(_)) | (Item::Gap(..) | Item::End, Phase::Ended) => {}
+            (Item::Events(event), _) => _ = self.pad.push_event(event),
             (Item::Gap(start, end), _) => self.send_gap(start, end),
             (Item::End, _) => self.end(Phase::Ended),
             (Item::Frame { original, regions, time, .. }, _) => {

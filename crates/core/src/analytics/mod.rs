@@ -1,7 +1,13 @@
 //! Decisions over time. They are told the time, and have no threads.
 
+mod classes;
 pub mod gate;
+mod pace;
 mod rate;
+pub mod rules;
 pub mod throttle;
+pub mod track;
 
+pub use classes::ClassFilter;
+pub use pace::{Pace, Step};
 pub use rate::{MAX_RATE, RateLimit, interval_of};

@@ -22,7 +22,7 @@ fn beside(model: &Path, name: &str) -> Option<(PathBuf, Result<String, String>)>
         .flatten()
         .map(|it| it.join(name))
         .find(|it| it.exists())?;
-    let text = super::read_text(&path);
+    let text = crate::text::read(&path);
     Some((path, text))
 }
 

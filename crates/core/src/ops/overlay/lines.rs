@@ -1,4 +1,4 @@
-//! Lays out rotated boxes and key points.
+//! Lays out rotated boxes, key points and paths.
 
 use super::{Drawing, Mark};
 use crate::image::{MAX_SIDE, Outline, Rect};
@@ -28,7 +28,10 @@ impl Drawing {
     /// Returns a rotated box's highest corner, where its caption goes.
     pub(super) fn anchor_of(&self, outline: &Outline) -> Option<Rect> {
         outline.angle?;
-        let (x, y) = outline.corners().into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
+        self.anchor_at(outline.corners().into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?)
+    }
+
+    pub(super) fn anchor_at(&self, (x, y): Point) -> Option<Rect> {
         let size = self.picture.size;
         self.snapped(Rect::new(
             (x as u32).min(size.width - 1),
@@ -58,6 +61,10 @@ impl Drawing {
             let band = [normal[0], normal[1], offset, radius * UNIT].map(|it| it.round() as i32);
             self.marks.push(Mark { band, ..self.mark(rect, fill) });
         }
+    }
+
+    pub(super) fn add_path(&mut self, points: &[Point], fill: [u8; 4]) {
+        points.windows(2).for_each(|ends| self.add_line(ends[0], ends[1], fill));
     }
 
     /// The lines are centred on the sides.

@@ -36,6 +36,14 @@ pub struct Figure {
     pub caption: String,
 }
 
+/// Points that are joined by lines: a trail, or a rule.
+pub struct Path {
+    pub points: Vec<(f64, f64)>,
+    pub class: u32,
+    /// It goes at the first point. An empty string draws none.
+    pub caption: String,
+}
+
 /// A rectangle within the frame that starts on a chroma sample. `cuda/overlay.cu` mirrors it.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -124,15 +132,22 @@ impl Drawing {
         self.marks.is_empty()
     }
 
-    /// Replaces what is to be drawn. Earlier figures lie on top, and captions on top of all.
-    pub fn lay_out(&mut self, figures: &[Figure]) {
+    /// Replaces what is to be drawn. Earlier figures lie on top, paths below them, and captions on
+    /// top of all.
+    pub fn lay_out(&mut self, figures: &[Figure], paths: &[Path]) {
         self.marks.clear();
         self.coverage.clear();
         let visible: Vec<_> =
             figures.iter().filter_map(|it| Some((self.snapped(it.rect)?, it))).collect();
         let mut offsets = HashMap::new();
+        for Path { points, class, caption } in paths.iter().filter(|it| !it.caption.is_empty()) {
+            if let Some(anchor) = points.first().and_then(|&point| self.anchor_at(point)) {
+                self.add_caption(anchor, caption, *class, &mut offsets);
+            }
+        }
         for &(rect, figure) in visible.iter().filter(|(_, it)| !it.caption.is_empty()) {
-            self.add_caption(self.anchor_of(&figure.outline).unwrap_or(rect), figure, &mut offsets);
+            let anchor = self.anchor_of(&figure.outline).unwrap_or(rect);
+            self.add_caption(anchor, &figure.caption, figure.class, &mut offsets);
         }
         for &(rect, Figure { outline, class, .. }) in &visible {
             let fill = self.levels(colour_of(*class));
@@ -142,6 +157,9 @@ impl Drawing {
                 None => self.add_sides(rect, fill),
             }
         }
+        paths
+            .iter()
+            .for_each(|path| self.add_path(&path.points, self.levels(colour_of(path.class))));
         self.marks.reverse();
     }
 
@@ -207,10 +225,10 @@ impl Drawing {
     fn add_caption<'a>(
         &mut self,
         rect: Rect,
-        figure: &'a Figure,
+        caption: &'a str,
+        class: u32,
         offsets: &mut HashMap<&'a str, usize>,
     ) {
-        let caption = figure.caption.as_str();
         if !offsets.contains_key(caption) && self.coverage.len() > MAX_COVERAGE_BYTES {
             return;
         }
@@ -233,7 +251,7 @@ impl Drawing {
         let x = rect.x.min(last(frame.width, size.width, across));
         let inside = rect.y.min(last(frame.height, size.height, down));
         let y = rect.y.checked_sub(size.height).unwrap_or(inside);
-        let colour = colour_of(figure.class);
+        let colour = colour_of(class);
         let is_light = Colorimetry::JPEG.to_yuv(colour)[0] > 140;
         self.marks.push(Mark {
             ink: self.levels([if is_light { 0 } else { u8::MAX }; 3]),

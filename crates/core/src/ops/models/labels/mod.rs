@@ -48,7 +48,7 @@ impl Labels {
 
     pub fn from_file(path: &Path) -> Result<Self, String> {
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        Self::from_text(&super::read_text(path)?, &extension)
+        Self::from_text(&crate::text::read(path)?, &extension)
     }
 
     fn from_text(text: &str, extension: &str) -> Result<Self, String> {

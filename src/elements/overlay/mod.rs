@@ -1,8 +1,12 @@
-//! `cudaoverlay` draws each frame's regions and their labels.
+//! `cudaoverlay` draws each frame's regions with their labels and trails, and its rules.
 //!
 //! ```text
 //! gst-launch-1.0 videotestsrc num-buffers=30 ! cudaoverlay line-width=4 ! fakesink
 //! ```
+
+mod paths;
+
+use std::time::Duration;
 
 use cudavision_core::image::{Format, Shape, Size};
 use cudavision_core::ops::copy::PlainCopy;
@@ -11,12 +15,15 @@ use cudavision_core::ops::{Plan, PlanError};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
+use self::paths::Trails;
 use crate::base::{Artist, Operator, Watched, video_filter_element};
 use crate::caps;
 use crate::caps::VideoInput;
 use crate::meta::{Region, roi};
 
 const MAX_PIXELS: u32 = 256;
+const DEFAULT_TRAIL: u32 = 1500;
+const MAX_TRAIL: u32 = 60_000;
 
 #[derive(Clone, PartialEq)]
 struct Settings {
@@ -24,11 +31,22 @@ struct Settings {
     font_size: u32,
     shows_label: bool,
     shows_confidence: bool,
+    shows_track: bool,
+    shows_rules: bool,
+    trail: u32,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { line_width: 0, font_size: 0, shows_label: true, shows_confidence: true }
+        Self {
+            line_width: 0,
+            font_size: 0,
+            shows_label: true,
+            shows_confidence: true,
+            shows_track: true,
+            shows_rules: true,
+            trail: DEFAULT_TRAIL,
+        }
     }
 }
 
@@ -36,7 +54,7 @@ video_filter_element! {
     Overlay(Imp),
     title: "CUDA overlay",
     class: "Filter/Editor/Video/Hardware",
-    description: "Draws regions of interest and their labels",
+    description: "Draws regions of interest, their labels and tracks, and rules",
     sink: [caps::video(Format::all())],
     src: [caps::video(Format::all())],
 }
@@ -52,6 +70,12 @@ pub struct Imp {
         mutable_playing, controllable, nick = "Show label", blurb = "Whether a region's label is written")]
     #[property(name = "show-confidence", get, set, member = shows_confidence, type = bool, default = true,
         mutable_playing, controllable, nick = "Show confidence", blurb = "Whether a region's confidence is written")]
+    #[property(name = "show-track", get, set, member = shows_track, type = bool, default = true,
+        mutable_playing, controllable, nick = "Show track", blurb = "Whether the number of a region's track is written")]
+    #[property(name = "show-rules", get, set, member = shows_rules, type = bool, default = true,
+        mutable_playing, controllable, nick = "Show rules", blurb = "Whether lines, zones and their counts are drawn")]
+    #[property(name = "trail", get, set, member = trail, type = u32, maximum = MAX_TRAIL, default = DEFAULT_TRAIL,
+        mutable_playing, nick = "Trail", blurb = "How many milliseconds of a track's path are drawn")]
     settings: Watched<Settings>,
 }
 
@@ -63,7 +87,13 @@ impl Operator for Settings {
     fn artist(&self, input: &VideoInput) -> Option<Box<dyn Artist>> {
         let style = Style { line_width: self.line_width, font_size: self.font_size };
         let drawing = Drawing::new(input.picture, input.colorimetry, &style);
-        Some(Box::new(Outliner { settings: self.clone(), size: input.picture.size, drawing }))
+        let trails = Trails::new(Duration::from_millis(self.trail.into()));
+        Some(Box::new(Outliner {
+            settings: self.clone(),
+            size: input.picture.size,
+            drawing,
+            trails,
+        }))
     }
 }
 
@@ -71,6 +101,16 @@ struct Outliner {
     settings: Settings,
     size: Size,
     drawing: Drawing,
+    trails: Trails,
+}
+
+/// The same in every run, unlike the standard library's hashes.
+fn class_named(name: &str) -> u32 {
+    name.bytes().fold(0, |sum, byte| sum.wrapping_mul(31) ^ u32::from(byte))
+}
+
+fn class_of(region: &Region<'_>) -> u32 {
+    region.class().unwrap_or_else(|| class_named(region.label()))
 }
 
 impl Settings {
@@ -78,14 +118,13 @@ impl Settings {
         let label = region.label();
         let confidence = region.confidence().filter(|_| self.shows_confidence);
         let percent = confidence.map(|it| format!(" {:.0}%", 100.0 * it)).unwrap_or_default();
-        let caption = [if self.shows_label { label } else { "" }, &percent].concat();
-        // The same in every run, unlike the standard library's hashes.
-        let of_label =
-            || label.bytes().fold(0_u32, |sum, byte| sum.wrapping_mul(31) ^ u32::from(byte));
+        let track = region.track().filter(|_| self.shows_track);
+        let number = track.map(|it| format!(" #{it}")).unwrap_or_default();
+        let caption = [if self.shows_label { label } else { "" }, &number, &percent].concat();
         Some(Figure {
             rect: region.rect(size)?,
             outline: region.outline()?,
-            class: region.class().unwrap_or_else(of_label),
+            class: class_of(region),
             caption: caption.trim().into(),
         })
     }
@@ -95,7 +134,11 @@ impl Artist for Outliner {
     fn drawing(&mut self, frame: &gst::BufferRef) -> &Drawing {
         let regions = roi::regions(frame, self.size);
         let figures = regions.iter().filter_map(|region| self.settings.figure(region, self.size));
-        self.drawing.lay_out(&figures.collect::<Vec<_>>());
+        let mut paths = self.trails.follow(frame.pts().map(Duration::from), &regions);
+        if self.settings.shows_rules {
+            paths.extend(paths::of_rules(frame, self.size));
+        }
+        self.drawing.lay_out(&figures.collect::<Vec<_>>(), &paths);
         &self.drawing
     }
 }

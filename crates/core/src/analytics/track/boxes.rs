@@ -1,0 +1,55 @@
+//! Upright boxes, as left, top, right and bottom, and an index that finds them by place.
+
+use static_aabb2d_index::{Control, StaticAABB2DIndex, StaticAABB2DIndexBuilder};
+
+pub type Edges = [f64; 4];
+
+/// A search ends after so many boxes, so that a pile of them costs no more than a crowd.
+const MAX_FOUND: usize = 256;
+
+pub fn area([left, top, right, bottom]: Edges) -> f64 {
+    (right - left) * (bottom - top)
+}
+
+pub fn overlap(a: Edges, b: Edges) -> f64 {
+    let side = |axis: usize| (a[axis + 2].min(b[axis + 2]) - a[axis].max(b[axis])).max(0.0);
+    side(0) * side(1)
+}
+
+pub fn iou(a: Edges, b: Edges) -> f64 {
+    let shared = overlap(a, b);
+    shared / (area(a) + area(b) - shared)
+}
+
+/// The centre across and down, the width and the height.
+pub fn measures([left, top, right, bottom]: Edges) -> [f64; 4] {
+    [(left + right) / 2.0, (top + bottom) / 2.0, right - left, bottom - top]
+}
+
+pub fn edges([x, y, width, height]: [f64; 4]) -> Edges {
+    [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0]
+}
+
+pub struct Index {
+    tree: StaticAABB2DIndex<f64>,
+    stack: Vec<usize>,
+}
+
+impl Index {
+    pub fn new(boxes: impl ExactSizeIterator<Item = Edges>) -> Self {
+        let mut builder = StaticAABB2DIndexBuilder::new(boxes.len());
+        boxes.for_each(|[left, top, right, bottom]| _ = builder.add(left, top, right, bottom));
+        Self { tree: builder.build().expect("it has as many as were announced"), stack: Vec::new() }
+    }
+
+    /// Calls `visit` with the index of each box that touches `window`.
+    pub fn search(&mut self, window: Edges, mut visit: impl FnMut(usize)) {
+        let ([left, top, right, bottom], mut found) = (window, 0);
+        let mut visitor = |index| {
+            visit(index);
+            found += 1;
+            if found < MAX_FOUND { Control::Continue } else { Control::Break(()) }
+        };
+        self.tree.visit_query_with_stack(left, top, right, bottom, &mut visitor, &mut self.stack);
+    }
+}

@@ -1,0 +1,102 @@
+//! What the elements share that read and change regions, and never look at a pixel.
+
+use std::collections::BTreeMap;
+
+use cudavision_core::analytics::ClassFilter;
+use cudavision_core::image::Size;
+use gst::prelude::*;
+use parking_lot::Mutex;
+
+use crate::caps;
+use crate::error::Error;
+use crate::meta::{Edit, Frame, origin, queries};
+
+/// An element keeps something for each camera, and a replay may name any number of them.
+const MAX_CAMERAS: usize = 65_536;
+
+/// Finds the frames in the buffers of a stream.
+#[derive(Default)]
+pub struct Frames {
+    /// `None` for all but video.
+    video_size: Mutex<Option<Size>>,
+}
+
+impl Frames {
+    pub fn set_caps(&self, caps: &gst::Caps) {
+        let video = caps.structure(0).filter(|fields| fields.name() == caps::VIDEO);
+        *self.video_size.lock() = video.and_then(caps::size_of);
+    }
+
+    pub fn of<'a>(&self, buffer: &'a gst::BufferRef) -> Result<Vec<Frame<'a>>, Error> {
+        Frame::all_of(buffer, *self.video_size.lock()).ok_or_else(|| {
+            let meta = origin::NAME;
+            Error::Buffer(format!("it is not video of a size that we take, and has no {meta}"))
+        })
+    }
+
+    /// Makes the changes that `edit` asks for in each frame.
+    pub fn edit(
+        &self,
+        buffer: &mut gst::BufferRef,
+        edit: impl FnMut(&Frame<'_>) -> Result<Edit, Error>,
+    ) -> Result<(), Error> {
+        let edits = self.of(buffer)?.iter().map(edit).collect::<Result<_, _>>()?;
+        Edit::apply_all(edits, buffer);
+        Ok(())
+    }
+}
+
+pub fn camera_of<T>(
+    cameras: &mut BTreeMap<u32, T>,
+    source: u32,
+    new: impl FnOnce() -> T,
+) -> Result<&mut T, Error> {
+    if cameras.len() == MAX_CAMERAS && !cameras.contains_key(&source) {
+        return Err(Error::Buffer(format!("there are more than {MAX_CAMERAS} sources")));
+    }
+    Ok(cameras.entry(source).or_insert_with(new))
+}
+
+/// Whether what follows `event` has nothing to do with what came before it on `pad`.
+pub fn breaks_stream(pad: &gst::Pad, event: &gst::Event) -> bool {
+    match event.view() {
+        gst::EventView::FlushStop(_) => true,
+        gst::EventView::StreamStart(new) => {
+            pad.stream_id().is_none_or(|old| old != new.stream_id())
+        }
+        _ => false,
+    }
+}
+
+/// Warns of a class that the detector ahead of `pad` can never give, since then nothing would be
+/// counted. `filters` each come with the name of their place.
+pub fn check_classes<'a>(
+    pad: &gst::Pad,
+    mut filters: impl Iterator<Item = (&'a str, &'a ClassFilter)>,
+) {
+    let Some((labels, element)) = queries::labels_ahead_of(pad).zip(pad.parent_element()) else {
+        return;
+    };
+    if let Some((place, class)) = filters.find_map(|(at, it)| Some((at, it.unknown_to(&labels)?))) {
+        let cause = match labels.len() {
+            0 => "the model has no labels: give cudaboxes its `labels`, or use numbers".into(),
+            count => format!("none of the model's {count} labels is that"),
+        };
+        gst::element_warning!(
+            element,
+            gst::LibraryError::Settings,
+            ("The classes of {place:?} have {class:?}, but {cause}")
+        );
+    }
+}
+
+/// The constants of a `BaseTransformImpl` whose `transform_ip` changes only metas.
+macro_rules! edits_metas {
+    () => {
+        const MODE: gst_base::subclass::BaseTransformMode =
+            gst_base::subclass::BaseTransformMode::AlwaysInPlace;
+        const PASSTHROUGH_ON_SAME_CAPS: bool = false;
+        const TRANSFORM_IP_ON_PASSTHROUGH: bool = false;
+    };
+}
+pub(crate) use edits_metas;

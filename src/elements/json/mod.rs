@@ -1,0 +1,12 @@
+//! Regions and events as JSON Lines, and back.
+
+mod line;
+mod read;
+mod write;
+
+pub use read::Json2Regions;
+pub use write::Regions2Json;
+
+fn json_lines() -> gst::Caps {
+    gst::Caps::new_empty_simple("application/x-ndjson")
+}

@@ -1,0 +1,36 @@
+//! What `cudaboxes` and the elements after it ask of each other.
+
+use gst::prelude::*;
+
+const WEAK: &str = "CudaVisionWeakRegions";
+const LABELS: &str = "CudaVisionLabels";
+
+fn fields_of<'a>(query: &'a mut gst::QueryRef, name: &str) -> Option<&'a mut gst::StructureRef> {
+    query.structure().is_some_and(|fields| fields.name() == name).then(|| query.structure_mut())
+}
+
+/// Whether there is a tracker behind the source pad `pad`.
+pub fn has_use_for_weak_regions(pad: &gst::Pad) -> bool {
+    pad.peer_query(&mut gst::query::Custom::new(gst::Structure::new_empty(WEAK)))
+}
+
+pub fn is_about_weak_regions(query: &mut gst::QueryRef) -> bool {
+    fields_of(query, WEAK).is_some()
+}
+
+/// The labels of the detector ahead of the sink pad `pad`. It has none if it gives only numbers.
+pub fn labels_ahead_of(pad: &gst::Pad) -> Option<Vec<String>> {
+    let mut query = gst::query::Custom::new(gst::Structure::new_empty(LABELS));
+    let fields = pad.peer_query(&mut query).then(|| query.structure())??;
+    fields.get("labels").ok()
+}
+
+/// Gives whether `query` has been answered.
+pub fn answer_labels(
+    query: &mut gst::QueryRef,
+    labels: impl FnOnce() -> Option<Vec<String>>,
+) -> bool {
+    fields_of(query, LABELS)
+        .and_then(|fields| labels().map(|it| fields.set("labels", it)))
+        .is_some()
+}
