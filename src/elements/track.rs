@@ -180,11 +180,7 @@ impl State {
             (*camera, *tracker) = (frame.camera().map(String::from), Tracker::default());
         }
         self.frames += 1;
-        let at = track::Frame {
-            time: frame.slot.pts().map(Duration::from),
-            size: frame.size(),
-            max_age,
-        };
+        let at = track::Frame { time: frame.moment(), size: frame.size(), max_age };
         let (mut edit, mut regions) = (Edit::of(frame), Vec::from_iter(frame.regions()));
         let strong = regions.len();
         let identities = if frame.is_skipped {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use cudavision_core::analytics::rules::Event;
 use cudavision_core::image::Size;
@@ -128,6 +128,11 @@ impl<'a> Frame<'a> {
     /// When a live frame was taken.
     pub fn time(&self) -> Option<SystemTime> {
         SystemTime::UNIX_EPOCH.checked_add(TIME.get::<gst::ClockTime>(&self.slot.0)?.into())
+    }
+
+    /// Its timestamp, or in a replay that has none, its time of day.
+    pub fn moment(&self) -> Option<Duration> {
+        self.slot.pts().or_else(|| TIME.get(&self.slot.0)).map(Duration::from)
     }
 
     pub fn size(&self) -> Size {

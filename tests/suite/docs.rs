@@ -38,11 +38,15 @@ fn run_to_the_end(backend: Backend, description: &str) {
 }
 
 /// In the current folder, under the names that the pipelines use.
-fn make_model_and_photos() {
+fn make_inputs() {
     let request = json!({"kind": "yolov8", "size": [640, 640], "names": ["person", "car"]});
     std::fs::copy(&models::Model::new(request).path, "yolo.onnx").unwrap();
     let photos = "videotestsrc num-buffers=3 ! jpegenc ! multifilesink location=%04d.jpg";
     run_to_the_end(Backend::Cpu, photos);
+    std::fs::write("log.jsonl", crate::replay::line(0, 0, &[(300.0, 800.0)]).to_string()).unwrap();
+    let page = std::fs::read_to_string(source_tree().join("docs/tracking.md")).unwrap();
+    let rules = page.split("```").find_map(|block| block.strip_prefix("toml"));
+    std::fs::write("rules.toml", rules.unwrap()).unwrap();
 }
 
 fn every_pipeline_runs(backend: Backend) {
@@ -50,7 +54,7 @@ fn every_pipeline_runs(backend: Backend) {
     assert!(pipelines.len() >= 3);
     let folder = tempfile::tempdir().unwrap();
     std::env::set_current_dir(folder.path()).unwrap();
-    make_model_and_photos();
+    make_inputs();
     let decoder = match backend {
         Backend::Cuda if has_element("nvh264dec") => Some("nvh264dec"),
         // Its kernels are slow, so it gets the smaller file.
@@ -84,7 +88,7 @@ fn a_recording_outlives_a_change_of_size_and_rate(backend: Backend) {
     let (_camera, rest) = recipe.split_once(" ! ").unwrap();
     let folder = tempfile::tempdir().unwrap();
     std::env::set_current_dir(folder.path()).unwrap();
-    make_model_and_photos();
+    make_inputs();
     let [before, after] =
         ["64,height=48,framerate=25/1", "96,height=54,framerate=15/1"].map(|it| {
             format!("videotestsrc num-buffers=2 ! video/x-raw,format=I420,width={it} ! camera.")

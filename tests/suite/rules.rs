@@ -216,6 +216,13 @@ fn what_would_count_nothing_is_a_warning(backend: Backend) {
     let (pipeline, _) = with_rules("", GATE);
     replay(&pipeline, (0..300).map(|frame| line(0, frame, &[(500.0, 500.0)])));
     assert!(matches!(&pipeline.warnings()[..], [it] if it.contains("put cudatrack ahead")));
+    let (pipeline, _) =
+        with_rules("cudatrack !", &format!("{GATE}source = 2\n{YARD}camera = 'Yard'"));
+    replay(&pipeline, walk(0..3));
+    assert_eq!(
+        pipeline.warnings(),
+        [r#"The rule "yard" is for the camera "Yard", which has sent no frame"#]
+    );
 
     let model = detector();
     let line = |class| {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cudavision_core::analytics::rules::{Event, Object, RuleKind, Rules, Scene, Sighting, Watch};
+use gst::prelude::*;
 
 use crate::base::{Stats, analyzer};
 use crate::error::Error;
@@ -43,7 +44,7 @@ impl Camera {
 pub struct Cameras {
     by_source: BTreeMap<u32, Camera>,
     /// How much time the stream has covered. The cameras' own timestamps need not agree.
-    clock: Duration,
+    pub clock: Duration,
     next_search: Duration,
     frames: u64,
     ignored: u64,
@@ -91,15 +92,16 @@ impl Cameras {
             camera.watch.set_rules(rules.of_camera(stamp.source, stamp.camera.as_deref()));
             camera.list = None;
         }
-        let step = stamp.pts.zip(camera.last.pts).map(|(now, last)| now.saturating_sub(last));
-        self.clock =
-            self.clock.max(camera.heard + LONGEST_STEP.min(step.unwrap_or_default().into()));
+        let step =
+            stamp.pts.or(stamp.time).opt_saturating_sub(camera.last.pts.or(camera.last.time));
+        let longest = LONGEST_STEP.max(camera.watch.longest_gap().unwrap_or_default());
+        self.clock = self.clock.max(camera.heard + longest.min(step.unwrap_or_default().into()));
 
         let (regions, live_tracks) = (Vec::from_iter(frame.regions()), frame.live_tracks());
         let boxes = Vec::from_iter(regions.iter().map(object));
         let objects = Vec::from_iter(boxes.iter().flatten().copied());
         let sightings = camera.watch.see(&Scene {
-            time: stamp.pts.map(Duration::from),
+            time: frame.moment(),
             size: stamp.size,
             is_skipped: frame.is_skipped,
             objects: &objects,
@@ -160,6 +162,11 @@ impl Cameras {
     /// The same for all, but the events wait for each camera's next frame.
     pub fn interrupt(&mut self) {
         self.by_source.values_mut().for_each(|camera| camera.watch.end());
+    }
+
+    /// The source and the name of each that has sent a frame.
+    pub fn known(&self) -> impl Iterator<Item = (u32, Option<&str>)> {
+        self.by_source.iter().map(|(&source, camera)| (source, camera.last.camera.as_deref()))
     }
 
     pub fn counts(&self) -> Stats {

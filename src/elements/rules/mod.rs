@@ -30,6 +30,8 @@ use crate::meta::{events, originals};
 
 /// So many regions with no track show that the tracker was forgotten.
 const UNTRACKED: usize = 100;
+/// How long the cameras that rules name may take to show up.
+const CAMERAS_PATIENCE: Duration = Duration::from_secs(30);
 
 base_transform_element! {
     Rules(Imp) extends gst_base::BaseTransform;
@@ -65,7 +67,15 @@ struct Settings {
     /// From start to stop.
     rules: Option<Arc<RuleSet>>,
     /// Whether their classes were compared with the detector's labels.
-    are_checked: bool,
+    are_classes_checked: bool,
+    /// Whether their cameras were looked for.
+    are_cameras_checked: bool,
+}
+
+impl Settings {
+    fn new(source: Source, rules: Option<RuleSet>) -> Self {
+        Self { source, rules: rules.map(Arc::new), ..Self::default() }
+    }
 }
 
 #[derive(Default, glib::Properties)]
@@ -102,7 +112,7 @@ impl BaseTransformImpl for Imp {
         (*self.cameras.lock(), *self.position.lock()) = (Cameras::new(), None);
         let mut settings = self.settings.lock();
         let rules = settings.source.load().map_err(|error| error.to_message())?;
-        (settings.rules, settings.are_checked) = (Some(rules.into()), false);
+        *settings = Settings::new(settings.source.clone(), Some(rules));
         Ok(())
     }
 
@@ -121,7 +131,10 @@ impl BaseTransformImpl for Imp {
 
     fn sink_event(&self, event: gst::Event) -> bool {
         let news = match event.view() {
-            gst::EventView::Eos(_) => self.cameras.lock().end(None),
+            gst::EventView::Eos(_) => {
+                self.check_cameras();
+                self.cameras.lock().end(None)
+            }
             gst::EventView::Gap(gap) => {
                 let end = gap.get().0.saturating_add(gap.get().1.unwrap_or_default());
                 let last = self.position.lock().replace(end).unwrap_or(end);
@@ -155,9 +168,7 @@ impl Imp {
     fn set_source(&self, source: Source) {
         let mut settings = self.settings.lock();
         match settings.rules.is_some().then(|| source.load()).transpose() {
-            Ok(rules) => {
-                *settings = Settings { source, rules: rules.map(Arc::new), are_checked: false }
-            }
+            Ok(rules) => *settings = Settings::new(source, rules),
             Err(error) => {
                 drop(settings);
                 gst::element_imp_warning!(
@@ -172,7 +183,7 @@ impl Imp {
     fn process(&self, buffer: &mut gst::BufferRef) -> Result<(), Error> {
         let mut settings = self.settings.lock();
         let rules = settings.rules.clone().ok_or(NOT_NEGOTIATED)?;
-        let are_checked = std::mem::replace(&mut settings.are_checked, true);
+        let are_checked = std::mem::replace(&mut settings.are_classes_checked, true);
         drop(settings);
         if !are_checked {
             analyzer::check_classes(
@@ -186,10 +197,14 @@ impl Imp {
         self.frames.edit(buffer, |frame| cameras.see(frame, &rules, &mut news))?;
         let of_the_dead = cameras.pass(Duration::ZERO);
         let lacks_tracker = cameras.untracked.take_if(|count| *count >= UNTRACKED).is_some();
+        let is_settled = cameras.clock >= CAMERAS_PATIENCE;
         drop(cameras);
 
         self.send_alone(&of_the_dead);
         self.post(&news);
+        if is_settled {
+            self.check_cameras();
+        }
         if lacks_tracker {
             gst::element_imp_warning!(
                 self,
@@ -198,6 +213,21 @@ impl Imp {
             );
         }
         Ok(())
+    }
+
+    /// Warns once of a rule whose camera has not shown up, which may be a slip of the pen.
+    fn check_cameras(&self) {
+        let mut settings = self.settings.lock();
+        let is_first = !std::mem::replace(&mut settings.are_cameras_checked, true);
+        let rules = settings.rules.clone().filter(|_| is_first);
+        drop(settings);
+        if let Some(rule) = rules.as_ref().and_then(|it| it.stray(self.cameras.lock().known())) {
+            gst::element_imp_warning!(
+                self,
+                gst::LibraryError::Settings,
+                ("The rule {:?} is for {}, which has sent no frame", rule.name, rule.cameras)
+            );
+        }
     }
 
     fn post(&self, news: &News) {

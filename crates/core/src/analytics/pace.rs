@@ -8,6 +8,10 @@ const USUAL_FRAME: Duration = Duration::from_millis(40);
 const JITTER: Duration = Duration::from_millis(250);
 /// A gap of so many frames is an outage, and not the camera's rate.
 const OUTAGE: u32 = 4;
+/// A gap up to this long may be the camera's habit, as with bursts or key frames alone.
+const LONGEST_HABIT: Duration = Duration::from_secs(15);
+/// A long interval is forgotten over about so many times its length.
+const MEMORY: f64 = 10.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
@@ -40,7 +44,11 @@ impl Pace {
             return Step::Next(elapsed);
         }
         let longest = self.longest_gap().unwrap_or(elapsed);
-        self.interval = Some(elapsed.min(longest).max(self.interval.unwrap_or_default() * 7 / 8));
+        let faded = self
+            .interval
+            .map_or(elapsed, |old| old.div_f64(1.0 + elapsed.div_duration_f64(old) / MEMORY));
+        let habit = if elapsed <= LONGEST_HABIT { elapsed / 2 } else { Duration::ZERO };
+        self.interval = Some(faded.max(habit).max(elapsed.min(longest)));
         if elapsed > longest { Step::Outage(elapsed) } else { Step::Next(elapsed) }
     }
 
@@ -63,10 +71,10 @@ mod tests {
             (None, Step::Next(ms(40))),
             (Some(570), Step::Next(ms(0))),
             (Some(700), Step::Next(ms(120))),
-            // A lower rate is an outage only until it has been learnt.
+            // A lower rate is an outage only the first time.
             (Some(3700), Step::Outage(ms(3000))),
-            (Some(6700), Step::Outage(ms(3000))),
-            (Some(9700), Step::Next(ms(3000))),
+            (Some(6700), Step::Next(ms(3000))),
+            (Some(66_700), Step::Outage(ms(60_000))),
             (Some(0), Step::Back),
         ] {
             assert_eq!(pace.step(time.map(ms)), wanted, "at {time:?}");

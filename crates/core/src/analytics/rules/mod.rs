@@ -6,6 +6,7 @@ mod shapes;
 mod tests;
 mod watch;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,6 +36,16 @@ pub enum Cameras {
     All,
     Source(u32),
     Named(Arc<str>),
+}
+
+impl std::fmt::Display for Cameras {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::All => write!(f, "every camera"),
+            Self::Source(source) => write!(f, "source {source}"),
+            Self::Named(name) => write!(f, "the camera {name:?}"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,6 +92,18 @@ impl Rules {
             Cameras::Named(name) => camera == Some(name),
         };
         self.iter().filter(applies).cloned().collect()
+    }
+
+    /// A rule that is for none of these sources and names.
+    pub fn stray<'a>(
+        &self,
+        cameras: impl Iterator<Item = (u32, Option<&'a str>)>,
+    ) -> Option<&Rule> {
+        let ways = |(source, name): (_, Option<&str>)| {
+            [Some(Cameras::Source(source)), name.map(|name| Cameras::Named(name.into()))]
+        };
+        let known: HashSet<_> = cameras.flat_map(ways).flatten().chain([Cameras::All]).collect();
+        self.iter().find(|rule| !known.contains(&rule.cameras)).map(|rule| &**rule)
     }
 }
 

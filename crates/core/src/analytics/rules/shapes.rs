@@ -18,6 +18,12 @@ fn in_pixels(fractions: &[Point], size: Size) -> Vec<Point> {
     fractions.iter().map(|[x, y]| [x * f64::from(size.width), y * f64::from(size.height)]).collect()
 }
 
+/// Whether a foot is within `band` of something, by `is_near`. One on the frame's lower border may
+/// be further down, and could never get clear of a line just above that border.
+fn is_foot_near([x, y]: Point, band: f64, bottom: f64, is_near: impl Fn(Point) -> bool) -> bool {
+    is_near([x, y]) && ((y - bottom).abs() > ROUNDING || is_near([x, y + band]))
+}
+
 #[derive(Clone, Copy)]
 struct Segment {
     start: Point,
@@ -58,20 +64,27 @@ pub struct Line {
     segments: Vec<Segment>,
     /// It does not end where it starts.
     has_ends: bool,
+    bottom: f64,
 }
 
 impl Line {
     pub fn new(fractions: &[Point], size: Size) -> Self {
         let segments = segments(&in_pixels(fractions, size)).collect();
-        Self { segments, has_ends: fractions.first() != fractions.last() }
+        Self {
+            segments,
+            has_ends: fractions.first() != fractions.last(),
+            bottom: size.height.into(),
+        }
     }
 
     /// Whether `point` is too near to have a side. The band goes on past the line's ends, so that
     /// one who walks along the line and around its end crosses nothing.
     pub fn is_within(&self, point: Point, band: f64) -> bool {
-        self.segments.iter().enumerate().any(|(index, segment)| {
-            let is_open = [0, self.segments.len() - 1].map(|end| self.has_ends && index == end);
-            segment.is_within(point, band, is_open)
+        is_foot_near(point, band, self.bottom, |point| {
+            self.segments.iter().enumerate().any(|(index, segment)| {
+                let is_open = [0, self.segments.len() - 1].map(|end| self.has_ends && index == end);
+                segment.is_within(point, band, is_open)
+            })
         })
     }
 
@@ -150,7 +163,7 @@ impl Polygon {
     pub fn holds(&self, point: Point, band: f64) -> Option<bool> {
         let is_inside = self.contains(point);
         let band = if is_inside { band.min(self.depth / 2.0) } else { band };
-        (!self.sides.iter().any(|side| side.is_within(point, band, [false; 2])))
-            .then_some(is_inside)
+        let is_near = |point| self.sides.iter().any(|side| side.is_within(point, band, [false; 2]));
+        (!is_foot_near(point, band, self.frame[1], is_near)).then_some(is_inside)
     }
 }

@@ -62,6 +62,7 @@ fn along(xs: &[f64]) -> Vec<Point> {
 
 #[test]
 fn worked_paths_give_their_events() {
+    let sill = "[[line]]\nname = 'sill'\npoints = [[0, 0.995], [1, 0.995]]";
     let vee = "[[line]]\nname = 'vee'\npoints = [[0.2, 0.2], [0.5, 0.8], [0.8, 0.2]]";
     let mat =
         "[[zone]]\nname = 'mat'\npoints = [[0.1, 0.495], [0.9, 0.495], [0.9, 0.505], [0.1, 0.505]]";
@@ -79,6 +80,8 @@ fn worked_paths_give_their_events() {
             vec![[400.0, 1000.001], [600.0, 1000.001], [400.0, 1000.0]],
             "left gate, right gate",
         ),
+        (GATE, [400.0, 509.0, 491.0, 509.0].map(|x| [x, 1000.0]).into(), ""),
+        (sill, [900.0, 1000.0, 998.0, 990.0, 1000.0].map(|y| [500.0, y]).into(), "right sill"),
         (vee, along(&[100.0, 900.0]), "left vee, right vee"),
         (vee, vec![[100.0, 795.0], [900.0, 795.0]], ""),
         (vee, vec![[500.0, 900.0], [500.0, 600.0], [500.0, 100.0]], "left vee"),
@@ -140,6 +143,13 @@ fn an_ignored_area_takes_regions_with_or_without_a_track() {
         [Sighting::Ignored, Sighting::In(vec![]), Sighting::Ignored]
     );
     assert_eq!(camera.walk(&along(&[100.0, 900.0])), "");
+}
+
+#[test]
+fn one_who_stands_on_the_edge_of_an_ignored_area_enters_once() {
+    let mut camera = Camera::new("[[ignore]]\npoints = [[0, 0], [0.5, 0], [0.5, 1], [0, 1]]");
+    assert_eq!(camera.walk(&along(&[[503.0; 30], [497.0; 30]].concat().repeat(3))), "enter frame");
+    assert_eq!(camera.walk(&along(&[480.0; 30])), "exit frame");
 }
 
 #[test]

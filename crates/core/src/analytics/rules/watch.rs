@@ -73,10 +73,14 @@ impl Placed {
         Self { rule, shape, count }
     }
 
-    fn ignores(&self, object: &Object<'_>) -> bool {
-        self.rule.kind == RuleKind::Ignore
-            && matches!(&self.shape, Shape::Area(area) if area.contains(foot_of(object)))
-            && self.rule.classes.takes(object.label, object.class)
+    /// `Some` if the object is in this ignored area, with whether it is clear of the dead band.
+    fn ignores(&self, object: &Object<'_>) -> Option<bool> {
+        let (RuleKind::Ignore, Shape::Area(area)) = (self.rule.kind, &self.shape) else {
+            return None;
+        };
+        let (foot, band) = foot_of(object);
+        let is_in = area.contains(foot) && self.rule.classes.takes(object.label, object.class);
+        is_in.then(|| area.holds(foot, band).is_some())
     }
 
     fn count(&mut self, kind: EventKind, track: u64, label: &Arc<str>) -> Event {
@@ -123,8 +127,9 @@ impl Visitor {
     }
 }
 
-fn foot_of(&Object { edges: [left, _, right, bottom], .. }: &Object<'_>) -> Point {
-    [(left + right) / 2.0, bottom]
+/// Also gives the dead band.
+fn foot_of(&Object { edges: [left, top, right, bottom], .. }: &Object<'_>) -> (Point, f64) {
+    ([(left + right) / 2.0, bottom], DEAD_BAND * (bottom - top))
 }
 
 pub struct Watch {
@@ -201,8 +206,12 @@ impl Watch {
         (self.now, self.frames) = (self.now.saturating_add(elapsed), self.frames + 1);
         let mut ignored = HashSet::new();
         let sight = |object: &Object<'_>| {
-            if self.rules.iter().any(|placed| placed.ignores(object)) {
-                ignored.extend(object.track);
+            if let Some(is_deep) = self.rules.iter().filter_map(|it| it.ignores(object)).max() {
+                // One who stands on the area's edge is followed on, and does not come and go.
+                match object.track.filter(|track| !is_deep && self.visitors.contains_key(track)) {
+                    Some(track) => drop(self.follow(track, object)),
+                    None => ignored.extend(object.track),
+                }
                 return Sighting::Ignored;
             }
             Sighting::In(object.track.map(|track| self.follow(track, object)).unwrap_or_default())
@@ -227,7 +236,7 @@ impl Watch {
         let is_seen = is_first && !object.is_predicted;
         visitor.age = Duration::ZERO;
 
-        let (foot, band) = (foot_of(object), DEAD_BAND * (object.edges[3] - object.edges[1]));
+        let (foot, band) = foot_of(object);
         let (frame, mut zones) = ([self.size.width, self.size.height].map(f64::from), Vec::new());
         for (placed, standing) in self.rules.iter_mut().zip(&mut visitor.standings) {
             let (rule, mut happened) = (&placed.rule, Vec::new());

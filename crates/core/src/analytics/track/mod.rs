@@ -43,7 +43,9 @@ const ECHO_IOU: f64 = 0.4;
 /// seconds it does not age.
 const COVERED_SHARE: f64 = 0.25;
 const MAX_COVERED: f64 = 600.0;
-/// What has stood still for so many seconds is still expected after an outage.
+/// What was moving ends after so many missed looks and times `max_age`, skipped or not.
+const LOST_AFTER: u32 = 5;
+/// What has stood still for so many seconds is still expected after an outage of up to [`MAX_COVERED`].
 const OUTLASTS_OUTAGE: f64 = 10.0;
 /// So many tracks are enough to find the camera's shift.
 const SHIFT_SAMPLE: usize = 32;
@@ -74,6 +76,8 @@ struct Candidate<'a> {
     track: Option<usize>,
     /// It lies on a track that has a number, so it may be a part of that object, or two as one.
     is_suspect: bool,
+    /// No better box touches it.
+    is_alone: bool,
 }
 
 impl<'a> Candidate<'a> {
@@ -92,6 +96,7 @@ impl<'a> Candidate<'a> {
             confidence,
             track: None,
             is_suspect: false,
+            is_alone: true,
         })
     }
 
@@ -169,6 +174,7 @@ impl Tracker {
         let mut boxes = Vec::from_iter(boxes);
         let (mut index, interval) =
             (Index::new(boxes.iter().map(|it| it.edges)), Interval::new(seconds));
+        mark_crowded(&mut boxes, &mut index);
         self.tracks.iter_mut().for_each(|track| track.predict(&interval, &self.scene));
         let shift = self.follow_camera(&boxes, &mut index, &interval, frame.size, seconds);
         let matches = self.matches(1, &boxes, &mut index, shift, &interval);
@@ -226,7 +232,8 @@ impl Tracker {
         }
         let seconds = match self.pace.step(time) {
             Step::Outage(gap) if gap > max_age => {
-                self.tracks.retain(|track| track.still >= OUTLASTS_OUTAGE);
+                let is_short = gap.as_secs_f64() <= MAX_COVERED;
+                self.tracks.retain(|track| is_short && track.still >= OUTLASTS_OUTAGE);
                 self.elapsed += gap.as_secs_f64();
                 0.0
             }
@@ -332,13 +339,33 @@ impl Tracker {
     }
 }
 
+fn mark_crowded(boxes: &mut [Candidate<'_>], index: &mut Index) {
+    for at in 0..boxes.len() {
+        let Candidate { edges, confidence, .. } = boxes[at];
+        // It matters only for faint ones.
+        if confidence.powi(3) < TUNING.evidence {
+            index
+                .search(edges, |other| boxes[at].is_alone &= boxes[other].confidence <= confidence);
+        }
+    }
+}
+
 fn lives_on(track: &Track, frame: Frame) -> bool {
     let whole = [0.0, 0.0, frame.size.width.into(), frame.size.height.into()];
     let is_in_view = boxes::overlap(track.edges(), whole) > 0.0;
+    let max_age = frame.max_age.as_secs_f64();
     let is_young = match track.number {
-        // At a low rate a single look may be longer than `max_age`.
-        Some(_) => track.misses == 1 || track.age <= frame.max_age.as_secs_f64(),
         None => track.unseen <= TUNING.patience,
+        // Behind a gate few frames count, and one who has walked off would linger for minutes.
+        Some(_)
+            if !track.is_parked()
+                && track.misses >= LOST_AFTER
+                && track.unseen > f64::from(LOST_AFTER) * max_age =>
+        {
+            false
+        }
+        Some(_) => track.age <= max_age,
     };
-    track.misses == 0 || (is_in_view && is_young)
+    // At a low rate a single look may be longer than any of those.
+    track.misses == 0 || (is_in_view && (is_young || track.misses == 1))
 }

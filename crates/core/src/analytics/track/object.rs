@@ -275,7 +275,15 @@ impl Expectation<'_> {
         let by_confidence = TUNING.confidence_weight * seen.confidence.ln()
             - TUNING.change_weight * (seen.confidence - track.confidence).abs();
         // A faint box in just the right place is matched too, but only if no better one is.
-        let by_overlap = if track.misses == 0 { iou - TUNING.sure_iou } else { 0.0 };
-        (by_place + by_confidence).max(0.05 * (by_place - TUNING.sure_gain).max(by_overlap))
+        let mut sureness = by_place - TUNING.sure_gain;
+        if track.misses == 0 {
+            sureness = sureness.max(iou - TUNING.sure_iou);
+        }
+        // So is one that goes on as faint as it was, which may be all that a small model gives.
+        if track.misses == 0 && seen.is_alone {
+            let fall = (1.0 - seen.confidence / track.confidence).max(0.0);
+            sureness = sureness.max(0.1 * by_place - TUNING.fall_weight * fall);
+        }
+        (by_place + by_confidence).max(0.05 * sureness)
     }
 }

@@ -136,6 +136,42 @@ fn an_unsure_box_gets_a_number_only_if_it_stays() {
 }
 
 #[test]
+fn an_unsure_walker_is_followed_at_any_rate() {
+    for rate in [30.0, 10.0, 5.0, 3.0, 2.0, 1.0] {
+        for confidence in [0.35, 0.5, 0.7] {
+            let mut camera = Camera::new();
+            for time in times(rate, 0.0..15.0) {
+                let edges = [120.0 * time, 500.0, 120.0 * time + 60.0, 650.0];
+                let confidence = Some(confidence + 0.1 * camera.random.f64() - 0.05);
+                camera.look(time, [(0, Detection { edges, confidence, ..car(0.0, 0.0) })]);
+            }
+            camera.assert_one_number_each((rate, confidence));
+        }
+    }
+}
+
+#[test]
+fn frames_in_bursts_are_no_outages() {
+    let mut camera = Camera::new();
+    for time in times(25.0, 0.0..30.0).filter(|time| time % 3.0 < 0.4) {
+        camera.look(time, [(0, car(500.0, 500.0))]);
+    }
+    // The first gap cannot be told from one.
+    assert_eq!(camera.numbers[&0].len(), 2);
+}
+
+#[test]
+fn behind_a_gate_what_drove_off_ends_in_ten_seconds() {
+    let mut camera = Camera::new();
+    times(25.0, 0.0..3.0)
+        .for_each(|time| _ = camera.look(time, [(0, car(400.0 + 40.0 * time, 500.0))]));
+    for (frame, time) in times(25.0, 3.0..20.0).enumerate() {
+        assert_eq!(camera.tracker.numbers().count(), usize::from(frame <= 250), "at {time}");
+        if frame % 50 == 0 { drop(camera.look(time, [])) } else { drop(camera.skip(time)) }
+    }
+}
+
+#[test]
 fn a_label_that_flickers_or_comes_twice_is_one_track() {
     let mut camera = Camera::new();
     for (frame, time) in times(10.0, 0.0..5.0).enumerate() {

@@ -56,6 +56,8 @@ pub struct Tuning {
     /// one with this IoU, if the last look saw the track.
     pub sure_gain: f64,
     pub sure_iou: f64,
+    /// The weight of the share by which a faint box's confidence is below its track's.
+    pub fall_weight: f64,
 
     /// A track gets its number once the cubes of its confidences add up to this.
     pub evidence: f64,
@@ -85,14 +87,15 @@ pub const TUNING: Tuning = Tuning {
     bias: 6.5,
     sides_weight: 0.45,
     iou_weight: 2.0,
-    confidence_weight: 9.0,
+    confidence_weight: 10.0,
     change_weight: 8.0,
     unseen_weight: 1.4,
     novelty_weight: 4.0,
     sure_gain: 11.0,
     sure_iou: 0.5,
+    fall_weight: 1.5,
     evidence: 0.37,
-    patience: 0.25,
+    patience: 0.15,
     twin_iou: 0.62,
     suspect_share: 0.6,
     suspect_evidence: 1.0,
