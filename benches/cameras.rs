@@ -95,7 +95,8 @@ impl Running {
             match message.view() {
                 gst::MessageView::Warning(warning) => eprintln!("{}", warning.error()),
                 gst::MessageView::Progress(progress) => eprintln!("{}", progress.get().2),
-                gst::MessageView::Error(_) | gst::MessageView::Eos(_) => panic!("{message:?}"),
+                gst::MessageView::Error(error) => panic!("{}: {error:?}", error.error()),
+                gst::MessageView::Eos(_) => panic!("it has ended"),
                 _ => {}
             }
         }

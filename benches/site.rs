@@ -99,19 +99,18 @@ fn run(title: &str, uris: &[String], rate: usize, chain: &str, time: Duration) {
     let (delays, begin) = (watch_delays(&job), Instant::now());
     job.play();
     let count = |holds: fn(&gst::Element) -> bool| cameras.iter().filter(|it| holds(it)).count();
-    while count(|it| stat::<u64>(it, "frames") > 0) < cameras.len() {
-        job.wait_tolerantly(Duration::from_millis(100));
-        assert!(
-            begin.elapsed().as_secs() < 60,
-            "{} are up",
-            count(|it| stat::<u64>(it, "frames") > 0)
-        );
-    }
-    let starting = begin.elapsed().as_secs_f64();
-    while stat::<u64>(&infer, "pictures") == 0 {
-        job.wait_tolerantly(Duration::from_millis(100));
-    }
-    eprintln!("{title}: cameras up after {starting:.1} s, the model after {:.1?}", begin.elapsed());
+    let up = || count(|it| stat::<u64>(it, "frames") > 0);
+    let wait_until = |holds: &dyn Fn() -> bool| {
+        while !holds() {
+            job.wait_tolerantly(Duration::from_millis(100));
+            assert!(begin.elapsed().as_secs() < 120, "{} cameras are up", up());
+        }
+        begin.elapsed().as_secs_f64()
+    };
+    // Cameras do not open their decoders while a model is built.
+    let (building, early) = (wait_until(&|| stat::<u64>(&infer, "pictures") > 0), up());
+    let starting = wait_until(&|| up() == cameras.len()) - building;
+    eprintln!("{title}: the model and {early} cameras after {building:.1} s");
     job.wait_tolerantly(SETTLING);
 
     let totals = || {

@@ -18,7 +18,8 @@ LIBRARIES = ["controller"]
 PLUGINS = [
     *["app", "coreelements", "coretracers", "imagefreeze", "isomp4", "nvcodec", "playback"],
     *["jpeg", "matroska", "multifile", "png", "rawparse", "videocrop"],
-    *["flv", "mpegpsdemux", "mpegtsdemux"],
+    *["compositor", "videorate"],
+    *["avi", "flv", "mpegpsdemux", "mpegtsdemux"],
     *["rtp", "rtpmanager", "rtsp", "udp"],
     *["typefindfunctions", "videoconvertscale", "videoparsersbad", "videotestsrc"],
 ]

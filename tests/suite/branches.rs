@@ -143,7 +143,8 @@ fn a_full_disk_is_one_error(backend: Backend) {
             errors == 1 || (!muxer.is_empty() && errors < 10),
             "{errors} errors with {muxer:?}"
         );
-        assert!(good.load(Relaxed) == 60 && offered.load(Relaxed) <= 2, "{good:?} {offered:?}");
+        // A muxer with a thread of its own takes a few more frames before it fails.
+        assert!(good.load(Relaxed) == 60 && offered.load(Relaxed) < 10, "{good:?} {offered:?}");
     }
 }
 

@@ -148,6 +148,7 @@ forward! {
     cuStreamDestroy_v2(stream: CUstream);
     cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
     cuStreamBeginCapture_v2(stream: CUstream, mode: c_uint);
+    cuStreamIsCapturing(stream: CUstream, status: *mut c_uint);
     cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
     cuGraphInstantiate_v2(
         ready: *mut CUgraphExec, graph: CUgraph, bad_node: *mut c_void, log: *mut c_char,

@@ -6,7 +6,7 @@ use std::ptr;
 use cust::sys::{self, CUgraphExec, CUstreamCaptureMode};
 
 use super::context::InContext;
-use super::driver::check;
+use super::driver::{check, cuStreamIsCapturing};
 use super::{Queue, Result};
 
 struct RawGraph(CUgraphExec);
@@ -44,6 +44,18 @@ impl Graph {
             ));
             sys::cuGraphDestroy(graph);
             made.map(|()| (Self(InContext::new(queue.context(), RawGraph(ready))), result))
+        }
+    }
+
+    /// Ends a capture that a library has left open when it failed.
+    pub fn abandon_capture(queue: &Queue<'_>) {
+        let (stream, mut status, mut graph) = (queue.stream().raw(), 0, ptr::null_mut());
+        // SAFETY: the stream is live, the pointers are writable, and a graph that is made is ours.
+        unsafe {
+            let is_open = check(cuStreamIsCapturing(stream, &mut status)).is_ok() && status != 0;
+            if is_open && check(sys::cuStreamEndCapture(stream, &mut graph)).is_ok() {
+                sys::cuGraphDestroy(graph);
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! The CUDA driver, through cust: contexts, streams, modules and memory.
 
+mod captures;
 mod context;
 mod driver;
 mod graph;
@@ -10,6 +11,7 @@ mod queue;
 mod staging;
 mod views;
 
+pub use captures::{CaptureTurn, OpeningTurn};
 pub use context::{Context, PrimaryContext, cuda_version, device_count};
 pub use driver::Error;
 pub use graph::Graph;

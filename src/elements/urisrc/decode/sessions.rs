@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cudavision_core::gpu::{Context, DecoderSession};
-use parking_lot::{Condvar, Mutex};
+use cudavision_core::gpu::{Context, DecoderSession, OpeningTurn};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::ledger::Ledger;
 
@@ -32,6 +32,7 @@ static OF_GPU: Mutex<BTreeMap<u32, Arc<Sessions>>> = Mutex::new(BTreeMap::new())
 
 /// Call it now and then.
 pub fn close_idle_spares() {
+    let Some(_turn) = OpeningTurn::take(Duration::ZERO) else { return };
     let all = Vec::from_iter(OF_GPU.lock().values().cloned());
     for mut shared in all.iter().filter_map(|sessions| sessions.shared.try_lock()) {
         shared.ledger.close_idle_spares(Instant::now());
@@ -44,6 +45,8 @@ pub struct Permit {
     context: Arc<Context>,
     granted_at: Instant,
     is_confirmed: bool,
+    /// Until the first frame.
+    opening: Option<OpeningTurn>,
 }
 
 pub struct Refusal {
@@ -61,16 +64,20 @@ impl Permit {
     ) -> Option<Result<Self, Refusal>> {
         let sessions = OF_GPU.lock().entry(ordinal).or_default().clone();
         let mut shared = sessions.shared.lock();
-        loop {
+        let opening = loop {
             shared.opening.retain(|since| since.elapsed() < TURN);
-            if shared.opening.len() < OPENING_AT_ONCE {
-                break;
+            if shared.opening.len() >= OPENING_AT_ONCE {
+                sessions.turn.wait_for(&mut shared, TURN);
+            } else if let Some(opening) = OpeningTurn::take(Duration::ZERO) {
+                break opening;
+            } else {
+                // A model is being built.
+                MutexGuard::unlocked(&mut shared, || drop(OpeningTurn::take(TURN)));
             }
-            sessions.turn.wait_for(&mut shared, TURN);
-            if !parking_lot::MutexGuard::unlocked(&mut shared, &goes_on) {
+            if !MutexGuard::unlocked(&mut shared, &goes_on) {
                 return None;
             }
-        }
+        };
         let is_granted =
             shared.ledger.grant(leave_room, Instant::now(), || DecoderSession::open(&context));
         let is_first = !std::mem::replace(&mut shared.has_told_of_limit, !is_granted);
@@ -84,7 +91,13 @@ impl Permit {
         let granted_at = Instant::now();
         shared.opening.push(granted_at);
         drop(shared);
-        Some(Ok(Self { sessions, context, granted_at, is_confirmed: false }))
+        Some(Ok(Self {
+            sessions,
+            context,
+            granted_at,
+            is_confirmed: false,
+            opening: Some(opening),
+        }))
     }
 
     fn end_turn(&self, shared: &mut Shared) {
@@ -95,7 +108,7 @@ impl Permit {
     /// Call it with the first decoded frame.
     pub fn confirm(&mut self) {
         let mut shared = self.sessions.shared.lock();
-        self.is_confirmed = true;
+        (self.is_confirmed, self.opening) = (true, None);
         shared.ledger.confirm();
         self.end_turn(&mut shared);
     }

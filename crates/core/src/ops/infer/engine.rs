@@ -15,7 +15,7 @@ use super::chunks::List;
 use super::ports::{Output, Port};
 use super::session::{self, Place, Provider};
 use super::{Failure, Model, reason_of};
-use crate::gpu::{Context, DeviceMemory, Event, Queue, StreamHandle};
+use crate::gpu::{Context, DeviceMemory, Event, Graph, Queue, StreamHandle};
 use crate::image::{Array, Tensor};
 use crate::ops::models::Recognised;
 
@@ -258,6 +258,7 @@ impl Drop for Engine {
         let stream = self.stream.take();
         let queue = stream.as_ref().and_then(|(gpu, stream)| Queue::enter(gpu, *stream).ok());
         let drain = || _ = queue.as_ref().map(|it| Event::for_threads(it)?.synchronize(it));
+        queue.iter().for_each(Graph::abandon_capture);
         drain();
         // SAFETY: the session is not used again.
         unsafe { ManuallyDrop::drop(&mut self.session) };

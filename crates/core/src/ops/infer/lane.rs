@@ -7,11 +7,14 @@ use super::agreement::{agrees, test_pictures};
 use super::chunks::List;
 use super::session::{Place, Provider, TensorRtOptions, Variant};
 use super::{Engine, Failure, Model};
-use crate::gpu::{Context, DeviceMemory, DeviceSpan, Event, Graph, HostMemory, OwnedStream, Queue};
+use crate::gpu::{
+    CaptureTurn, Context, DeviceMemory, DeviceSpan, Event, Graph, HostMemory, OwnedStream, Queue,
+};
 use crate::image::Tensor;
 
 /// ONNX Runtime plans its memory in the first run on an input, and allocates that in the second.
 const WARM_UP_RUNS: usize = 3;
+const BUILD_ATTEMPTS: usize = 10;
 
 /// All that a lane is built from, but its variant.
 #[derive(Clone, Copy)]
@@ -45,6 +48,27 @@ pub struct Lane {
 impl Lane {
     /// Its input holds test pictures.
     pub fn new(recipe: Recipe<'_>, variant: Variant) -> Result<Self, Failure> {
+        // TensorRT captures nothing, and may take minutes, for which no camera could start.
+        let turn = (recipe.provider == Provider::Cuda).then(CaptureTurn::take);
+        // Decoders that are not ours take no turns, and neither does the application. Not every
+        // error that they cause says so.
+        let may_be_spoilt = |attempt: usize, failure: &Failure| {
+            let names_capture = failure.to_string().to_lowercase().contains("captur");
+            turn.is_some() && attempt < if names_capture { BUILD_ATTEMPTS } else { 2 }
+        };
+        let mut attempt = 1;
+        loop {
+            match Self::build(recipe, variant) {
+                Err(failure) if may_be_spoilt(attempt, &failure) => {
+                    (recipe.tensorrt.report)(&format!("Trying again after: {failure}"));
+                }
+                result => return result,
+            }
+            attempt += 1;
+        }
+    }
+
+    fn build(recipe: Recipe<'_>, variant: Variant) -> Result<Self, Failure> {
         let Recipe { model, tensor, batch, provider, context, ordinal, tensorrt } = recipe;
         let stream = OwnedStream::independent(context)?;
         let queue = Queue::enter(context, stream.handle())?;
@@ -59,7 +83,10 @@ impl Lane {
             engine.outputs.iter().map(|it| DeviceMemory::allocate(&queue, it.array.bytes()));
         let outputs = outputs.collect::<Result<_, _>>()?;
         drop(queue);
-        Ok(Self { graph: None, engine, input, outputs, finished, stream, context: context.clone() })
+        let context = context.clone();
+        let mut lane = Self { graph: None, engine, input, outputs, finished, stream, context };
+        // The first run on the device's memory may still capture.
+        lane.run().and_then(|_| lane.synchronize()).map(|()| lane)
     }
 
     pub fn input(&self) -> DeviceSpan {
@@ -81,8 +108,13 @@ impl Lane {
         let context = self.context.clone();
         let queue = Queue::enter(&context, self.stream.handle())?;
         let Some(graph) = &self.graph else {
-            // A wait for the whole context, by any thread, spoils a capture of cuDNN's.
-            return Ok(self.run_engine().or_else(|_| self.run_engine())?);
+            let first = self.run_engine();
+            // Another thread may spoil a capture of cuDNN's, or have left an error with this one.
+            let again = |_| {
+                Graph::abandon_capture(&queue);
+                self.run_engine()
+            };
+            return Ok(first.or_else(again)?);
         };
         // SAFETY: the graph uses the lane's memory and the engine's.
         unsafe { graph.launch(&queue) }?;
@@ -123,6 +155,7 @@ impl Lane {
         (1..WARM_UP_RUNS).try_for_each(|_| self.run().map(drop))?;
         let (wanted, context) = (self.results()?, self.context.clone());
         let queue = Queue::enter(&context, self.stream.handle())?;
+        let turn = CaptureTurn::take();
         let mut capture = || {
             self.engine.postpone_wait();
             let (graph, ran) = Graph::capture(&queue, || self.run_engine())?;
@@ -130,6 +163,7 @@ impl Lane {
         };
         // Another thread's wait for the whole context spoils a capture.
         self.graph = Some(capture().or_else(|_| capture()).or_else(|_| capture())?);
+        drop(turn);
         match self.gives(&wanted, selects)? {
             true => Ok(self),
             false => Err(Failure::Model("its graph gives other outputs".into())),
