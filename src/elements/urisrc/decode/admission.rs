@@ -13,6 +13,8 @@ use crate::log::log;
 
 /// One thread of libav's keeps up with so many pixels a frame, with time to spare.
 const PIXELS_PER_THREAD: u64 = 1280 * 720;
+/// The errors in a row that NVDEC may make before its first frame, where there are few cameras.
+const FIRST_ERRORS: i32 = 25;
 
 /// The last decoder that is tried is the one in use.
 #[derive(Default)]
@@ -22,6 +24,8 @@ struct Choice {
     /// The GPU's limit, if that kept the camera from NVDEC.
     refused_by: Option<usize>,
     pixels: Option<u64>,
+    /// NVDEC's decoder, until its first frame.
+    on_trial: glib::WeakRef<gst::Element>,
 }
 
 pub struct Admission {
@@ -88,8 +92,22 @@ impl Admission {
         }
     }
 
+    /// A decoder that gets no session tries again for each frame, and would never report it.
+    pub fn limit_errors(&self, element: &gst::Element) {
+        let choice = self.choice.lock();
+        if let Some(permit) = &choice.permit
+            && element.factory().is_some_and(|factory| is_nvdec(&factory))
+        {
+            element.set_property("max-errors", if permit.is_crowded() { 0 } else { FIRST_ERRORS });
+            choice.on_trial.set(Some(element));
+        }
+    }
+
     pub fn note_first_frame(&self) {
         let mut choice = self.choice.lock();
+        if let Some(decoder) = std::mem::take(&mut choice.on_trial).upgrade() {
+            decoder.set_property("max-errors", -1);
+        }
         choice.permit.iter_mut().for_each(Permit::confirm);
         self.feed.state.lock().uses_gpu = choice.uses_gpu;
     }

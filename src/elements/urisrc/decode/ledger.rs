@@ -45,6 +45,11 @@ impl<S> Ledger<S> {
         self.limit.map(|(limit, _)| limit)
     }
 
+    /// Whether the next session may well be one too many.
+    pub fn is_crowded(&self) -> bool {
+        self.granted > FEW || self.limit.is_some()
+    }
+
     fn reach_limit(&mut self, now: Instant) {
         self.limit = Some((self.confirmed + self.spares.len(), now));
         self.proven = FEW;

@@ -58,6 +58,7 @@ fn decoder(
     bin.connect_element_added(move |_, element| {
         decoders.configure(element, &nvjpeg);
         admission.limit_threads(element);
+        admission.limit_errors(element);
     });
     let target = next.clone();
     decoder.connect("autoplug-query", false, move |values| {

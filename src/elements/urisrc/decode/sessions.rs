@@ -105,6 +105,10 @@ impl Permit {
         self.sessions.turn.notify_one();
     }
 
+    pub fn is_crowded(&self) -> bool {
+        self.sessions.shared.lock().ledger.is_crowded()
+    }
+
     /// Call it with the first decoded frame.
     pub fn confirm(&mut self) {
         let mut shared = self.sessions.shared.lock();
