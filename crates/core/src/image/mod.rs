@@ -6,6 +6,7 @@ mod array;
 mod color;
 mod format;
 mod geometry;
+mod index;
 mod layout;
 mod luma;
 mod outline;
@@ -20,6 +21,7 @@ pub use format::{
     Component, ElementType, Family, Format, MAX_BATCH, Picture, Shape, Tensor, TensorLayout,
 };
 pub use geometry::{Affine, MAX_SIDE, Rect, Size};
+pub use index::BoxIndex;
 pub use layout::{Extent, LayoutError, PerPlane, PlaneLayout};
 pub use luma::Luma;
 pub use outline::Outline;

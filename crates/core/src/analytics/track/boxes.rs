@@ -1,6 +1,6 @@
 //! Upright boxes, as left, top, right and bottom, and an index that finds them by place.
 
-use static_aabb2d_index::{Control, StaticAABB2DIndex, StaticAABB2DIndexBuilder};
+use crate::image::BoxIndex;
 
 pub type Edges = [f64; 4];
 
@@ -30,26 +30,20 @@ pub fn edges([x, y, width, height]: [f64; 4]) -> Edges {
     [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0]
 }
 
-pub struct Index {
-    tree: StaticAABB2DIndex<f64>,
-    stack: Vec<usize>,
-}
+pub struct Index(BoxIndex);
 
 impl Index {
     pub fn new(boxes: impl ExactSizeIterator<Item = Edges>) -> Self {
-        let mut builder = StaticAABB2DIndexBuilder::new(boxes.len());
-        boxes.for_each(|[left, top, right, bottom]| _ = builder.add(left, top, right, bottom));
-        Self { tree: builder.build().expect("it has as many as were announced"), stack: Vec::new() }
+        Self(BoxIndex::new(boxes))
     }
 
     /// Calls `visit` with the index of each box that touches `window`.
     pub fn search(&mut self, window: Edges, mut visit: impl FnMut(usize)) {
-        let ([left, top, right, bottom], mut found) = (window, 0);
-        let mut visitor = |index| {
+        let mut found = 0;
+        self.0.any(window, |index| {
             visit(index);
             found += 1;
-            if found < MAX_FOUND { Control::Continue } else { Control::Break(()) }
-        };
-        self.tree.visit_query_with_stack(left, top, right, bottom, &mut visitor, &mut self.stack);
+            found == MAX_FOUND
+        });
     }
 }

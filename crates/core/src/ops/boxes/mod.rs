@@ -9,6 +9,7 @@ mod gpu;
 mod head;
 mod maths;
 mod row;
+mod suppression;
 
 use bytemuck::{Pod, Zeroable};
 
