@@ -191,8 +191,8 @@ DEVICE u32 min_f16x2(u32 a, u32 b) {
 #if __CUDA_ARCH__ >= 800
   asm("min.f16x2 %0, %1, %2;" : "=r"(word) : "r"(a), "r"(b));
 #else
-  asm("set.lt.u32.f16x2 %0, %1, %2;" : "=r"(word) : "r"(a), "r"(b));
-  word = (a & word) | (b & ~word);
+  // sm_61 runs half floats at 1/64 of the rate. A float's upper half orders just as a half float.
+  word = byte_perm(min_f32(a << 16, b << 16), min_f32(a, b), 0x7632);
 #endif
   return word;
 }
