@@ -5,11 +5,13 @@
 //!     bench_cameras CLIP.mp4 detect MODEL.onnx...
 //!     bench_cameras CLIP.mp4 jpeg PHOTO.jpg...
 //!     bench_cameras CLIP.mp4 site PIECES MODEL.onnx ROW...
+//!     bench_cameras bus
 //!     bench_cameras regions
 //!     bench_cameras tracking [REGIONS.jsonl...]
 //!
 //! docs/performance.md has the method.
 
+mod bus;
 mod detection;
 mod jpeg;
 mod regions;
@@ -321,6 +323,9 @@ fn main() {
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
     gst::init().unwrap();
     gstcudavision::plugin_register_static().unwrap();
+    if arguments == ["bus"] {
+        return bus::table();
+    }
     if arguments == ["regions"] {
         return regions::table();
     }

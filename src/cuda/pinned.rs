@@ -1,12 +1,12 @@
-//! Pinned host memory for the elements upstream, such as software decoders. The GPU fetches a
-//! frame from it directly, where one in other memory must first be copied.
+//! Pinned host memory for our neighbours, such as software decoders and encoders. The GPU reads and
+//! writes a frame in it directly, where one in other memory needs a copy on the host as well.
 #![allow(unsafe_code, reason = "defines an allocator")]
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use cudavision_core::gpu::{Context, HostMemory, Queue, StreamHandle};
-use glib::translate::{IntoGlib, IntoGlibPtr};
+use glib::translate::{IntoGlib, IntoGlibPtr, from_glib_full};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use parking_lot::Mutex;
@@ -32,6 +32,13 @@ pub fn map<'a>(
     let (blocks, range) = (BLOCKS.lock(), bytes.as_ptr_range());
     let (start, &(length, owner)) = blocks.live.range(..=range.start as usize).next_back()?;
     (range.end as usize <= start + length && owner == context.handle() as usize).then_some(bytes)
+}
+
+/// `bytes` of zeros, unless no more can be pinned.
+pub fn allocate(context: &Arc<Context>, bytes: usize) -> Option<gst::Memory> {
+    let block = Block::allocate(context, bytes)?;
+    // SAFETY: the memory is new, and ours.
+    Some(unsafe { from_glib_full(block.into_memory(bytes, &gst::AllocationParams::default())) })
 }
 
 struct Block(HostMemory);

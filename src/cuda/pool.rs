@@ -3,11 +3,15 @@
 //! Upstream's CUDA pool allocates only some video formats: no grey, no NV16 and no tensors. Those
 //! ride in its memory all the same, allocated as an RGBA picture of as many bytes.
 
+use std::sync::Arc;
+
+use cudavision_core::gpu::Context;
 use cudavision_core::image::{Array, Format, PerPlane, Shape};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
 use crate::cuda::gstcuda::{CudaContext, CudaStream};
+use crate::cuda::pinned;
 use crate::cuda::planes::FrameSpec;
 use crate::error::Error;
 
@@ -43,7 +47,20 @@ pub struct ActivePool {
 impl ActivePool {
     /// Buffers with GStreamer's default strides, and zeros in their padding.
     pub fn system(caps: &gst::Caps, spec: &FrameSpec) -> Result<Self, Error> {
-        let pool = FramePool::with(vec![Source::System { bytes: spec.bytes() }]);
+        Self::on_host(caps, spec, None)
+    }
+
+    /// The same for a GPU to write to. They are pinned, while there is room for that.
+    pub fn pinned(caps: &gst::Caps, spec: &FrameSpec, gpu: &Arc<Context>) -> Result<Self, Error> {
+        Self::on_host(caps, spec, Some(gpu.clone()))
+    }
+
+    fn on_host(
+        caps: &gst::Caps,
+        spec: &FrameSpec,
+        pinned_for: Option<Arc<Context>>,
+    ) -> Result<Self, Error> {
+        let pool = FramePool::with(vec![Source::System { bytes: spec.bytes(), pinned_for }]);
         let pool = configure(pool, caps, None, &Offer::default());
         Self::activate(pool, Error::HostMemory, spec.shape.to_string())
     }
@@ -74,7 +91,7 @@ impl ActivePool {
             Some((context, stream)) => {
                 Carrier::dense(context, stream, array.bytes()).map(Source::Carrier)
             }
-            None => Some(Source::System { bytes: array.bytes() }),
+            None => Some(Source::System { bytes: array.bytes(), pinned_for: None }),
         };
         let pool = arrays.iter().map(source).collect::<Option<_>>().map(FramePool::with);
         let caps = gst::Caps::new_empty_simple(crate::caps::TENSORS);
@@ -249,19 +266,24 @@ impl Carrier {
 
 /// Where one memory of each buffer comes from.
 enum Source {
-    System { bytes: usize },
+    System { bytes: usize, pinned_for: Option<Arc<Context>> },
     Carrier(Carrier),
 }
 
 impl Source {
     fn bytes(&self) -> usize {
-        let (Self::System { bytes } | Self::Carrier(Carrier { bytes, .. })) = self;
+        let (Self::System { bytes, .. } | Self::Carrier(Carrier { bytes, .. })) = self;
         *bytes
     }
 
     fn allocate(&self) -> Result<gst::Buffer, gst::FlowError> {
         if let Self::Carrier(carrier) = self {
             return carrier.allocate();
+        }
+        if let Self::System { bytes, pinned_for: Some(gpu) } = self
+            && let Some(memory) = pinned::allocate(gpu, *bytes)
+        {
+            return Ok(gst::Buffer::from_iter([memory]));
         }
         // GStreamer's own allocator would abort if the host has no room.
         let bytes = bytemuck::try_zeroed_vec::<u8>(self.bytes());

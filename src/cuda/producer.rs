@@ -129,7 +129,7 @@ impl Producer {
         self.pool = Some(if in_cuda_memory {
             ActivePool::cuda(&device.context, stream.shared(), &self.caps, &self.spec, &self.offer)?
         } else {
-            ActivePool::system(&self.caps, &self.spec)?
+            ActivePool::pinned(&self.caps, &self.spec, &device.gpu)?
         });
         Ok(())
     }

@@ -27,7 +27,7 @@ trials! {
         a_seek_that_one_camera_cannot_follow_changes_nothing,
     ],
     EachBackendAlone => [nothing_leaks],
-    WholeGpu if cuda::is_stand_in() => [a_batch_is_one_launch, frames_from_its_pool_need_no_staging],
+    WholeGpu if cuda::is_stand_in() => [a_batch_is_one_launch],
     WholeGpu if has_streams() => [slow_streams_are_ordered_both_ways],
 }
 
@@ -360,26 +360,6 @@ fn a_batch_is_one_launch(backend: Backend) {
     let after = counters.map(cuda::stand_in_count);
     let waits = if has_streams() { 0 } else { 10 };
     assert_eq!(std::array::from_fn(|index| after[index] - before[index]), [10, waits, 0, 0, 0]);
-}
-
-/// The source writes each frame into pinned memory that an earlier frame was fetched from.
-fn frames_from_its_pool_need_no_staging(backend: Backend) {
-    let source =
-        "videotestsrc num-buffers=12 pattern=ball ! video/x-raw,format=I420,width=70,height=50";
-    let run = |between: &str| {
-        let before = cuda::stand_in_count("bytes up");
-        let chain = format!("{source} ! {between} cudabatch {SMALL} keep-frames=false ! {SINK}");
-        let pipeline = Pipeline::new(backend, &chain);
-        pipeline.play().unwrap();
-        let made = pipeline.drain().unwrap();
-        let made = Vec::from_iter(made.iter().map(|it| Frame::from_sample(it).bytes));
-        (made, cuda::stand_in_count("bytes up") - before)
-    };
-    let ((direct, few_bytes), (staged, more_bytes)) =
-        (run(""), run("identity drop-allocation=true !"));
-    assert!(direct.len() == 12 && direct == staged);
-    // A frame takes 5,400 bytes, and 12,800 in staging, whose rows are 128 apart.
-    assert!(few_bytes + 11 * (12_800 - 5400) <= more_bytes, "{few_bytes} and {more_bytes}");
 }
 
 /// Two producers have small pools and streams of their own. Each stream in turn is 50 ms late.

@@ -38,6 +38,7 @@ mod motion_batches;
 mod multicam;
 mod negotiation;
 mod overlay;
+mod pinned;
 mod reference;
 mod replay;
 mod restore;
@@ -88,6 +89,7 @@ fn main() -> std::process::ExitCode {
         multicam::trials(),
         negotiation::trials(),
         overlay::trials(),
+        pinned::trials(),
         reference::trials(),
         replay::trials(),
         restore::trials(),

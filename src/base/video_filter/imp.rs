@@ -10,6 +10,7 @@ use super::state::{PlanKey, State};
 use crate::base::Operator;
 use crate::base::transform::{self, CudaBaseTransform, CudaBaseTransformExt};
 use crate::caps::{self, Memory, VideoInput};
+use crate::cuda::pinned;
 use crate::cuda::planes::{FrameSpec, cuda_memory};
 use crate::cuda::pool::{self, Offer};
 use crate::error::{Error, NOT_NEGOTIATED};
@@ -164,6 +165,7 @@ impl BaseTransformImpl for CudaVideoFilter {
         {
             query.add_allocation_pool(Some(&pool), pool::buffer_size(&pool), 0, 0);
         }
+        self.obj().opened().device().and_then(|device| pinned::offer(&device.gpu, query));
         Ok(())
     }
 

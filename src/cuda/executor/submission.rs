@@ -150,9 +150,11 @@ impl<'a> Submission<'a> {
 
     pub(super) fn finish(&mut self, release: &mut Option<DeferredRelease>) -> Result<(), Error> {
         if let Some((buffer, layouts)) = self.download.take() {
+            let is_pinned = pinned::map(&self.lane.device.gpu, buffer).is_some();
             let mut map = buffer.map_writable().map_err(|_| unmappable())?;
-            let downloader = self.staging.output(&self.queue, layouts)?;
-            return Ok(downloader.download(&self.queue, &mut PlaneMut::split(&mut map, layouts)?)?);
+            let (downloader, queue) = (self.staging.output(&self.queue, layouts)?, &self.queue);
+            let planes = &mut PlaneMut::split(&mut map, layouts)?;
+            return Ok(downloader.download(queue, planes, is_pinned)?);
         }
         self.staging.copy_output(&self.queue, &self.unaligned)?;
         if self.must_wait {

@@ -11,7 +11,7 @@ use cust::sys::{self, CUDA_MEMCPY2D, CUmemorytype};
 use super::context::InContext;
 use super::driver::check;
 use super::{Context, Queue, Result};
-use crate::image::{Extent, LayoutError, PerPlane, PlaneLayout, Rect};
+use crate::image::{Extent, LayoutError, PerPlane, PlaneLayout, PlaneMut, Rect};
 
 /// Kernels move video in vectors of up to this many bytes.
 pub const ROW_ALIGNMENT: usize = 16;
@@ -72,25 +72,51 @@ impl DevicePlane {
     pub unsafe fn copy_from(self, queue: &Queue<'_>, source: Self) -> Result<()> {
         assert_eq!(self.extent(), source.extent());
         let copy = CUDA_MEMCPY2D {
+            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            dstDevice: self.address,
+            dstPitch: self.pitch as usize,
+            ..source.as_source()
+        };
+        // SAFETY: both planes were checked against their memory, which the caller keeps.
+        check(unsafe { sys::cuMemcpy2DAsync_v2(&copy, queue.stream().raw()) })
+    }
+
+    /// Queues a copy to the host, which leaves the padding of `target` as it is.
+    ///
+    /// # Safety
+    /// Both planes stay allocated until the copy has run, and no one touches `target` meanwhile.
+    pub(super) unsafe fn copy_to(self, queue: &Queue<'_>, target: &mut PlaneMut<'_>) -> Result<()> {
+        assert_eq!(self.extent(), target.extent());
+        let (bytes, stride) = target.with_stride();
+        let copy = CUDA_MEMCPY2D {
+            dstHost: bytes.as_mut_ptr().cast(),
+            dstPitch: stride,
+            ..self.as_source()
+        };
+        // SAFETY: as above.
+        check(unsafe { sys::cuMemcpy2DAsync_v2(&copy, queue.stream().raw()) })
+    }
+
+    /// A copy of all of it, to nowhere on the host.
+    fn as_source(self) -> CUDA_MEMCPY2D {
+        CUDA_MEMCPY2D {
             srcXInBytes: 0,
             srcY: 0,
             srcMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
             srcHost: ptr::null(),
-            srcDevice: source.address,
+            srcDevice: self.address,
             srcArray: ptr::null_mut(),
-            srcPitch: source.pitch as usize,
+            srcPitch: self.pitch as usize,
             dstXInBytes: 0,
             dstY: 0,
-            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_HOST,
             dstHost: ptr::null_mut(),
-            dstDevice: self.address,
+            dstDevice: 0,
             dstArray: ptr::null_mut(),
-            dstPitch: self.pitch as usize,
+            dstPitch: 0,
             WidthInBytes: self.row_bytes as usize,
             Height: self.rows as usize,
-        };
-        // SAFETY: both planes were checked against their memory, which the caller keeps.
-        check(unsafe { sys::cuMemcpy2DAsync_v2(&copy, queue.stream().raw()) })
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use cust::sys;
 use super::driver::check;
 use super::{DeviceFrame, DevicePlane, Event, HostMemory, Queue, Result};
 use crate::image::{Extent, Plane, PlaneMut};
+use crate::lazy::get_or_try;
 
 /// Pinned memory laid out like a [`DeviceFrame`], so that one copy moves all planes.
 struct Pinned {
@@ -97,13 +98,15 @@ impl ByteUploader {
 
 pub struct Downloader {
     frame: DeviceFrame,
-    pinned: Pinned,
+    /// Only for targets that are not pinned themselves.
+    staging: Option<HostMemory>,
+    copied: Event,
 }
 
 impl Downloader {
     pub fn new(queue: &Queue<'_>, extents: &[Extent]) -> Result<Self> {
         let frame = DeviceFrame::allocate(queue, extents)?;
-        Ok(Self { pinned: Pinned::like(queue, &frame)?, frame })
+        Ok(Self { frame, staging: None, copied: Event::for_threads(queue)? })
     }
 
     /// The planes that kernels must write for [`Self::download`] to fetch.
@@ -111,15 +114,27 @@ impl Downloader {
         self.frame.planes()
     }
 
-    /// Copies the planes to `target`. This synchronizes the stream.
-    pub fn download(&mut self, queue: &Queue<'_>, target: &mut [PlaneMut<'_>]) -> Result<()> {
-        let (frame, pinned) = (&self.frame, &mut self.pinned);
-        // SAFETY: the sizes agree, and the host reads the copy only after it has run.
-        unsafe { pinned.bytes.fetch(queue, frame.memory.address())? };
-        pinned.copied.synchronize(queue)?;
-        for (staged, plane) in pinned.planes(frame).zip(target) {
-            plane.copy_from(staged.as_plane());
+    /// Copies the planes to `target`, and waits. The driver would spin over a copy to pageable
+    /// memory, so that goes through staging.
+    pub fn download(
+        &mut self,
+        queue: &Queue<'_>,
+        target: &mut [PlaneMut<'_>],
+        is_pinned: bool,
+    ) -> Result<()> {
+        let frame = &self.frame;
+        if is_pinned {
+            let mut pairs = frame.planes().iter().zip(target);
+            // SAFETY: we wait for the copies, also if one of them fails.
+            let queued = pairs.try_for_each(|(from, to)| unsafe { from.copy_to(queue, to) });
+            return self.copied.synchronize(queue).and(queued);
         }
+        let staging = get_or_try(&mut self.staging, || HostMemory::allocate(queue, frame.bytes))?;
+        // SAFETY: the sizes agree, and the host reads the copy only after it has run.
+        unsafe { staging.fetch(queue, frame.memory.address())? };
+        self.copied.synchronize(queue)?;
+        let staged = PlaneMut::split(staging, &frame.layouts).expect("it is as large as the frame");
+        staged.iter().zip(target).for_each(|(from, to)| to.copy_from(from.as_plane()));
         Ok(())
     }
 }
