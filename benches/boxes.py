@@ -46,4 +46,9 @@ def row(library: ctypes.CDLL, element_type: str, candidates: int, objects: int) 
     time = timing.microseconds(calls)
     library.boxes_free(job)
     floor = timing.floor(tensor.nbytes, len(copies))
-    return [f"{element_type}, {candidates}", f"{found / BATCH:.0f}", f"{floor:.1f}", f"{time:.1f}"]
+    return [
+        f"{element_type}, {candidates} of {objects} objects",
+        f"{found / BATCH:.0f}",
+        f"{floor:.1f}",
+        f"{time:.1f}",
+    ]

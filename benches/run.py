@@ -2,8 +2,9 @@
 
 Usage: run.py LIBBENCH_KERNELS.SO [FILTER]
 
-FILTER is a regular expression that selects rows. Every time that went into the tables is also
-written to standard error. docs/performance.md has the method.
+FILTER is a regular expression that selects rows: by title in the first table, and in the others by
+the table's heading and the case, as in "Blobs.*spiral 4". Every time that went into the tables is
+also written to standard error. docs/performance.md has the method.
 """
 
 import ctypes
@@ -178,8 +179,10 @@ def main(library_path: str, selection: str = "") -> None:
             ["Job", "Floor", "Ours", "Ours / floor", *peers, "CPU backend / OpenCV"],
             (kernel_row(library, job) for job in JOBS if is_chosen(job.title)),
         )
-        for table in (it for it in OWN_TABLES if is_chosen(it.HEADER[0])):
-            print_table(table.HEADER, (table.row(library, *case) for case in table.CASES))
+        for table in OWN_TABLES:
+            heading = table.HEADER[0]
+            cases = [it for it in table.CASES if is_chosen(" ".join(map(str, [heading, *it])))]
+            print_table(table.HEADER, (table.row(library, *case) for case in cases))
     if is_chosen(PIPELINE_TITLE):
         print_table(["Pipeline", "cudayuv2rgb", "cudaconvertscale", "Ratio"], [pipeline_row()])
     if is_chosen(COLD_TITLE):

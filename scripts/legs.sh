@@ -85,7 +85,7 @@ use_gstreamer() {
 # Takes a filter, with which pytest may find nothing to run.
 test_python() {
   PYTHONPATH=$python_path pytest -q -rs -p no:cacheprovider --basetemp "$(mktemp -dp "$scratch")" \
-    "$root/bindings/python/tests" "$target/python/cudavision/__init__.py" --doctest-modules \
+    "$root"/{bindings/python,benches}/tests "$target/python/cudavision/__init__.py" --doctest-modules \
     ${1:+-k "${1//:/}"} || [[ $? == 5 && $1 ]]
 }
 
