@@ -9,7 +9,8 @@ use gst_analytics::{
 };
 use gst_video::VideoRegionOfInterestMeta as RoiMeta;
 
-use super::{Region, region, roi};
+use super::fields::RULES;
+use super::{Region, identity, region, roi};
 
 pub fn add(frame: &mut gst::BufferRef, region: &Region<'_>, rect: Rect) {
     if frame.meta::<AnalyticsRelationMeta>().is_none() {
@@ -21,6 +22,11 @@ pub fn add(frame: &mut gst::BufferRef, region: &Region<'_>, rect: Rect) {
     let label = glib::Quark::from_str(region.label());
     // It fails only for want of memory.
     let _ = meta.add_od_mtd(label, x, y, width, height, confidence);
+}
+
+/// Whether `cudarules` may have removed regions, which this meta cannot forget.
+pub fn is_outdated(frame: &gst::BufferRef) -> bool {
+    identity::notes_of(frame).is_some_and(|notes| RULES.is_in(notes))
 }
 
 pub fn regions(frame: &gst::BufferRef) -> Vec<Region<'static>> {

@@ -115,7 +115,7 @@ pub fn regions<'a>(frame: &'a gst::BufferRef, size: Size) -> Vec<Region<'a>> {
     };
     let regions: Vec<_> = frame.iter_meta().map(read).collect();
     #[cfg(feature = "analytics")]
-    if regions.is_empty() && CustomMeta::from_buffer(frame, KEEPER).is_err() {
+    if regions.is_empty() && !super::analytics::is_outdated(frame) {
         return super::analytics::regions(frame);
     }
     regions

@@ -164,7 +164,8 @@ pub fn in_each_memory(
 
 fn defaults_are_what_gst_inspect_shows(_: Backend) {
     for element in elements() {
-        for property in own_properties(&element).into_iter().filter(|it| it.name() != "stats") {
+        let is_report = |it: &glib::ParamSpec| it.value_type() == gst::Structure::static_type();
+        for property in own_properties(&element).into_iter().filter(|it| !is_report(it)) {
             // Only an unset string has no text.
             let (actual, shown) =
                 (element.property_value(property.name()), property.default_value());

@@ -144,7 +144,7 @@ fn tracks_are_also_analytics_metas(backend: Backend) {
         (mask.sample(), "cudablobs ! cudatrack"),
         (
             mask.sample(),
-            "cudaletterbox width=64 ! video/x-raw,format=GRAY8 ! cudablobs ! cudatrack ! cudarestore",
+            "cudaletterbox width=64 ! other/tensors,types=uint8,channels=1 ! cudablobs ! cudatrack ! cudarestore",
         ),
     ] {
         let output = convert_sample(backend, &input, chain).buffer_owned().unwrap();
