@@ -23,6 +23,8 @@ fn add_activity(tracer: &gst::Tracer, balance: &mut BTreeMap<String, i32>) {
                 .or_default() += change;
         }
     }
+    // The bindings make this once for the process, which may be only when pinning has failed.
+    balance.retain(|name, _| !name.starts_with("GstRsAllocator"));
 }
 
 /// Asserts that `work` frees all that it makes. Call it once beforehand, for what is made only

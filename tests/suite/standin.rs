@@ -83,7 +83,9 @@ fn a_deadlock(_: Backend) {
 }
 
 fn a_missing_wait_by_the_host(_: Backend) {
-    assert_fails(alone(YUV2RGB).env("STANDIN_SKIP", "cuEventSynchronize"), WRONG_PIXELS);
+    // It looks at frames while their pipeline runs. Stopping would finish the copies.
+    let test = "standin::conformance::flush_seek_eos_and_restart";
+    assert_fails(alone(test).env("STANDIN_SKIP", "cuEventSynchronize"), WRONG_PIXELS);
 }
 
 fn a_missing_wait_between_streams(_: Backend) {
