@@ -66,7 +66,10 @@ pub fn withholds_latency(pad: &gst::Pad) -> bool {
         input.pad_template().is_none_or(|it| it.presence() != gst::PadPresence::Request)
     };
     let is_mixer = |input: &gst::Pad| input.is::<gst_base::AggregatorPad>();
-    !pad.has_current_caps() && pads::downstream_of(pad, passes).iter().any(is_mixer)
+    // A pad has its caps before it has sent them, and its segment only afterwards.
+    let has_sent_caps =
+        pad.has_current_caps() && pad.sticky_event::<gst::event::Segment>(0).is_some();
+    !has_sent_caps && pads::downstream_of(pad, passes).iter().any(is_mixer)
 }
 
 pub fn stream_start(pad: &gst::Pad, group: gst::GroupId) -> gst::Event {
