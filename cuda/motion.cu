@@ -147,7 +147,7 @@ DEVICE bool fetch_args(Table table, Args &args) {
     SHARED u32 scratch[2][WARPS], must_wipe;                                                       \
     detect<SCALE>(args, scratch, must_wipe);                                                       \
   }                                                                                                \
-  KERNEL(THREADS, 4) motion_slots_##suffix(Table table) {                                          \
+  KERNEL(THREADS, blocks_to_fit(4)) motion_slots_##suffix(Table table) {                           \
     SHARED u32 scratch[2][WARPS], must_wipe;                                                       \
     SHARED Args args;                                                                              \
     if (fetch_args(table, args)) detect<SCALE>(args, scratch, must_wipe);                          \
