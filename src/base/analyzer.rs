@@ -23,8 +23,7 @@ pub struct Frames {
 
 impl Frames {
     pub fn set_caps(&self, caps: &gst::Caps) {
-        let video = caps.structure(0).filter(|fields| fields.name() == caps::VIDEO);
-        *self.video_size.lock() = video.and_then(caps::size_of);
+        *self.video_size.lock() = caps::video_size_of(caps);
     }
 
     pub fn of<'a>(&self, buffer: &'a gst::BufferRef) -> Result<Vec<Frame<'a>>, Error> {

@@ -114,6 +114,11 @@ pub fn size_of(structure: &gst::StructureRef) -> Option<Size> {
     Some(Size::new(side("width")?, side("height")?))
 }
 
+/// `None` for all but video.
+pub fn video_size_of(caps: &gst::CapsRef) -> Option<Size> {
+    caps.structure(0).filter(|fields| fields.name() == VIDEO).and_then(size_of)
+}
+
 /// `None` unless `structure` is fixed, and one that we handle.
 pub fn shape_of(structure: &gst::StructureRef) -> Option<Shape> {
     let size = size_of(structure)?;

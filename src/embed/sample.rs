@@ -53,8 +53,7 @@ impl Sample {
     /// The source frames, in the order of the batch. Video that was not derived from other frames
     /// has one slot, for itself.
     pub fn slots(&self) -> Vec<Slot> {
-        let fields = self.sample.caps().and_then(|caps| caps.structure(0));
-        let size = fields.filter(|fields| fields.name() == caps::VIDEO).and_then(caps::size_of);
+        let size = self.sample.caps().and_then(caps::video_size_of);
         let frames = self.sample.buffer().and_then(|it| Frame::for_each_slot(it, size));
         frames.iter().flatten().filter_map(Slot::read).collect()
     }

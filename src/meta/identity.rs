@@ -38,8 +38,7 @@ fn set(frame: &mut gst::BufferRef, field: &str, value: impl Into<glib::Value> + 
 
 /// The number of the `cudabatch` pad that the frame has been through, else 0.
 pub fn source_of(frame: &gst::BufferRef) -> i32 {
-    let meta = CustomMeta::from_buffer(frame, NAME).ok();
-    meta.and_then(|meta| meta.structure().get("source").ok()).unwrap_or(0)
+    notes_of(frame).and_then(|notes| notes.get("source").ok()).unwrap_or(0)
 }
 
 pub fn set_source(frame: &mut gst::Buffer, source: u32) {
@@ -50,7 +49,7 @@ pub fn set_source(frame: &mut gst::Buffer, source: u32) {
 
 /// Whether `cudagate` took the frame's slot away.
 pub fn is_skipped(frame: &gst::BufferRef) -> bool {
-    CustomMeta::from_buffer(frame, NAME).is_ok_and(|it| it.structure().get("skipped") == Ok(true))
+    notes_of(frame).is_some_and(|notes| notes.get("skipped") == Ok(true))
 }
 
 pub fn set_skipped(frame: &mut gst::Buffer, skipped: bool) {
@@ -60,7 +59,7 @@ pub fn set_skipped(frame: &mut gst::Buffer, skipped: bool) {
 }
 
 pub fn camera_of(frame: &gst::BufferRef) -> Option<String> {
-    CustomMeta::from_buffer(frame, NAME).ok()?.structure().get("camera").ok()
+    notes_of(frame)?.get("camera").ok()
 }
 
 pub fn set_camera(frame: &mut gst::BufferRef, camera: &str) {

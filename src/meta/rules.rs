@@ -4,7 +4,6 @@ use cudavision_core::analytics::rules::{Count, Point, Rule, RuleKind};
 use cudavision_core::image::{Affine, Size};
 
 use super::fields::*;
-use super::frame::size_in;
 use super::{Origin, Stamp, identity};
 
 /// A structure for each rule. They are caps, since those are shared where an array is copied, and
@@ -53,7 +52,7 @@ pub fn on_picture(picture: &gst::BufferRef, size: Size) -> Vec<(List, Affine)> {
         return Vec::from_iter(identity::notes_of(picture).and_then(|notes| read(notes, size)));
     };
     let placed = |slot: super::Slot<'_>| {
-        let (list, to_pixels) = read(&slot.0, size_in(&slot.0)?)?;
+        let (list, to_pixels) = read(&slot.0, slot.source_size()?)?;
         Some((list, to_pixels.then(slot.to_output()?)))
     };
     origin.slots().filter_map(placed).collect()

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
+use cudavision_core::analytics::USUAL_FRAME;
 use cudavision_core::analytics::gate::{Activity, History, Verdict};
 use cudavision_core::image::{Rect, Size};
 use cudavision_core::ops::gate::{CELL, Comparison, Counts, View};
@@ -13,9 +14,6 @@ use super::settings::Settings;
 use super::tensors::Tensors;
 use crate::error::Error;
 use crate::meta::{Origin, origin};
-
-/// The length of a frame that has no timestamp.
-const USUAL_FRAME: Duration = Duration::from_millis(40);
 
 struct Camera {
     view: View,

@@ -9,5 +9,5 @@ pub mod throttle;
 pub mod track;
 
 pub use classes::ClassFilter;
-pub use pace::{Pace, Step};
+pub use pace::{Pace, Step, USUAL_FRAME};
 pub use rate::{MAX_RATE, RateLimit, interval_of};

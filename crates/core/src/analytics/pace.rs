@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The length of a frame that has no timestamp.
-const USUAL_FRAME: Duration = Duration::from_millis(40);
+pub const USUAL_FRAME: Duration = Duration::from_millis(40);
 /// Timestamps may jitter back by this much.
 const JITTER: Duration = Duration::from_millis(250);
 /// A gap of so many frames is an outage, and not the camera's rate.
