@@ -19,15 +19,15 @@ fn main() {
         fs::write(&last_clang, &clang).expect("OUT_DIR is writable");
     }
     let entries = fs::read_dir(KERNELS).expect("the cuda folder is readable");
-    let (sources, mut common): (Vec<_>, Vec<_>) = entries
+    let sources = entries
         .map(|entry| entry.expect("the cuda folder is readable").path())
-        .partition(|file| file.extension().is_some_and(|extension| extension == "cu"));
-    common.extend([last_clang, "build.rs".into()]);
+        .filter(|file| file.extension().is_some_and(|extension| extension == "cu"));
+    let common = [last_clang, "build.rs".into()];
     let changed = |file: &PathBuf| file.metadata().and_then(|it| it.modified()).ok();
 
     for source in sources {
         // All of them take two minutes.
-        let newest = common.iter().chain([&source]).map(changed).max().flatten();
+        let newest = common.iter().chain(&with_headers(&source)).map(changed).max().flatten();
         let stale = TARGETS.iter().filter(|it| changed(&output(&source, it, &out_dir)) <= newest);
         let compilers = Vec::from_iter(stale.map(|it| compile(&clang, &source, it, &out_dir)));
         for mut compiler in compilers {
@@ -45,6 +45,13 @@ fn main() {
             );
         }
     }
+}
+
+fn with_headers(file: &Path) -> Vec<PathBuf> {
+    let text = fs::read_to_string(file).expect("a kernel's source is readable");
+    let headers = text.lines().filter_map(|line| line.strip_prefix("#include "));
+    let headers = headers.map(|name| file.with_file_name(name.trim_matches('"')));
+    headers.flat_map(|header| with_headers(&header)).chain([file.into()]).collect()
 }
 
 fn output(source: &Path, target: &str, out_dir: &Path) -> PathBuf {
