@@ -8,8 +8,8 @@ use super::input::Arrived;
 use super::schedule::{Camera, Due, Phase, Schedule};
 use crate::log::log;
 
-/// Up to this many, the rule is asked for each frame. `cudafuse`, whose rule is of another kind,
-/// takes no more.
+/// Up to this many, each camera asks the rule whether its frame is worth waking the output thread.
+/// The rule goes through all cameras, so with more their threads would keep that one from the lock.
 const FEW_CAMERAS: usize = 16;
 
 pub struct Shared {
@@ -20,7 +20,7 @@ pub struct Shared {
     pub(super) is_interrupted: bool,
     /// What was due when the output thread went to sleep. `None` while it is at work.
     sleeps_on: Option<Due>,
-    /// The arrivals for which the rule need not be asked, since it goes through all the cameras.
+    /// The arrivals for which the rule need not be asked.
     quiet_arrivals: usize,
     pub outputs: u64,
 }
@@ -28,6 +28,7 @@ pub struct Shared {
 impl Shared {
     fn count_quiet_arrivals(&mut self) {
         let is_large = self.schedule.cameras.len() > FEW_CAMERAS;
+        // `cudafuse`, whose rule is of another kind, takes no more.
         self.quiet_arrivals = if is_large { self.schedule.quiet_arrivals() } else { 0 };
     }
 }
@@ -93,13 +94,11 @@ impl Inbox {
         // Most frames change nothing for the output thread, and waking it costs more than this.
         if is_first && shared.quiet_arrivals > 0 {
             shared.quiet_arrivals -= 1;
-        } else if let Some(before) = shared.sleeps_on {
-            if shared.schedule.due(now) == before {
-                shared.count_quiet_arrivals();
-            } else {
-                shared.sleeps_on = None;
-                self.work.notify_one();
-            }
+        } else if let Some(before) = shared.sleeps_on
+            && (shared.schedule.cameras.len() > FEW_CAMERAS || shared.schedule.due(now) != before)
+        {
+            shared.sleeps_on = None;
+            self.work.notify_one();
         }
         drop(shared);
         if stale > 0 {
