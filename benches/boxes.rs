@@ -9,7 +9,7 @@ use cudavision_core::image::{Array, Scalar, Size};
 use cudavision_core::ops::boxes::{Boxes, Loaded, Params};
 use cudavision_core::ops::models::{Card, Signature, candidates};
 
-const SLOTS: usize = crate::BATCH as usize;
+const SLOTS: usize = 32;
 
 pub struct Job {
     plan: Boxes,

@@ -3,6 +3,7 @@
 Usage: detector.py FOLDER NAME...
 
 A name is `float32` or `float16`, for a dynamic batch, or ends in `-1` for a batch of one.
+`resnet18` is that classifier instead, in float16.
 
 Untrained, it would find nothing. So a constant is added to its class logits, which gives each
 picture 300 candidates in 30 clusters.
@@ -101,16 +102,41 @@ class Detector(nn.Module):  # type: ignore[misc]
         return torch.cat([boxes, (logits + self.prior).sigmoid()], 1)
 
 
+class Residual(nn.Module):  # type: ignore[misc]
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        first, second = (
+            nn.Conv2d(inputs, outputs, 3, stride, 1),
+            nn.Conv2d(outputs, outputs, 3, 1, 1),
+        )
+        self.steps = nn.Sequential(first, nn.ReLU(), second)
+        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, features: Any) -> Any:
+        return (self.steps(features) + self.shortcut(features)).relu()
+
+
+def resnet18() -> Any:
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    return nn.Sequential(
+        *[nn.Conv2d(3, 64, 7, 2, 3), nn.ReLU(), nn.MaxPool2d(3, 2, 1)],
+        *map(Residual, widths, widths[1:]),
+        *[nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)],
+    )
+
+
 def main(folder: Path, names: list[str]) -> None:
-    torch.manual_seed(1)
-    model = Detector().eval()
-    print(f"{sum(it.numel() for it in model.parameters())} parameters", file=sys.stderr)
     for name in names:
-        element_type = getattr(torch, name.removesuffix("-1"))
+        torch.manual_seed(1)
+        is_detector = name != "resnet18"
+        model, side = (Detector().eval(), SIDE) if is_detector else (resnet18().eval(), 224)
+        print(f"{sum(it.numel() for it in model.parameters())} parameters", file=sys.stderr)
+        element_type = getattr(torch, name.removesuffix("-1")) if is_detector else torch.half
         dynamic = [] if name.endswith("-1") else ["images", "output0"]
         torch.onnx.export(
             model.to(element_type),
-            (torch.zeros(1, 3, SIDE, SIDE, dtype=element_type),),
+            (torch.zeros(1, 3, side, side, dtype=element_type),),
             str(folder / f"{name}.onnx"),
             input_names=["images"],
             output_names=["output0"],

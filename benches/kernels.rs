@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "is called from C, with device addresses")]
 
 mod boxes;
+mod cuts;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
@@ -14,14 +15,11 @@ use cudavision_core::image::{
     PlaneMut, Range, Shape, Siting, Size, Tensor, TensorLayout,
 };
 use cudavision_core::ops::equalize::Equalize;
-use cudavision_core::ops::letterbox::{
-    self, Geometry, Letterbox, Loaded, LoadedBatch, Normalization, Slot,
-};
+use cudavision_core::ops::letterbox::{self, Geometry, Letterbox, Normalization};
 use cudavision_core::ops::morph::{Filter, Morph, syntax};
 use cudavision_core::ops::rgb2yuv::Rgb2Yuv;
 use cudavision_core::ops::smooth::Smooth;
 use cudavision_core::ops::{Finding, LoadedPlan, Plan, blobs, fuse, motion, yuv2rgb};
-use parking_lot::Mutex;
 
 const BT601: Colorimetry = Colorimetry { matrix: Matrix::Bt601, range: Range::Limited };
 
@@ -35,68 +33,13 @@ pub struct Job {
     output: Packed,
 }
 
-const BATCH: u32 = 32;
-
-/// Its planes are those of the first frame and the first slot, and the others follow them.
-struct Batch {
-    plan: Letterbox,
-    tensor: Tensor,
-    frame: Packed,
-}
-
-struct BatchOnDevice {
-    plan: Loaded,
-    batch: Mutex<LoadedBatch>,
-    tensor: Tensor,
-    frame: Packed,
-}
-
-impl Plan for Batch {
-    fn run(&mut self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
-        self.plan.run(input, output);
-    }
-
-    fn load(&self, queue: &Queue<'_>) -> cudavision_core::gpu::Result<Box<dyn LoadedPlan>> {
-        let plan = Loaded::new(queue, &self.plan)?;
-        let batch = Mutex::new(LoadedBatch::new(queue, self.tensor)?);
-        Ok(Box::new(BatchOnDevice { plan, batch, tensor: self.tensor, frame: self.frame.clone() }))
-    }
-}
-
-impl LoadedPlan for BatchOnDevice {
-    unsafe fn launch(
-        &self,
-        queue: &Queue<'_>,
-        input: &[DevicePlane],
-        output: &[DevicePlane],
-    ) -> cudavision_core::gpu::Result<()> {
-        let addresses = (input[0].address()..).step_by(self.frame.1);
-        let slot = |address| Slot { plan: &self.plan, input: device_planes(address, &self.frame) };
-        let slots = addresses.take(BATCH as usize).map(slot);
-        let tensor =
-            DeviceSpan::new(output[0].address(), self.tensor.slot_bytes() * BATCH as usize);
-        // SAFETY: the caller of `job_launch` has that many frames and slots.
-        unsafe { self.batch.lock().launch(queue, &slots.collect::<Vec<_>>(), tensor) }
-    }
-}
-
 fn letterbox_plan(
     input: Picture,
     element: ElementType,
     interpolation: Interpolation,
 ) -> (Letterbox, Shape) {
     let size = Size::new(640, 640);
-    let geometry = Geometry {
-        target: size,
-        fit: Default::default(),
-        cover_size: 0,
-        align: Default::default(),
-        scale_up: true,
-        stride: 0,
-        rounding: Default::default(),
-        crop: None,
-        pixel_aspect: 1.0,
-    };
+    let geometry = Geometry::containing(size);
     let normalization = Normalization { divisor: 255.0, mean: [0.0; 3], std: [1.0; 3] };
     let params = letterbox::Params {
         geometry,
@@ -168,16 +111,8 @@ pub unsafe extern "C" fn job_new(description: *const c_char) -> Box<Job> {
             let (plan, output) = letterbox_plan(input, element.unwrap(), interpolation);
             (Box::new(plan) as _, output)
         }
-        ["batch", "float32"] => {
-            let (plan, Shape::Tensor(tensor)) =
-                letterbox_plan(input, ElementType::Float32, Interpolation::Linear)
-            else {
-                unreachable!()
-            };
-            let tensor = Tensor { batch: BATCH, ..tensor };
-            let frame = PlaneLayout::stacked(&input.extents(), ROW_ALIGNMENT);
-            (Box::new(Batch { plan, tensor, frame }) as _, Shape::Tensor(tensor))
-        }
+        [kind @ ("batch" | "crops" | "tiles" | "mosaic"), ..] => cuts::plan(kind, input),
+        ["redact"] => (Box::new(cuts::Redact(input)) as _, Shape::Picture(input)),
         ["morph", ..] => {
             let steps = syntax::steps(&words[4..].join(" "), &Filter::DEFAULT).unwrap();
             (

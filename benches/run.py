@@ -23,6 +23,7 @@ from types import ModuleType
 import blobs
 import boxes
 import cupy
+import cuts
 import cv2
 import cvcuda
 import filters
@@ -41,7 +42,7 @@ from timing import Binder, Call, DeviceArray
 PEER_TOLERANCE = 0.3
 COLD_STARTS = ["cudayuv2rgb", "cudaletterbox", "cudamorph", f'cudamorph steps="{INSPECTION}"']
 # Each has a HEADER, and a `row` for each of its CASES.
-OWN_TABLES: list[ModuleType] = [boxes, blobs, masks, filters, fusion]
+OWN_TABLES: list[ModuleType] = [cuts, boxes, blobs, masks, filters, fusion]
 COLD_TITLE = "First frame, in seconds"
 PIPELINE_TITLE = "a frozen 1080p NV12 frame to RGB in gst-launch"
 
@@ -185,6 +186,8 @@ def main(library_path: str, selection: str = "") -> None:
             print_table(table.HEADER, (table.row(library, *case) for case in cases))
     if is_chosen(PIPELINE_TITLE):
         print_table(["Pipeline", "cudayuv2rgb", "cudaconvertscale", "Ratio"], [pipeline_row()])
+    if is_chosen(cuts.WALL_TITLE):
+        print_table(["Wall", "cudamosaic", "cudacompositor", "Ratio"], [cuts.wall_row()])
     if is_chosen(COLD_TITLE):
         header = [COLD_TITLE, "Empty driver cache", "Filled cache"]
         print_table(header, map(cold_start_row, COLD_STARTS))

@@ -15,7 +15,7 @@ constexpr int SPAN = WARP * PIXELS;
 struct Canvas {
   Plane output[3];
   // The address of a table with 256 output values for each channel, one word each. It is unused if
-  // an element is one byte.
+  // an element is one byte. For NV12 it starts with the nine gains and luma's bias.
   u64 values;
   int left, top, width, height;
   int pad;
@@ -25,6 +25,49 @@ struct Canvas {
   // If this is set, only the first output plane exists.
   int is_grey;
 };
+
+// One picture's work. Mirrors `Args` in `ops/letterbox/gpu.rs`, which explains the fields.
+struct Args {
+  Canvas canvas;
+  Source source;
+  u64 column_taps, row_taps;
+  int mode;
+  Reading reading;
+  int column_entry_bytes, row_entry_bytes;
+  float reciprocal;
+  int unused;
+  int warp[6];
+  int last[2];
+};
+
+struct BatchArgs {
+  // The address of a table with an `Args` for each slot.
+  u64 slots;
+  // The slots lie one below the other in the grid.
+  int blocks_per_slot;
+  int rounds;
+};
+
+// Fetches the block's slot to `args`, which is shared, and gives the block's first row in it.
+DEVICE int fetch_slot(const BatchArgs &batch, Args &args) {
+  const u32 slot = (u32)block_y() / batch.blocks_per_slot, thread = thread_y() * WARP + thread_x();
+  if (thread < sizeof(Args) / 8) {
+    ((u64 *)&args)[thread] = load<u64>(batch.slots + slot * sizeof(Args) + thread * 8);
+  }
+  syncthreads();
+  return (block_y() - slot * batch.blocks_per_slot) * batch.rounds * WARPS;
+}
+
+// Calls `resizer.read<READING>` for the reading that `args` names.
+template <class Resizer, class... Rest>
+DEVICE void in_any_reading(const Args &args, const Resizer &resizer, Rest &...rest) {
+  switch (args.reading) {
+  case Reading::SemiPlanar: return resizer.template read<Reading::SemiPlanar>(rest...);
+  case Reading::Yuv: return resizer.template read<Reading::Yuv>(rest...);
+  case Reading::Deep: return resizer.template read<Reading::Deep>(rest...);
+  default: return resizer.template read<Reading::Rgb>(rest...);
+  }
+}
 
 // Overwrites `levels` with the resized picture, and leaves the pixels that are padding. `x` and `y`
 // are relative to the top left corner of the resized picture.
@@ -139,6 +182,40 @@ DEVICE void letterbox(const Canvas &canvas, const Resizer &resizer, int top, int
   }
 }
 
-template <class Resizer> DEVICE void letterbox(const Canvas &canvas, const Resizer &resizer) {
-  letterbox(canvas, resizer, block_y() * WARPS, 1);
+// The same to NV12 of an even size, with the arithmetic of `rgb2yuv.cu`. The warp of an even row
+// also makes the chroma, from its own staged row and the next warp's.
+template <class Resizer>
+DEVICE void letterbox_to_nv12(const Canvas &canvas, const Resizer &resizer, int top, int rounds) {
+  SHARED u32 staged[WARPS][SPAN];
+  SHARED int gains[10];
+  const int lane = thread_x(), warp = thread_y(), first = block_x() * SPAN + 4 * lane;
+  if (warp == 0 && lane < 10) gains[lane] = load<int>(canvas.values + 4 * lane);
+
+  ROLLED for (int round = 0; round < rounds; round++) {
+    const int y = top + round * WARPS + warp;
+    stage_span(canvas, resizer, y, staged[warp]);
+    syncthreads();
+    if (y < canvas.output[0].rows) {
+      u32x4 levels;
+      UNROLL for (int p = 0; p < 4; p++) {
+        int sum = gains[9];
+        UNROLL for (int i = 0; i < 3; i++) sum += gains[i] * byte_of(staged[warp][i * WARP + lane], p);
+        levels[p] = sum >> 16;
+      }
+      store_elements<u8>(canvas.output[0], first, y, levels);
+      if (warp % 2 == 0) {
+        UNROLL for (int sample = 0; sample < 4; sample++) {
+          const u32 pair = sample < 2 ? 0x0404 : 0x04040000;
+          int sum = 257 << 19;
+          UNROLL for (int i = 0; i < 3; i++) {
+            const u32 upper = dp4a(staged[warp][i * WARP + lane], pair, 0);
+            sum += gains[3 + sample % 2 * 3 + i] * (int)dp4a(staged[warp + 1][i * WARP + lane], pair, upper);
+          }
+          levels[sample] = clamp(sum >> 20, 0, 255);
+        }
+        store_elements<u8>(canvas.output[1], first, y / 2, levels);
+      }
+    }
+    syncthreads();
+  }
 }

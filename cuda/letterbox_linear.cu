@@ -11,15 +11,6 @@ struct Tap {
 // Mirrors `Blending` in `ops/letterbox/gpu.rs`.
 enum class Blending : int { NONE, ANY, QUADS };
 
-struct Args {
-  Canvas canvas;
-  Source source;
-  u64 column_taps;
-  u64 row_taps;
-  Blending blending;
-  Reading reading;
-};
-
 DEVICE Tap load_tap(u64 table, int index) {
   const u32x2 words = load<u32x2>(stepped(table, index, 8));
   return {{int(words.x & 0xffff), int(words.x >> 16)}, words.y};
@@ -93,9 +84,9 @@ template <Reading READING> struct Linear {
     const Tap row = load_tap(args.row_taps, y);
     Tap columns[PIXELS];
     UNROLL for (int p = 0; p < PIXELS; p++) columns[p] = load_tap(args.column_taps, x[p]);
-    if (READING == Reading::SemiPlanar && args.blending == Blending::QUADS) {
+    if (READING == Reading::SemiPlanar && (Blending)args.mode == Blending::QUADS) {
       mean_of_quads(args.source, columns, row.index[0], levels);
-    } else if (READING != Reading::Smooth && args.blending != Blending::NONE) {
+    } else if (READING != Reading::Smooth && (Blending)args.mode != Blending::NONE) {
       // Interpolated chroma is used only when the picture is not resized, so it never blends.
       blend<READING>(args.source, columns, row, levels);
     } else {
@@ -106,7 +97,7 @@ template <Reading READING> struct Linear {
 
 #define LETTERBOX(name, READING)                                                                   \
   KERNEL(WARP * WARPS) letterbox_##name(Args args) {                                               \
-    letterbox(args.canvas, Linear<Reading::READING>{args});                                        \
+    letterbox(args.canvas, Linear<Reading::READING>{args}, block_y() * WARPS, 1);                  \
   }
 
 LETTERBOX(semi_planar, SemiPlanar)
@@ -115,40 +106,28 @@ LETTERBOX(deep, Deep)
 LETTERBOX(smooth, Smooth)
 LETTERBOX(rgb, Rgb)
 
-struct BatchArgs {
-  // The address of a table with an `Args` for each slot.
-  u64 slots;
-  // The slots lie one below the other in the grid.
-  int blocks_per_slot;
-  int rounds;
-};
-
 struct AnyReading {
   const Args &args;
 
+  template <Reading READING>
+  DEVICE void read(const int (&x)[PIXELS], int y, int (&levels)[PIXELS][3]) const {
+    Linear<READING>{args}.resize(x, y, levels);
+  }
+
   DEVICE void resize(const int (&x)[PIXELS], int y, int (&levels)[PIXELS][3]) const {
-    switch (args.reading) {
-    case Reading::SemiPlanar: return Linear<Reading::SemiPlanar>{args}.resize(x, y, levels);
-    case Reading::Yuv: return Linear<Reading::Yuv>{args}.resize(x, y, levels);
-    case Reading::Deep: return Linear<Reading::Deep>{args}.resize(x, y, levels);
-    default: return Linear<Reading::Rgb>{args}.resize(x, y, levels);
-    }
+    in_any_reading(args, *this, x, y, levels);
   }
 };
 
-template <class Resizer> DEVICE void letterbox_batch(const BatchArgs &batch) {
-  SHARED Args args;
-  const u32 slot = (u32)block_y() / batch.blocks_per_slot, thread = thread_y() * WARP + thread_x();
-  if (thread < sizeof(Args) / 8) {
-    ((u64 *)&args)[thread] = load<u64>(batch.slots + slot * sizeof(Args) + thread * 8);
+#define BATCH(name, store, Resizer, ...)                                                           \
+  KERNEL(__VA_ARGS__) letterbox_batch_##name(BatchArgs batch) {                                    \
+    SHARED Args args;                                                                              \
+    const int top = fetch_slot(batch, args);                                                       \
+    store(args.canvas, Resizer{args}, top, batch.rounds);                                          \
   }
-  syncthreads();
-  const int top = (block_y() - slot * batch.blocks_per_slot) * batch.rounds * WARPS;
-  letterbox(args.canvas, Resizer{args}, top, batch.rounds);
-}
 
-// Decoders give semi-planar YUV, so that has a kernel of its own, which needs fewer registers.
-KERNEL(WARP * WARPS, blocks_to_fit(3)) letterbox_batch_semi_planar(BatchArgs batch) {
-  letterbox_batch<Linear<Reading::SemiPlanar>>(batch);
-}
-KERNEL(WARP * WARPS) letterbox_batch_any(BatchArgs batch) { letterbox_batch<AnyReading>(batch); }
+// Decoders give semi-planar YUV, so that has kernels of its own, which need fewer registers.
+BATCH(semi_planar, letterbox, Linear<Reading::SemiPlanar>, WARP *WARPS, blocks_to_fit(3))
+BATCH(semi_planar_to_nv12, letterbox_to_nv12, Linear<Reading::SemiPlanar>, WARP *WARPS)
+BATCH(any, letterbox, AnyReading, WARP *WARPS)
+BATCH(any_to_nv12, letterbox_to_nv12, AnyReading, WARP *WARPS)

@@ -307,8 +307,9 @@ def resized_size(width, height, target, options):
 
 
 def resize(pixels, size, interpolation):
-    if interpolation == "antialias":
-        return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+    if interpolation.startswith("antialias"):
+        method = Image.Resampling.BICUBIC if "cubic" in interpolation else Image.Resampling.BILINEAR
+        return np.asarray(Image.fromarray(pixels).resize(size, method))
     return cv2.resize(pixels, size, interpolation=getattr(cv2, f"INTER_{interpolation.upper()}"))
 
 
@@ -334,6 +335,16 @@ def cudaletterbox(picture, options, request):
     value = [int(options.get("pad-value", 114))] * 3
     pixels = cv2.copyMakeBorder(pixels[tuple(kept)], *padding, cv2.BORDER_CONSTANT, value=value)
     return Picture("RGB", pixels)
+
+
+def cudacrop(picture, options, request):
+    """A turned box, given as x, y, width, height and angle, set upright and stretched."""
+    x, y, width, height, angle = numbers(options["box"])
+    size, centre = (int(options["width"]), int(options["height"])), (x + width / 2, y + height / 2)
+    corners = cv2.boxPoints((centre, (width, height), angle))[1:] - 0.5
+    targets = np.float32([[0, 0], [size[0], 0], size]) - 0.5
+    matrix, pixels = cv2.getAffineTransform(corners, targets), to_rgb(picture, options, request)
+    return Picture("RGB", cv2.warpAffine(pixels, matrix, size, borderMode=cv2.BORDER_REPLICATE))
 
 
 def to_tensor(pixels, element_type, options):
@@ -394,7 +405,7 @@ def answer(request, data):
     if {request["format"], request["output"]} & {"JPEG", "PNG"}:
         return answer_of_files(request, data)
     picture = unpack(data, request["format"], request["width"], request["height"])
-    if request["chain"] == "cudaoverlay":  # With no regions.
+    if request["chain"] in ("cudaoverlay", "cudaredact"):  # With no regions.
         return {name: request[name] for name in ("width", "height", "bytes")}, data
     if request["chain"].startswith("orient="):
         pixels = oriented(picture.pixels, int(request["chain"].removeprefix("orient=")))

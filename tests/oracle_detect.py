@@ -195,6 +195,34 @@ def detector(request):
     return constant_model(outputs, request["size"], request["type"]), wanted
 
 
+def segmenter(request):
+    """Boxes on a grid, and each one's mask as Ultralytics' `process_mask_native` makes it."""
+    random, (width, height), count = np.random.default_rng(1), request["source"], request["count"]
+    noise = [cv2.resize(random.normal(size=(4, 5)), (32, 24)) for _ in range(32)]
+    prototypes = np.array(noise, request["type"])
+    gain = min(128 / width, 96 / height)
+    pad = np.array([128 - width * gain, 96 - height * gain]) / 2
+    table = np.zeros((4 + 1 + 32, 1008), request["type"])
+    table[:2], table[2:4] = 50, 20
+    table[2:4, :count] = random.uniform(0.1, 0.4, (2, count)) * [[width * gain], [height * gain]]
+    table[:2, :count] = random.uniform(0.2, 0.8, (2, count)) * [[width * gain], [height * gain]]
+    table[:2, :count] += pad[:, None]
+    table[4, :count] = np.linspace(0.9, 0.3, count)
+    table[5:] = random.normal(size=(32, 1008))
+    left, top = (pad / 4).astype(int)
+    masks = []
+    for column in table.T[: min(count, 12)].astype(np.float32):
+        logits = np.tensordot(column[5:], prototypes.astype(np.float32), 1)
+        logits = cv2.resize(logits[top : 24 - top, left : 32 - left], (width, height))
+        edges = (corners(column[None, :4])[0] - np.tile(pad, 2)) / gain
+        x0, y0, x1, y1 = np.floor(edges + 0.5).astype(int)
+        masks.append(["".join(map(str, row)) for row in np.uint8(logits[y0:y1, x0:x1] > 0)])
+    if request.get("channels-last"):
+        prototypes = prototypes.transpose(1, 2, 0)
+    outputs = {"output0": table[None], "output1": prototypes[None]}
+    return constant_model(outputs, [128, 96], request["type"]), masks
+
+
 def ink(request):
     """The width, height and amount of the ink of a line of text, as FreeType draws it."""
     picture = Image.new("L", (2000, 200))
@@ -217,6 +245,8 @@ def main(request, path):
         normal = np.random.default_rng(1).normal
         weights = {name: np.float32(normal(0, 0.1, shape)) for name, shape in shapes.items()}
         model = parsed(CONVOLUTIONS, weights)
+    elif kind == "segmenter":
+        model, wanted = segmenter(request)
     elif kind == "marker":
         model = parsed(MARKER, {"places": np.arange(320, dtype=np.float32) + 0.5})
     else:

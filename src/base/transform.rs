@@ -48,10 +48,19 @@ pub fn generate<T: BaseTransformImpl<ParentType: IsA<gst_base::BaseTransform>>>(
     imp: &T,
     process: impl FnOnce(gst::Buffer) -> Result<gst::Buffer, Error>,
 ) -> Result<GenerateOutputSuccess, gst::FlowError> {
-    match imp.take_queued_buffer().map(process) {
-        None => Ok(GenerateOutputSuccess::NoOutput),
-        Some(Ok(output)) => Ok(GenerateOutputSuccess::Buffer(output)),
-        Some(Err(error)) => Err(report(imp, error)),
+    generate_some(imp, |input| process(input).map(Some))
+}
+
+/// The same where some buffers give none.
+pub fn generate_some<T: BaseTransformImpl<ParentType: IsA<gst_base::BaseTransform>>>(
+    imp: &T,
+    process: impl FnOnce(gst::Buffer) -> Result<Option<gst::Buffer>, Error>,
+) -> Result<GenerateOutputSuccess, gst::FlowError> {
+    match imp.take_queued_buffer().map_or(Ok(None), process) {
+        Ok(output) => {
+            Ok(output.map_or(GenerateOutputSuccess::NoOutput, GenerateOutputSuccess::Buffer))
+        }
+        Err(error) => Err(report(imp, error)),
     }
 }
 

@@ -57,7 +57,7 @@ pub fn in_any_memory(structures: &[gst::Structure]) -> gst::Caps {
 
 /// Video and tensors whose contents are never read. CUDA memory is named, since only then is it
 /// offered.
-pub fn unread() -> gst::Caps {
+fn unread() -> gst::Caps {
     let mut caps = gst::Caps::builder_full();
     for features in [Memory::Cuda.features(), gst::CapsFeatures::new_any()] {
         for name in [TENSORS, VIDEO] {

@@ -36,7 +36,8 @@ impl BuiltModel {
 pub struct Request {
     /// The family that was recognised, or the file that says so.
     pub origin: String,
-    pub preparation: Preparation,
+    /// `None` if it is of no known family.
+    pub preparation: Option<Preparation>,
 }
 
 /// The tensor that the asker will make, once that is agreed on.

@@ -1,63 +1,48 @@
-//! Runs plans on either backend, a list of jobs at a time.
+//! Runs a plan on either backend.
 #![allow(unsafe_code, reason = "launches the plans")]
 
-use std::collections::BTreeMap;
-
-use cudavision_core::gpu::{DevicePlane, Queue};
-use cudavision_core::image::{PlaneLayout, PlaneMut, Shape, Tensor};
+use cudavision_core::image::{PlaneLayout, PlaneMut, Shape};
 use cudavision_core::lazy::get_or_try;
 use cudavision_core::ops::roster::Occupant;
-use cudavision_core::ops::{self, BatchLauncher, Batched, Finding, LoadedPlan, Plan};
+use cudavision_core::ops::{self, Finding, LoadedPlan, Plan};
 
 use super::planes::HostFrame;
-use super::{Executor, Input, Submission};
+use super::{Executor, Input};
 use crate::error::{Error, NOT_NEGOTIATED, unmappable};
 
-/// The caller's number for a plan.
-pub type PlanId = u64;
+/// Where a plan writes.
+pub enum Target<'a> {
+    /// It only looks.
+    Nothing,
+    Whole(&'a mut gst::BufferRef, Shape, &'a [PlaneLayout]),
+}
 
-/// One run of a plan. Jobs of one list may share a plan that learns nothing.
+/// One run of the plan.
+#[derive(Clone, Copy)]
 pub struct Job<'a> {
-    pub plan: PlanId,
-    /// The camera. Each has staging memory of its own.
-    pub source: u32,
     pub inputs: &'a [Input<'a>],
     /// Set if the input is a batch of grey pictures.
     pub occupants: Option<&'a [Occupant]>,
 }
 
-/// Where a list of jobs writes.
-pub enum Target<'a> {
-    /// The plans only look.
-    Nothing,
-    /// The output of a single job.
-    Whole(&'a mut gst::BufferRef, Shape, &'a [PlaneLayout]),
-    /// The jobs that succeed fill the first slots, in order. The first one's plan pads the rest.
-    /// The plans are [`Batched`], and of one kind.
-    Slots(&'a mut gst::BufferRef, Tensor),
+impl Job<'_> {
+    fn time(self) -> Option<u64> {
+        self.inputs.first()?.buffer.pts().map(gst::ClockTime::nseconds)
+    }
 }
 
 struct OnDevice {
     executor: Executor,
-    loaded: BTreeMap<PlanId, Box<dyn LoadedPlan>>,
-    /// Plans that were replaced, until their successors have taken over what they learnt.
-    retired: BTreeMap<PlanId, Box<dyn LoadedPlan>>,
-    batch: Option<Box<dyn BatchLauncher>>,
+    loaded: Option<Box<dyn LoadedPlan>>,
+    /// A plan that was replaced, until its successor has taken over what it learnt.
+    retired: Option<Box<dyn LoadedPlan>>,
 }
 
 /// It runs on the CPU unless it has an executor.
 #[derive(Default)]
 pub struct Dispatcher {
     on_device: Option<OnDevice>,
-    plans: BTreeMap<PlanId, Box<dyn Plan>>,
-}
-
-fn time_of(job: &Job<'_>) -> Option<u64> {
-    job.inputs.first()?.buffer.pts().map(gst::ClockTime::nseconds)
-}
-
-fn batched<'a>(plans: &'a BTreeMap<PlanId, Box<dyn Plan>>, job: &Job<'_>) -> &'a dyn Batched {
-    plans[&job.plan].as_batched().expect("only such plans are given slots")
+    plan: Option<Box<dyn Plan>>,
 }
 
 impl Dispatcher {
@@ -65,196 +50,109 @@ impl Dispatcher {
         self.on_device.as_mut().map(|it| &mut it.executor)
     }
 
-    /// The plans are loaded afresh.
+    /// The plan is loaded afresh.
     pub fn set_executor(&mut self, executor: Option<Executor>) {
-        let (loaded, retired, batch) = Default::default();
-        self.on_device = executor.map(|executor| OnDevice { executor, loaded, retired, batch });
+        self.on_device =
+            executor.map(|executor| OnDevice { executor, loaded: None, retired: None });
     }
 
-    pub fn plan(&self, id: PlanId) -> Option<&dyn Plan> {
-        self.plans.get(&id).map(Box::as_ref)
+    pub fn plan(&self) -> Option<&dyn Plan> {
+        self.plan.as_deref()
     }
 
-    /// It takes over what the plan of that number has learnt.
-    pub fn set_plan(&mut self, id: PlanId, mut plan: Box<dyn Plan>) -> Result<(), Error> {
-        ops::hand_over(self.plans.get_mut(&id).and_then(|old| old.observer()), plan.observer());
-        if let Some(gpu) = self.on_device.as_mut().filter(|gpu| gpu.loaded.contains_key(&id)) {
+    /// It takes over what the plan before it has learnt.
+    pub fn set_plan(&mut self, mut plan: Box<dyn Plan>) -> Result<(), Error> {
+        ops::hand_over(self.plan.as_mut().and_then(|old| old.observer()), plan.observer());
+        if let Some(gpu) = self.on_device.as_mut().filter(|gpu| gpu.loaded.is_some()) {
             gpu.executor.synchronize()?;
-            let mut old = gpu.loaded.remove(&id).expect("it was found above");
-            gpu.retired.extend(old.observer().is_some().then_some((id, old)));
+            gpu.retired =
+                gpu.loaded.take().and_then(|mut old| old.observer().is_some().then_some(old));
         }
-        self.plans.insert(id, plan);
+        self.plan = Some(plan);
         Ok(())
     }
 
-    /// Gives what the plan still had to report.
-    pub fn remove_plan(&mut self, id: PlanId) -> Result<Vec<Finding>, Error> {
-        self.executor().map(|executor| executor.synchronize()).transpose()?;
-        let findings = self.take_findings(id);
-        if let Some(gpu) = &mut self.on_device {
-            gpu.loaded.remove(&id);
-            gpu.retired.remove(&id);
+    /// Drops a plan that learns, and gives what it has still to report.
+    pub fn forget(&mut self) -> Vec<Finding> {
+        let learns = self.plan.as_mut().is_some_and(|plan| plan.observer().is_some());
+        if !learns || self.executor().is_some_and(|executor| executor.synchronize().is_err()) {
+            return Vec::new();
         }
-        self.plans.remove(&id);
-        Ok(findings)
-    }
-
-    /// Whether the plan learns from frames or finds things in them.
-    pub fn observes(&mut self, id: PlanId) -> bool {
-        self.plans.get_mut(&id).is_some_and(|plan| plan.observer().is_some())
+        let findings = self.take_findings();
+        self.on_device.iter_mut().for_each(|gpu| (gpu.loaded, gpu.retired) = (None, None));
+        self.plan = None;
+        findings
     }
 
     /// What the plan has found since the last call.
-    pub fn take_findings(&mut self, id: PlanId) -> Vec<Finding> {
+    pub fn take_findings(&mut self) -> Vec<Finding> {
         let observer = match &mut self.on_device {
-            Some(gpu) => {
-                gpu.loaded.get_mut(&id).or(gpu.retired.get_mut(&id)).and_then(|it| it.observer())
-            }
-            None => self.plans.get_mut(&id).and_then(|plan| plan.observer()),
+            Some(gpu) => gpu.loaded.as_mut().or(gpu.retired.as_mut()).and_then(|it| it.observer()),
+            None => self.plan.as_mut().and_then(|plan| plan.observer()),
         };
         observer.map(|observer| observer.take_findings()).unwrap_or_default()
     }
 
-    /// Gives each job's outcome. A job fails alone if its input cannot be mapped or uploaded.
-    /// Any other error costs the executor, since a plan may have been left half done.
-    pub fn run<'a>(
-        &mut self,
-        jobs: &[Job<'a>],
-        target: Target<'a>,
-    ) -> Result<Vec<Result<(), Error>>, Error> {
-        if !jobs.iter().all(|job| self.plans.contains_key(&job.plan)) {
-            return Err(NOT_NEGOTIATED);
-        }
-        let Some(gpu) = &mut self.on_device else { return self.run_on_cpu(jobs, target) };
-        gpu.run(&self.plans, jobs, target).inspect_err(|_| self.on_device = None)
+    /// An error of the GPU costs the executor, since the plan may have been left half done.
+    pub fn run<'a>(&mut self, job: Job<'a>, target: Target<'a>) -> Result<(), Error> {
+        let plan = self.plan.as_deref_mut().ok_or(NOT_NEGOTIATED)?;
+        let Some(gpu) = &mut self.on_device else { return run_on_cpu(plan, job, target) };
+        let result = gpu.run(plan, job, target);
+        self.on_device.take_if(|_| !matches!(result, Ok(()) | Err(Error::Buffer(_))));
+        result
     }
+}
 
-    fn run_on_cpu(
-        &mut self,
-        jobs: &[Job<'_>],
-        target: Target<'_>,
-    ) -> Result<Vec<Result<(), Error>>, Error> {
-        let (buffer, layouts): (_, Vec<_>) = match target {
-            Target::Nothing => (None, Vec::new()),
-            Target::Whole(buffer, _, layouts) => {
-                (Some(buffer), vec![layouts.iter().copied().collect()])
-            }
-            Target::Slots(buffer, tensor) => (
-                Some(buffer),
-                (0..tensor.batch as usize).map(|slot| tensor.slot_layouts(slot)).collect(),
-            ),
-        };
-        let mut map = buffer.map(|it| it.map_writable()).transpose().map_err(|_| unmappable())?;
-        let (bytes, mut slots) = (map.as_deref_mut().unwrap_or_default(), layouts.iter());
-        let mut run = |job: &Job<'_>| {
-            let frames = job.inputs.iter().map(|input| HostFrame::map(input.buffer, input.layouts));
-            let frames: Vec<_> = frames.collect::<Result<_, _>>()?;
-            let source: Vec<_> =
-                frames.iter().flat_map(HostFrame::planes).collect::<Result<_, _>>()?;
-            let plan = self.plans.get_mut(&job.plan).expect("the caller checked");
-            plan.observer().into_iter().for_each(|observer| observer.set_time(time_of(job)));
-            job.occupants.inspect(|occupants| plan.set_occupants(occupants));
-            plan.run(&source, &mut PlaneMut::split(bytes, slots.next().map_or(&[], |it| it))?);
-            Ok(())
-        };
-        let outcomes: Vec<_> = jobs.iter().map(&mut run).collect();
-        if let Some((first, _)) = jobs.iter().zip(&outcomes).find(|(_, outcome)| outcome.is_ok()) {
-            for slot in slots {
-                batched(&self.plans, first).pad(&mut PlaneMut::split(bytes, slot)?);
-            }
+fn run_on_cpu(plan: &mut dyn Plan, job: Job<'_>, target: Target<'_>) -> Result<(), Error> {
+    let (mut map, layouts) = match target {
+        Target::Nothing => (None, &[][..]),
+        Target::Whole(buffer, _, layouts) => {
+            (Some(buffer.map_writable().map_err(|_| unmappable())?), layouts)
         }
-        Ok(outcomes)
-    }
+    };
+    let frames = job.inputs.iter().map(|input| HostFrame::map(input.buffer, input.layouts));
+    let frames: Vec<_> = frames.collect::<Result<_, _>>()?;
+    let source: Vec<_> = frames.iter().flat_map(HostFrame::planes).collect::<Result<_, _>>()?;
+    plan.observer().into_iter().for_each(|observer| observer.set_time(job.time()));
+    job.occupants.inspect(|occupants| plan.set_occupants(occupants));
+    plan.run(&source, &mut PlaneMut::split(map.as_deref_mut().unwrap_or_default(), layouts)?);
+    Ok(())
 }
 
 impl OnDevice {
-    /// Gives whether the plan's findings can be taken only after a wait.
-    fn prepare(&mut self, plan: &dyn Plan, job: &Job<'_>) -> Result<bool, Error> {
-        if !self.loaded.contains_key(&job.plan) {
-            let loaded = plan.load(&self.executor.queue()?)?;
-            let loaded = self.loaded.entry(job.plan).or_insert(loaded);
-            if let Some(retired) = self.retired.get_mut(&job.plan) {
-                ops::hand_over(retired.observer(), loaded.observer());
-                // The memory that it was left with is still being cleared.
-                self.executor.synchronize()?;
-                self.retired.remove(&job.plan);
-            }
+    fn run<'a>(&mut self, plan: &dyn Plan, job: Job<'a>, target: Target<'a>) -> Result<(), Error> {
+        let Self { executor, loaded, retired } = self;
+        let loaded = get_or_try(loaded, || Ok::<_, Error>(plan.load(&executor.queue()?)?))?;
+        if let Some(old) = retired {
+            ops::hand_over(old.observer(), loaded.observer());
+            // The memory that it was left with is still being cleared.
+            executor.synchronize()?;
+            *retired = None;
         }
-        let loaded = self.loaded.get_mut(&job.plan).expect("it was loaded above");
         if let Some(occupants) = job.occupants {
-            loaded.set_occupants(&self.executor.queue()?, occupants)?;
+            loaded.set_occupants(&executor.queue()?, occupants)?;
         }
-        Ok(loaded.observer().is_some_and(|observer| {
-            observer.set_time(time_of(job));
+        let must_wait = loaded.observer().is_some_and(|observer| {
+            observer.set_time(job.time());
             observer.must_be_awaited()
-        }))
-    }
-
-    fn run<'a>(
-        &mut self,
-        plans: &BTreeMap<PlanId, Box<dyn Plan>>,
-        jobs: &[Job<'a>],
-        target: Target<'a>,
-    ) -> Result<Vec<Result<(), Error>>, Error> {
-        let mut must_wait = false;
-        for job in jobs {
-            must_wait |= self.prepare(plans[&job.plan].as_ref(), job)?;
-        }
-        let Self { executor, loaded, batch, .. } = self;
+        });
         executor.submit(|submission| {
-            let mut staged = Vec::with_capacity(jobs.len());
-            let mut stage = |job: &Job<'a>| {
-                staged.push((loaded[&job.plan].as_ref(), planes_of(job, submission)?));
-                Ok(())
-            };
-            let outcomes: Vec<_> = jobs.iter().map(&mut stage).collect();
-            // A wait tells a failure of the whole GPU from that of one job.
-            if must_wait || staged.len() < jobs.len() {
+            let mut input = Vec::new();
+            for (index, &frame) in job.inputs.iter().enumerate() {
+                input.extend(submission.read((0, index), frame)?);
+            }
+            if must_wait {
                 submission.await_results();
             }
-            match target {
-                _ if staged.is_empty() => {}
-                Target::Nothing => launch_each(submission.queue(), &staged, &[])?,
+            let output = match target {
+                Target::Nothing => Default::default(),
                 Target::Whole(buffer, shape, layouts) => {
-                    let is_picture =
-                        matches!(shape, Shape::Picture(_)) || jobs[0].occupants.is_some();
-                    let output = submission.write(buffer, layouts, is_picture)?;
-                    launch_each(submission.queue(), &staged, &output)?;
+                    let is_picture = matches!(shape, Shape::Picture(_)) || job.occupants.is_some();
+                    submission.write(buffer, layouts, is_picture)?
                 }
-                Target::Slots(buffer, tensor) => {
-                    let output = submission.write_memory(buffer.peek_memory(0))?;
-                    let batch = get_or_try(batch, || {
-                        batched(plans, &jobs[0]).load_batch(submission.queue(), tensor)
-                    })?;
-                    let frames: Vec<_> =
-                        staged.iter().map(|(plan, input)| (*plan, &input[..])).collect();
-                    // SAFETY: the submission checked the planes and keeps them, and each plan was
-                    // made for its input and this tensor.
-                    unsafe { batch.launch_batch(submission.queue(), &frames, output)? };
-                }
-            }
-            Ok(outcomes)
+            };
+            // SAFETY: the submission checked the planes and keeps them, and the plan was made for them.
+            Ok(unsafe { loaded.launch(submission.queue(), &input, &output) }?)
         })
     }
-}
-
-/// The planes of all of the job's inputs, one input after the other.
-fn planes_of<'a: 's, 's>(
-    job: &Job<'a>,
-    submission: &mut Submission<'s>,
-) -> Result<Vec<DevicePlane>, Error> {
-    let mut planes = Vec::new();
-    for (index, &input) in job.inputs.iter().enumerate() {
-        planes.extend(submission.read((job.source, index), input)?);
-    }
-    Ok(planes)
-}
-
-fn launch_each(
-    queue: &Queue<'_>,
-    staged: &[(&dyn LoadedPlan, Vec<DevicePlane>)],
-    output: &[DevicePlane],
-) -> Result<(), Error> {
-    // SAFETY: the submission checked the planes and keeps them, and each plan was made for them.
-    Ok(staged.iter().try_for_each(|(plan, input)| unsafe { plan.launch(queue, input, output) })?)
 }

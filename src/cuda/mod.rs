@@ -4,6 +4,7 @@
 //! All work on the GPU goes through an [`Executor`].
 
 pub mod backend;
+mod cuts;
 mod dispatcher;
 mod executor;
 pub mod gstcuda;
@@ -11,10 +12,12 @@ pub mod pinned;
 pub mod planes;
 pub mod pool;
 mod producer;
+pub mod readback;
 mod slices;
 pub mod tensors;
 
-pub use dispatcher::{Dispatcher, Job, PlanId, Target};
-pub use executor::{Executor, Submission};
+pub use cuts::{Cut, Outcomes};
+pub use dispatcher::Dispatcher;
+pub use executor::Executor;
 pub use planes::Input;
 pub use producer::Producer;

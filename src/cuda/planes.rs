@@ -152,6 +152,7 @@ impl From<LayoutError> for Error {
 
 /// A frame's planes on the host. Each is mapped by itself, since mapping a buffer with a memory
 /// for each plane as a whole would copy it.
+#[derive(Default)]
 pub struct HostFrame<'a>(PerPlane<(gst::BufferMap<'a, gst::buffer::Readable>, PlaneLayout)>);
 
 impl<'a> HostFrame<'a> {

@@ -4,24 +4,24 @@ use std::sync::Arc;
 
 use cudavision_core::image::{PlaneMut, Shape};
 use cudavision_core::lazy::get_or_try;
-use cudavision_core::ops::overlay::{self, Drawing};
+use cudavision_core::ops::PlanError;
+use cudavision_core::ops::letterbox::LoadedBatch;
+use cudavision_core::ops::paint::{Painter, Painting};
 use cudavision_core::ops::roster::Occupant;
-use cudavision_core::ops::{Finding, Plan, PlanError};
 
 use super::backend::{Device, Stream};
+use super::dispatcher::{Job, Target};
 use super::planes::{FrameSpec, cuda_memory};
 use super::pool::{ActivePool, Offer};
-use super::{Dispatcher, Executor, Input, Job, PlanId, Target};
+use super::{Dispatcher, Executor, Input};
 use crate::caps::{self, Memory, arrays};
 use crate::error::{Error, NOT_NEGOTIATED, unmappable};
-
-/// The number of the plan, in an element that has one.
-const ONLY_PLAN: PlanId = 0;
 
 pub struct Producer {
     // First, so that it waits for its work before the others free their memory.
     pub dispatcher: Dispatcher,
-    overlay: Option<overlay::Loaded>,
+    painter: Option<Box<dyn Painter>>,
+    pub(super) batch: LoadedBatch,
     pool: Option<ActivePool>,
     offer: Offer,
     pub spec: FrameSpec,
@@ -31,8 +31,8 @@ pub struct Producer {
 impl Producer {
     pub fn new(caps: &gst::Caps) -> Option<Self> {
         let (spec, caps) = (FrameSpec::from_caps(caps)?, caps.clone());
-        let (dispatcher, overlay, pool, offer) = Default::default();
-        Some(Self { dispatcher, overlay, pool, offer, spec, caps })
+        let (dispatcher, painter, batch, pool, offer) = Default::default();
+        Some(Self { dispatcher, painter, batch, pool, offer, spec, caps })
     }
 
     /// Refuses an output that no pool could hold.
@@ -121,7 +121,7 @@ impl Producer {
         let stream = self.preferred_stream(device, input);
         if old_stream != Some(stream.handle()) {
             self.dispatcher.set_executor(Some(Executor::new(device.clone(), stream.clone())?));
-            self.overlay = None;
+            (self.painter, self.batch) = Default::default();
         }
         self.pool = None;
         // A tensor stays on the device under either caps, until someone maps it.
@@ -137,27 +137,6 @@ impl Producer {
     pub fn acquire(&self) -> Result<gst::Buffer, Error> {
         self.pool.as_ref().ok_or(NOT_NEGOTIATED)?.acquire()
     }
-}
-
-/// For the elements that have one plan.
-impl Producer {
-    pub fn plan(&self) -> Option<&dyn Plan> {
-        self.dispatcher.plan(ONLY_PLAN)
-    }
-
-    pub fn set_plan(&mut self, plan: Box<dyn Plan>) -> Result<(), Error> {
-        self.dispatcher.set_plan(ONLY_PLAN, plan)
-    }
-
-    /// Drops a plan that learns, and gives what it has still to report.
-    pub fn forget(&mut self) -> Vec<Finding> {
-        let learns = self.dispatcher.observes(ONLY_PLAN);
-        learns.then(|| self.dispatcher.remove_plan(ONLY_PLAN).ok()).flatten().unwrap_or_default()
-    }
-
-    pub fn take_findings(&mut self) -> Vec<Finding> {
-        self.dispatcher.take_findings(ONLY_PLAN)
-    }
 
     pub fn make(&mut self, inputs: &[Input<'_>]) -> Result<gst::Buffer, Error> {
         self.make_slots(inputs, None)
@@ -171,28 +150,19 @@ impl Producer {
     ) -> Result<gst::Buffer, Error> {
         let mut buffer = self.acquire()?;
         let layouts = self.spec.layouts(&buffer)?;
-        self.run(inputs, occupants, Target::Whole(buffer.make_mut(), self.spec.shape, &layouts))?;
+        let target = Target::Whole(buffer.make_mut(), self.spec.shape, &layouts);
+        self.dispatcher.run(Job { inputs, occupants }, target)?;
         Ok(buffer)
     }
 
     /// Runs a plan that only looks. Take its findings next.
     pub fn look(&mut self, input: Input<'_>, occupants: Option<&[Occupant]>) -> Result<(), Error> {
-        self.run(&[input], occupants, Target::Nothing)
-    }
-
-    fn run<'a>(
-        &mut self,
-        inputs: &'a [Input<'a>],
-        occupants: Option<&'a [Occupant]>,
-        target: Target<'a>,
-    ) -> Result<(), Error> {
-        let job = Job { plan: ONLY_PLAN, source: 0, inputs, occupants };
-        self.dispatcher.run(&[job], target)?.into_iter().collect()
+        self.dispatcher.run(Job { inputs: &[input], occupants }, Target::Nothing)
     }
 
     /// Draws in place, on a frame of the output's kind that no one else holds.
     #[allow(unsafe_code, reason = "launches a kernel")]
-    pub fn draw(&mut self, drawing: &Drawing, frame: &mut gst::Buffer) -> Result<(), Error> {
+    pub fn draw(&mut self, drawing: &dyn Painting, frame: &mut gst::Buffer) -> Result<(), Error> {
         let layouts = self.spec.layouts(frame)?;
         let Some(executor) = self.dispatcher.executor().filter(|_| cuda_memory(frame).is_some())
         else {
@@ -202,10 +172,9 @@ impl Producer {
         };
         executor.submit(|submission| {
             let planes = submission.modify(Input { buffer: frame, layouts: &layouts })?;
-            let overlay =
-                get_or_try(&mut self.overlay, || overlay::Loaded::new(submission.queue()))?;
+            let painter = get_or_try(&mut self.painter, || drawing.load(submission.queue()))?;
             // SAFETY: the submission checked the planes, and keeps them.
-            Ok(unsafe { overlay.launch(submission.queue(), drawing, &planes) }?)
+            Ok(unsafe { painter.launch(submission.queue(), drawing, &planes) }?)
         })
     }
 }

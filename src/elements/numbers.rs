@@ -5,6 +5,7 @@ use cudavision_core::ops::PlanError;
 use gst::prelude::*;
 
 const MAX_EXCLUDED: usize = 256;
+const MAX_POINTS: usize = 4096;
 
 /// The value of a list property, kept as it was given so that a bad one can be reported.
 #[derive(Clone, Default)]
@@ -12,17 +13,30 @@ pub struct Numbers(pub gst::Array);
 
 impl PartialEq for Numbers {
     fn eq(&self, other: &Self) -> bool {
-        let bits = |list: &Self| {
-            list.parse().map(|numbers| numbers.into_iter().map(f64::to_bits).collect::<Vec<_>>())
-        };
-        bits(self) == bits(other)
+        is_same(&self.0, &other.0)
     }
+}
+
+fn number(value: &glib::SendValue) -> Option<f64> {
+    value.transform::<f64>().ok()?.get().ok()
+}
+
+fn items(value: &glib::SendValue) -> Option<&[glib::SendValue]> {
+    value.get::<gst::ArrayRef>().ok().map(|array| array.as_slice())
+}
+
+fn is_same(a: &[glib::SendValue], b: &[glib::SendValue]) -> bool {
+    let is_same_item = |(a, b)| match (items(a), items(b)) {
+        (Some(a), Some(b)) => is_same(a, b),
+        (None, None) => number(a).map(f64::to_bits) == number(b).map(f64::to_bits),
+        _ => false,
+    };
+    a.len() == b.len() && a.iter().zip(b).all(is_same_item)
 }
 
 impl Numbers {
     /// Returns the numbers with nested lists flattened, or `None` if an item is not a number.
     pub fn parse(&self) -> Option<Vec<f64>> {
-        let number = |value: &glib::SendValue| value.transform::<f64>().ok()?.get().ok();
         let mut numbers = Vec::new();
         for value in self.0.iter() {
             match value.get::<gst::ArrayRef>() {
@@ -64,6 +78,27 @@ impl Numbers {
         let rects = self.rects().filter(|rects| rects.len() <= MAX_EXCLUDED);
         let wanted = format!("up to {MAX_EXCLUDED} of <x,y,width,height>, in whole pixels");
         rects.ok_or_else(|| self.refuse("exclude", &wanted))
+    }
+
+    /// One polygon or a list of them. Points are fractions of the frame.
+    pub fn polygons(&self, name: &str) -> Result<Vec<Vec<[f64; 2]>>, PlanError> {
+        let point = |value: &glib::SendValue| {
+            let [x, y] = items(value)? else { return None };
+            Some([number(x)?, number(y)?]).filter(|it| it.iter().all(|it| (0.0..=1.0).contains(it)))
+        };
+        let polygon = |points: &[glib::SendValue]| {
+            points.iter().map(point).collect::<Option<Vec<_>>>().filter(|it| it.len() >= 3)
+        };
+        let many = || self.0.iter().map(|it| polygon(items(it)?)).collect::<Option<Vec<_>>>();
+        let all = polygon(&self.0).map(|one| vec![one]).or_else(many);
+        all.filter(|all| all.iter().map(Vec::len).sum::<usize>() <= MAX_POINTS).ok_or_else(|| {
+            let points =
+                "points in all, each <x,y> in fractions of the frame from 0 to 1, not in pixels";
+            self.refuse(
+                name,
+                &format!("polygons of 3 or more points and at most {MAX_POINTS} {points}"),
+            )
+        })
     }
 
     pub fn rect(&self, name: &str) -> Result<Option<Rect>, PlanError> {

@@ -115,8 +115,7 @@ impl BaseTransformImpl for Imp {
         buffer: &mut gst::BufferRef,
     ) -> Result<gst::FlowSuccess, gst::FlowError> {
         let settings = self.settings.snapshot();
-        let (classes, mut state) =
-            (ClassFilter::from_iter(settings.classes.names()), self.state.lock());
+        let (classes, mut state) = (settings.classes.filter(), self.state.lock());
         let (max_age, mut most) = (Duration::from_millis(settings.max_age.into()), 0);
         let result = self.frames.edit(buffer, |frame| {
             state
@@ -189,11 +188,11 @@ impl State {
         } else {
             regions.extend(frame.weak_regions());
             let read = |(index, region)| detection(region, index >= strong, classes);
-            tracker.look(
-                at,
-                &Vec::from_iter(regions.iter().enumerate().map(read)),
-                &mut self.last_number,
-            )
+            let seen = Vec::from_iter(regions.iter().enumerate().map(read));
+            let (identities, expected) =
+                tracker.look_at_part(at, &seen, &frame.unseen().parts, &mut self.last_number);
+            edit.added.extend(expected.into_iter().map(predicted));
+            identities
         };
         for (index, (mut region, identity)) in regions.into_iter().zip(identities).enumerate() {
             let change = identity.map(Change::Identify);

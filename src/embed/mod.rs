@@ -1,5 +1,6 @@
 //! What an application calls. The C and Python bindings are built on it.
 
+mod answers;
 mod event;
 mod lease;
 mod sample;
@@ -7,11 +8,14 @@ mod setup;
 mod slots;
 mod tensor;
 
+pub use answers::{Detection, Output, OutputPool, add_regions};
 pub use event::Event;
 pub use sample::Sample;
 pub use setup::{prefer_cuda, primary_context, register, wrap_context};
-pub use slots::{Region, Slot};
+pub use slots::{Mask, Region, Slot};
 pub use tensor::{DataType, Element, Tensor};
+
+pub use crate::meta::Attribute;
 
 /// Why a call failed. Its text names the cause.
 #[derive(Debug, thiserror::Error)]

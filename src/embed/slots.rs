@@ -2,9 +2,9 @@
 
 use std::time::SystemTime;
 
-use cudavision_core::image::Affine;
+use cudavision_core::image::{self, Affine};
 
-use super::Event;
+use super::{Attribute, Event};
 use crate::meta;
 
 /// Something that was found in a frame, in that frame's pixels. Coordinates are pixel edges.
@@ -37,6 +37,44 @@ pub struct Region {
     pub is_predicted: bool,
     /// The zones of `cudarules` that it is in.
     pub zones: Vec<String>,
+    /// `cudacrop` numbers the regions of each frame.
+    pub id: Option<u64>,
+    /// The id of the region in whose crop it was found.
+    pub parent: Option<u64>,
+    pub mask: Option<Mask>,
+    /// The answers of `cudaclassify`.
+    pub attributes: Vec<Attribute>,
+}
+
+/// An object's pixels. They are stretched over its box, rounded to whole pixels.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mask(image::Mask);
+
+impl Mask {
+    /// Rows and columns.
+    pub fn size(&self) -> (u32, u32) {
+        (self.0.size().height, self.0.size().width)
+    }
+
+    /// COCO's run lengths, as text.
+    pub fn counts(&self) -> String {
+        self.0.counts()
+    }
+
+    /// The inverse of [`Self::size`] and [`Self::counts`].
+    pub fn parse((rows, columns): (u32, u32), counts: &str) -> Option<Self> {
+        image::Mask::parse(image::Size::new(columns, rows), counts).map(Self)
+    }
+
+    /// 1 inside and 0 outside, row by row.
+    pub fn pixels(&self) -> Vec<u8> {
+        let (rows, columns) = self.size();
+        let mut pixels = vec![0; (rows * columns) as usize];
+        for (x, rows) in self.0.spans() {
+            rows.for_each(|y| pixels[(y * columns + x) as usize] = 1);
+        }
+        pixels
+    }
 }
 
 /// One source frame, and where it lies in the picture that was derived from it.
@@ -65,6 +103,8 @@ pub struct Slot {
     /// Whether `cudagate` kept the frame from the model. In a batch such entries come last, and
     /// the tensor has nothing for them.
     pub is_skipped: bool,
+    /// In a tensor of `cudacrop`'s, the id of the region that it shows.
+    pub region: Option<u64>,
     /// What `cudarules` found on this frame.
     pub events: Vec<Event>,
 }
@@ -87,6 +127,10 @@ impl Region {
             track: region.track(),
             is_predicted: region.is_predicted(),
             zones: region.zones().map(String::from).collect(),
+            id: region.id(),
+            parent: region.parent(),
+            mask: region.mask().map(Mask),
+            attributes: region.attributes().collect(),
         })
     }
 }
@@ -117,6 +161,7 @@ impl Slot {
             regions: frame.regions().filter_map(Region::read).collect(),
             is_truncated: frame.regions().any(|region| region.is_truncated()),
             is_skipped: frame.is_skipped,
+            region: frame.slot.region(),
             events: frame.events().map(|event| Event::new(frame.stamp(), &event)).collect(),
         })
     }

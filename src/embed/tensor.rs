@@ -32,7 +32,8 @@ macro_rules! data_types {
                 match self { $(Self::$variant => size_of::<$element>(),)* }
             }
 
-            fn named(name: &str) -> Option<Self> {
+            /// The inverse of [`Self::name`].
+            pub fn named(name: &str) -> Option<Self> {
                 [$(Self::$variant),*].into_iter().find(|known| known.name() == name)
             }
         }

@@ -7,7 +7,7 @@ use cudavision_core::analytics::track::Identity;
 use cudavision_core::image::Size;
 
 use super::fields::*;
-use super::{Frame, Region, events, identity, origin, roi, rules};
+use super::{Attribute, Frame, Region, events, identity, origin, roi, rules};
 
 #[derive(Clone)]
 pub enum Change {
@@ -16,6 +16,8 @@ pub enum Change {
     Identify(Identity),
     Untrack,
     Zones(Vec<Arc<str>>),
+    Id(u64),
+    Attribute(Arc<Attribute>),
 }
 
 impl Change {
@@ -30,6 +32,8 @@ impl Change {
                     CLASS.set_if_some(region, kind.class.map(|class| class as i32));
                 }
             }
+            Self::Id(id) => ID.set(region, *id),
+            Self::Attribute(attribute) => attribute.put_on(region),
             Self::Untrack => TRACK.remove(region),
             Self::Zones(names) if names.is_empty() => ZONES.remove(region),
             Self::Zones(names) => ZONES.set(region, gst::Array::new(names.iter().map(|it| &**it))),

@@ -4,7 +4,6 @@ use cudavision_core::analytics::rules::{Event, EventKind};
 
 use super::Stamp;
 use super::fields::*;
-use super::region::track_in;
 
 /// The name of a stream event that brings a camera's events where it has no frame.
 pub(super) const ALONE: &str = "CudaVisionEvents";
@@ -24,7 +23,7 @@ pub(super) fn read(fields: &gst::StructureRef) -> Option<Event> {
     Some(Event {
         kind: EventKind::named((TYPE.get(fields)?, DIRECTION.get(fields)))?,
         rule: RULE.get::<&str>(fields)?.into(),
-        track: track_in(fields)?,
+        track: TRACK.whole(fields)?,
         label: LABEL.get::<&str>(fields).unwrap_or_default().into(),
     })
 }

@@ -32,6 +32,8 @@ fields! {
     SOURCE_WIDTH = "source-width",
     SOURCE_HEIGHT = "source-height",
     SKIPPED = "skipped",
+    UNSEEN = "unseen",
+    STILL = "still",
     REGIONS = "regions",
     WEAK_REGIONS = "weak-regions",
     TRACKS = "tracks",
@@ -39,6 +41,7 @@ fields! {
     RULES = "rules",
     // Of a slot.
     FRAME = "frame",
+    REGION = "region",
     CONTENT = "content",
     TO_OUTPUT = "to-output",
     TO_SOURCE = "to-source",
@@ -59,6 +62,18 @@ fields! {
     TRACK = "track",
     PREDICTED = "predicted",
     ZONES = "zones",
+    ID = "id",
+    PARENT = "parent",
+    MASK = "mask",
+    ATTRIBUTES = "attributes",
+    // Of a mask.
+    SIZE = "size",
+    COUNTS = "counts",
+    // Of an attribute, beside a rule's name and a region's label and confidence.
+    EMBEDDING = "embedding",
+    // Of the crops meta.
+    INDEX = "index",
+    FRAMES = "frames",
     // Of an event, beside a region's label and track.
     TYPE = "type",
     RULE = "rule",
@@ -99,6 +114,12 @@ impl Field {
 
     pub fn number(&self, structure: &gst::StructureRef) -> Option<f64> {
         finite(self.value(structure)?)
+    }
+
+    /// A number from 0 on. Users fill in ints as well.
+    pub fn whole(&self, structure: &gst::StructureRef) -> Option<u64> {
+        let value = self.value(structure)?;
+        value.get().ok().or_else(|| finite(value).filter(|&it| it >= 0.0).map(|it| it as u64))
     }
 
     pub fn is_in(&self, structure: &gst::StructureRef) -> bool {

@@ -1,13 +1,16 @@
 //! A frame: one camera's picture at one time, with its regions.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, SystemTime};
 
 use cudavision_core::analytics::rules::Event;
+use cudavision_core::analytics::subjects::Subject;
 use cudavision_core::image::Size;
 
 use super::fields::*;
+use super::unseen::Unseen;
 use super::{Origin, Region, Slot, events, identity, roi, rules};
 
 /// Which frame something is about.
@@ -148,6 +151,30 @@ impl<'a> Frame<'a> {
     pub fn weak_regions(&self) -> impl Iterator<Item = Region<'a>> + use<'a> {
         let notes = self.notes.filter(|notes| size_in(notes) == Some(self.size()));
         notes.into_iter().flat_map(|notes| WEAK_REGIONS.structures(notes)).map(Region::from)
+    }
+
+    pub fn unseen(&self) -> Unseen {
+        Unseen::read(self.notes, self.size(), self.is_skipped)
+    }
+
+    /// What a second model knows each of `regions` by from frame to frame. Within a tracked
+    /// object, that is a part's label and its place among those of that label.
+    pub fn subjects(regions: &[Region<'_>]) -> Vec<Option<Subject>> {
+        let (mut by_id, mut siblings) = (HashMap::<u64, Subject>::new(), HashMap::<_, u32>::new());
+        let mut subjects = Vec::with_capacity(regions.len());
+        for region in regions {
+            let as_part = || {
+                let (parent, label) = (*by_id.get(&region.parent()?)?, region.label());
+                let place = *siblings.entry((parent, label)).and_modify(|it| *it += 1).or_default();
+                let part =
+                    BuildHasherDefault::<DefaultHasher>::new().hash_one((parent, label, place));
+                Some(Subject { part, ..parent })
+            };
+            let subject = region.track().map(|track| Subject { track, part: 0 }).or_else(as_part);
+            by_id.extend(region.id().zip(subject));
+            subjects.push(subject);
+        }
+        subjects
     }
 
     /// The tracks that have not ended, if a tracker of ours has seen the frame.

@@ -6,6 +6,8 @@
 
 #[cfg(feature = "analytics")]
 mod analytics;
+mod attribute;
+pub mod crops;
 mod edit;
 pub mod events;
 mod fields;
@@ -20,7 +22,10 @@ pub mod roi;
 pub mod rules;
 mod slot;
 pub mod transfer;
+pub mod unseen;
+pub mod views;
 
+pub use attribute::Attribute;
 pub use edit::{Change, Edit};
 pub use frame::{Frame, Stamp};
 pub use origin::Origin;
@@ -28,6 +33,7 @@ pub use region::Region;
 pub use slot::Slot;
 
 pub fn register() {
+    crops::register();
     identity::register();
     origin::register();
     originals::register();

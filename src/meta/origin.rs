@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
+use cudavision_core::analytics::gate::Verdict;
 use cudavision_core::analytics::rules::Event;
 use cudavision_core::image::{Rect, Shape, Size, Tensor};
 use cudavision_core::ops::Mapping;
@@ -16,6 +17,7 @@ use gst_video::video_meta::VideoMetaTransformScale;
 
 use super::fields::*;
 use super::frame::source_in;
+use super::unseen::Unseen;
 use super::{Region, Slot, Stamp, identity};
 use crate::error::Error;
 
@@ -136,7 +138,7 @@ impl<'a> Origin<'a> {
 
     /// The index of the entry that holds the regions of that entry's frame. A `frame` that does not
     /// name an earlier first entry is ignored.
-    pub(super) fn frame_of(self, index: usize) -> usize {
+    pub fn frame_of(self, index: usize) -> usize {
         let named = |index| FRAME.get::<i32>(self.entry(index)?)?.try_into().ok();
         named(index)
             .filter(|&first| first < index && named(first).is_none_or(|it| it == first))
@@ -195,31 +197,45 @@ pub fn attach(
     }
 }
 
-/// Takes away each slot that is not marked in `is_kept`. A frame that is left with none gets an
-/// entry after the slots.
-pub fn retain_slots(buffer: &mut gst::BufferRef, is_kept: &[bool]) {
+/// Takes away each slot that its verdict does not keep. A frame that loses its first has lost all,
+/// and gets an entry after the slots.
+pub fn retain_slots(buffer: &mut gst::BufferRef, verdicts: &[Verdict]) {
     let Some(origin) = Origin::of(buffer) else { return };
+    let is_kept = |index: usize| verdicts.get(index).is_some_and(|it| it.keeps_slot());
     let frames: Vec<_> = (0..origin.entries.len()).map(|index| origin.frame_of(index)).collect();
-    let mut meta = CustomMeta::from_mut_buffer(buffer, NAME).expect("it was found above");
-    let mut old: Vec<_> = SLOTS.take_items(meta.mut_structure()).into_iter().map(Some).collect();
-    let (mut new, mut new_firsts) = (Vec::with_capacity(old.len()), vec![None; old.len()]);
-    for (index, &frame) in frames.iter().enumerate().filter(|it| is_kept.get(it.0) == Some(&true)) {
-        let mut entry = old[index].take().expect("each is taken once");
-        match new_firsts[frame] {
-            Some(first) => FRAME.set(&mut entry, first),
-            None => {
-                new_firsts[frame] = Some(new.len() as i32);
-                if let Some(mut first) = old[frame].take() {
-                    FRAME.remove(&mut entry);
-                    REGIONS.append(&mut entry, REGIONS.take_items(&mut first));
-                }
-            }
-        }
-        new.push(entry);
+    let mut unseen = HashMap::new();
+    for (index, slot) in origin.slots().enumerate().filter(|&(index, _)| !is_kept(index)) {
+        let frame = frames[index];
+        let unseen = unseen.entry(frame).or_insert(Unseen { parts: Vec::new(), is_still: true });
+        unseen.parts.extend(is_kept(frame).then(|| slot.view()).flatten());
+        unseen.is_still &= verdicts.get(index) == Some(&Verdict::Still);
     }
-    let firsts = old.into_iter().enumerate().filter(|&(index, _)| frames[index] == index);
-    new.extend(firsts.filter_map(|(_, entry)| entry.map(super::slot::into_skipped)));
-    SLOTS.append(meta.mut_structure(), new);
+
+    let mut meta = CustomMeta::from_mut_buffer(buffer, NAME).expect("it was found above");
+    let (mut kept, mut skipped, mut places) = (Vec::new(), Vec::new(), vec![0; frames.len()]);
+    for (index, mut entry) in SLOTS.take_items(meta.mut_structure()).into_iter().enumerate() {
+        unseen.get(&index).inspect(|unseen| unseen.write(&mut entry));
+        places[index] = kept.len() as i32;
+        let first = Some(frames[index]).filter(|&first| first != index);
+        if is_kept(index) {
+            FRAME.set_if_some(&mut entry, first.map(|first| places[first]));
+            kept.push(entry);
+        } else if first.is_none() {
+            skipped.push(super::slot::into_skipped(entry));
+        }
+    }
+    SLOTS.append(meta.mut_structure(), kept.into_iter().chain(skipped));
+}
+
+/// Moves the meta to a buffer that has none. Its regions are not copied.
+pub(super) fn move_meta(from: &mut gst::BufferRef, to: &mut gst::BufferRef) {
+    let metas = CustomMeta::from_mut_buffer(from, NAME)
+        .and_then(|old| Ok((old, CustomMeta::add(to, NAME)?)));
+    if let Ok((mut old, mut new)) = metas {
+        let (old, new) = (old.mut_structure(), new.mut_structure());
+        [&WIDTH, &HEIGHT, &DIVISOR, &MEAN, &STD].iter().for_each(|field| field.copy(old, new));
+        SLOTS.append(new, SLOTS.take_items(old));
+    }
 }
 
 /// Calls `change` with the entry at `index`.
@@ -280,9 +296,12 @@ impl Results {
     /// Gives the frame itself all but the regions.
     pub fn annotate(&self, frame: &mut gst::Buffer) {
         let Some(entry) = &self.first_entry else { return };
-        let notes = [&WEAK_REGIONS, &TRACKS, &EVENTS, &RULES];
-        if notes.iter().any(|field| field.is_in(entry)) {
+        let notes = [&WEAK_REGIONS, &TRACKS, &EVENTS, &RULES, &UNSEEN, &STILL];
+        let was_gated = identity::notes_of(frame).is_some_and(|notes| STILL.is_in(notes));
+        if was_gated || notes.iter().any(|field| field.is_in(entry)) {
             identity::change_notes(frame.make_mut(), |fields| {
+                // They are about the last model, and must not outlast it.
+                [&UNSEEN, &STILL].iter().for_each(|field| field.remove(fields));
                 let all = notes.into_iter().chain([&SOURCE_WIDTH, &SOURCE_HEIGHT]);
                 all.for_each(|field| field.copy(entry, fields));
             });

@@ -25,6 +25,16 @@ pub struct Original {
     pub segment: gst::Segment,
 }
 
+impl Original {
+    /// Of a lone camera.
+    pub fn new(buffer: gst::Buffer, caps: gst::Caps, segment: &gst::Segment) -> Self {
+        // `BaseTransform` moves the position on with each frame, which would look like a new segment.
+        let mut segment = segment.clone();
+        segment.set_position(segment.start());
+        Self { source: 0, buffer, caps, segment }
+    }
+}
+
 #[repr(C)]
 pub struct FramesMeta {
     parent: GstMeta,
@@ -133,10 +143,7 @@ pub fn behind(
     if Origin::of_picture(input, size).is_some() {
         return FramesMeta::of(input);
     }
-    // `BaseTransform` moves the position on with each frame, which would look like a new segment.
-    let mut segment = segment.clone();
-    segment.set_position(segment.start());
-    vec![Original { source: 0, buffer: input.clone(), caps: caps.clone(), segment }]
+    vec![Original::new(input.clone(), caps.clone(), segment)]
 }
 
 /// Tells `cudarestore`, in order with the buffers, that a camera has no more frames.

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use cudavision_core::image::{Affine, Outline, Rect, Size};
+use cudavision_core::image::{Affine, Mask, Outline, Rect, Size};
 
-use super::Change;
 use super::fields::*;
+use super::{Attribute, Change};
 
 /// The name of a region's structure, and so of the parameters of its region-of-interest meta.
 pub(super) const NAME: &str = "detection";
@@ -87,7 +87,33 @@ impl Region<'_> {
     }
 
     pub fn track(&self) -> Option<u64> {
-        track_in(&self.0)
+        TRACK.whole(&self.0)
+    }
+
+    /// No other region of its frame has the same.
+    pub fn id(&self) -> Option<u64> {
+        ID.whole(&self.0)
+    }
+
+    /// The id of the region in whose crop it was found.
+    pub fn parent(&self) -> Option<u64> {
+        PARENT.whole(&self.0)
+    }
+
+    /// Its mask's rows and columns, and COCO's text for it.
+    pub fn encoded_mask(&self) -> Option<([u32; 2], &str)> {
+        let fields = MASK.get::<&gst::StructureRef>(&self.0)?;
+        Some((SIZE.array::<i32, 2>(fields)?.map(i32::cast_unsigned), COUNTS.get(fields)?))
+    }
+
+    /// It is stretched over [`Self::rect`].
+    pub fn mask(&self) -> Option<Mask> {
+        let ([height, width], counts) = self.encoded_mask()?;
+        Mask::parse(Size::new(width, height), counts)
+    }
+
+    pub fn attributes(&self) -> impl Iterator<Item = Attribute> {
+        ATTRIBUTES.structures(&self.0).filter_map(Attribute::read)
     }
 
     /// Whether its box is a tracker's guess.
@@ -127,15 +153,7 @@ impl Region<'_> {
     /// The whole pixels around its box, clipped to a frame of `size`. `None` if it has no box, or
     /// lies outside the frame.
     pub fn rect(&self, size: Size) -> Option<Rect> {
-        let [left, top, right, bottom] = self.bounds()?;
-        let span = |start: f64, end: f64, side: u32| {
-            let is_inside = end > start && start < side.into() && end > 0.0;
-            let first = (start.round() as u32).min(side - 1);
-            is_inside.then(|| (first, (end.round() as u32).clamp(first + 1, side) - first))
-        };
-        let ((x, width), (y, height)) =
-            span(left, right, size.width).zip(span(top, bottom, size.height))?;
-        Some(Rect::new(x, y, width, height))
+        self.outline_without_keypoints()?.rect(size)
     }
 
     pub fn set_label(&mut self, label: &str) {
@@ -171,6 +189,17 @@ impl Region<'_> {
         TRACK.set(self.0.to_mut(), track);
     }
 
+    pub fn set_parent(&mut self, parent: u64) {
+        PARENT.set(self.0.to_mut(), parent);
+    }
+
+    pub fn set_mask(&mut self, mask: &Mask) {
+        let (mut fields, Size { width, height }) = (gst::Structure::new_empty("mask"), mask.size());
+        SIZE.set(&mut fields, gst::Array::new([height as i32, width as i32]));
+        COUNTS.set(&mut fields, mask.counts());
+        MASK.set(self.0.to_mut(), fields);
+    }
+
     pub fn change(&mut self, change: &Change) {
         change.apply(self.0.to_mut());
     }
@@ -202,7 +231,7 @@ impl Region<'_> {
     }
 
     /// The region as it lies in a source frame of `size`. `None` if it misses that frame.
-    pub(super) fn mapped(mut self, to_source: Affine, size: Size) -> Option<Self> {
+    pub fn mapped(mut self, to_source: Affine, size: Size) -> Option<Self> {
         self.set_outline(&self.outline()?.mapped(to_source, size)?);
         if let Some(area) = self.area() {
             let [a, b, _, c, d, _] = to_source.0;
@@ -215,10 +244,4 @@ impl Region<'_> {
         }
         Some(self)
     }
-}
-
-/// Users fill in ints as well.
-pub(super) fn track_in(fields: &gst::StructureRef) -> Option<u64> {
-    let other = || TRACK.number(fields).filter(|&it| it >= 0.0).map(|it| it as u64);
-    TRACK.is_in(fields).then(|| TRACK.get(fields).or_else(other)).flatten()
 }

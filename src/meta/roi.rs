@@ -96,6 +96,10 @@ fn put_keeper_last(frame: &mut gst::BufferRef) {
     let _ = CustomMeta::add(frame, KEEPER);
 }
 
+pub(super) fn remove_all(frame: &mut gst::BufferRef) {
+    while frame.meta_mut::<RoiMeta>().is_some_and(|meta| meta.remove().is_ok()) {}
+}
+
 /// The regions of a video frame of `size`, whichever element found them.
 pub fn regions<'a>(frame: &'a gst::BufferRef, size: Size) -> Vec<Region<'a>> {
     let read = |meta: gst::MetaRef<'a, RoiMeta>| {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use cudavision_core::image::edges::Edges;
 use cudavision_core::image::{Affine, Rect, Size};
 use cudavision_core::ops::Mapping;
 
@@ -39,7 +40,7 @@ impl Slot<'_> {
         slot
     }
 
-    fn new(stamp: &Stamp, content: Rect, matrices: [Affine; 2]) -> Self {
+    pub(super) fn new(stamp: &Stamp, content: Rect, matrices: [Affine; 2]) -> Self {
         let mut fields = gst::Structure::new_empty("slot");
         stamp.write(&mut fields);
         let mut slot = Self(Cow::Owned(fields));
@@ -77,6 +78,29 @@ impl Slot<'_> {
 
     pub fn set_source(&mut self, source: u32) {
         SOURCE.set(self.0.to_mut(), source as i32);
+    }
+
+    /// Makes it a further slot of the frame whose first entry has that index.
+    pub fn set_frame(&mut self, first: usize) {
+        let fields = self.0.to_mut();
+        FRAME.set(fields, first as i32);
+        REGIONS.set(fields, gst::Array::default());
+        [&TRACKS, &EVENTS, &RULES].iter().for_each(|field| field.remove(fields));
+    }
+
+    /// Of a crop, the id of the region that it shows.
+    pub fn region(&self) -> Option<u64> {
+        REGION.whole(&self.0)
+    }
+
+    /// For a frame that is shown a second time.
+    pub fn forget_events(&mut self) {
+        EVENTS.remove(self.0.to_mut());
+    }
+
+    /// The part of the frame that it shows.
+    pub fn view(&self) -> Option<Edges> {
+        self.to_source()?.map_edges(self.content()?.edges(), self.source_size()?)
     }
 
     /// Whether the entry only stands for a frame that was given no slot.

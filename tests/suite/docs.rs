@@ -41,6 +41,12 @@ fn run_to_the_end(backend: Backend, description: &str) {
 fn make_inputs() {
     let request = json!({"kind": "yolov8", "size": [640, 640], "names": ["person", "car"]});
     std::fs::copy(&models::Model::new(request).path, "yolo.onnx").unwrap();
+    std::fs::copy(&models::colour_classifier(1.0).path, "colour.onnx").unwrap();
+    std::fs::copy(
+        &models::Model::new(json!({"kind": "marker", "names": ["none", "plate"]})).path,
+        "plates.onnx",
+    )
+    .unwrap();
     let photos = "videotestsrc num-buffers=3 ! jpegenc ! multifilesink location=%04d.jpg";
     run_to_the_end(Backend::Cpu, photos);
     std::fs::write("log.jsonl", crate::replay::line(0, 0, &[(300.0, 800.0)]).to_string()).unwrap();

@@ -103,6 +103,11 @@ impl Case {
             outputs = pipeline.play().and_then(|()| pipeline.drain())?;
         } else {
             pipeline = Pipeline::around(Backend::Cuda, &self.chain);
+            for element in
+                pipeline.ours().iter().filter(|it| it.type_().name().ends_with("AppInfer"))
+            {
+                element.connect("infer", false, |values| Some(values[1].clone()));
+            }
             outputs = pipeline.run(&self.samples)?;
         }
         Ok((outputs, !pipeline.warnings().is_empty()))
@@ -123,7 +128,12 @@ impl Case {
                 Ok((made, _)) if made == wanted => {
                     (is_essential && self.recourse != Recourse::FallBack).then(|| "no error".into())
                 }
-                Ok((made, _)) if !made.iter().all(|piece| wanted.contains(piece)) => {
+                // A mosaic's cell is black where its frame was dropped.
+                Ok((made, warned))
+                    if !made.iter().all(|piece| {
+                        wanted.contains(piece) || (warned && piece.1.iter().all(|&it| it == 0))
+                    }) =>
+                {
                     Some("wrong output".into())
                 }
                 Ok((_, true)) if failed.is_some() && self.recourse == Recourse::Drop => None,
@@ -203,7 +213,33 @@ fn cases_of(name: &str) -> Vec<Case> {
             let rest = if name == "cudajson2regions" { replay } else { name };
             Case::new(&format!("cudamorph ! {CUDA_VIDEO} ! {rest}"), &samples[..2])
         }
-        "cudainfer" | "cudaboxes" | "cudaoverlay" => detecting(name, &samples),
+        "cudaboxes" => {
+            let model = models::Model::new(
+                serde_json::json!({"kind": "segmenter", "source": [64, 48], "count": 2, "type": "float32"}),
+            );
+            let outputs = run(
+                Backend::Cpu,
+                &format!("cudaletterbox width=128 height=96 fit=stretch ! {}", model.element()),
+                &samples[..1],
+            )
+            .unwrap();
+            return vec![
+                detecting(name, &samples),
+                Case::new("cudaboxes decoder=yolov8 ! cudaregions2json", &outputs),
+            ];
+        }
+        "cudainfer" | "cudaoverlay" => detecting(name, &samples),
+        "cudamosaic" => Case {
+            recourse: Recourse::Drop,
+            ..Case::new(
+                "cudamosaic width=32 height=16 ! video/x-raw,format=RGB,framerate=25/1",
+                &samples[..2],
+            )
+        },
+        "cudacrop" | "cudaclassify" | "cudaredact" => of_regions(name, &samples),
+        "cudaappinfer" => {
+            Case::new("cudaletterbox width=8 ! cudaappinfer ! cudaregions2json", &samples[..2])
+        }
         "cudajpegdec" | "cudaurisrc" => decoding(name),
         _ => {
             let subject = subjects().into_iter().find(|subject| subject.name == name);
@@ -243,6 +279,25 @@ fn detecting(name: &str, frames: &[gst::Sample]) -> Case {
             let case = Case::new(&format!("{name} ! {CUDA_VIDEO}"), &restored);
             assert!(pieces_of(&case.run().unwrap().0) != pieces_of(&case.samples));
             case
+        }
+    };
+    Case { _files: Some(model.folder), ..case }
+}
+
+fn of_regions(name: &str, frames: &[gst::Sample]) -> Case {
+    let marked =
+        |frame: &gst::Sample| models::with_regions(frame.clone(), 0, &[("", (3, 1, 20, 7), "")]);
+    let (frames, model) =
+        (Vec::from_iter(frames[1..3].iter().map(marked)), models::colour_classifier(1.0));
+    let case = match name {
+        "cudaredact" => Case::new(&format!("{name} ! {CUDA_VIDEO}"), &frames),
+        "cudacrop" => {
+            Case { recourse: Recourse::Drop, ..Case::new("cudacrop width=8 batch-size=1", &frames) }
+        }
+        _ => {
+            let answers =
+                run(Backend::Cpu, &format!("cudacrop ! {}", model.element()), &frames).unwrap();
+            Case::new("cudaclassify ! cudaregions2json", &answers)
         }
     };
     Case { _files: Some(model.folder), ..case }

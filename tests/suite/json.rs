@@ -245,7 +245,10 @@ fn a_frame_owns_the_regions_of_all_its_slots(backend: Backend) {
     let (apart, joined) = (lines(false), lines(true));
     let both: Vec<_> = apart.iter().flat_map(|line| line["regions"].as_array().unwrap()).collect();
     assert!(apart.iter().all(|line| line["regions"] != json!([])));
-    assert_eq!((joined.len(), &joined[0]["regions"]), (2, &json!(both)));
+    // What both slots have found comes once.
+    let merged = joined[0]["regions"].as_array().unwrap();
+    assert!(joined.len() == 2 && merged.iter().all(|region| both.contains(&region)));
+    assert!(apart.iter().all(|line| merged.contains(&line["regions"][0])));
     assert_eq!(
         joined[1],
         json!({"source": 1, "pts": 0, "width": 64, "height": 36, "skipped": true, "regions": []})

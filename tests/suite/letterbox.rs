@@ -162,7 +162,8 @@ fn every_interpolation_equals_its_original(backend: Backend) {
         chosen.into_iter().chain([(); 40].map(|()| [(); 4].map(|()| side())))
     {
         let input = Frame::noise("NV12", (width, height));
-        for (interpolation, levels) in [("nearest", 0), ("area", 0), ("antialias", 0), ("cubic", 1)]
+        for (interpolation, levels) in
+            [("nearest", 0), ("area", 0), ("antialias", 0), ("antialias-cubic", 0), ("cubic", 1)]
         {
             for fit in [
                 "stretch",

@@ -13,6 +13,7 @@ mod boxes;
 mod branches;
 mod build;
 mod conformance;
+mod crop;
 mod docs;
 mod embed;
 mod equalize;
@@ -29,24 +30,29 @@ mod jpeg_damage;
 mod json;
 mod leaks;
 mod letterbox;
+mod masks;
 mod metas;
 mod morph;
 mod morph_elements;
 mod morph_steps;
+mod mosaic;
 mod motion;
 mod motion_batches;
 mod multicam;
 mod negotiation;
 mod overlay;
 mod pinned;
+mod redact;
 mod reference;
 mod replay;
 mod restore;
 mod rules;
+mod second_models;
 mod smooth;
 mod standin;
 mod streams;
 mod support;
+mod tiles;
 mod track;
 mod urisrc;
 mod yuv2rgb;
@@ -63,6 +69,7 @@ fn main() -> std::process::ExitCode {
         branches::trials(),
         build::trials(),
         conformance::trials(),
+        crop::trials(),
         docs::trials(),
         embed::trials(),
         equalize::trials(),
@@ -80,23 +87,28 @@ fn main() -> std::process::ExitCode {
         json::trials(),
         leaks::trials(),
         letterbox::trials(),
+        masks::trials(),
         metas::trials(),
         morph::trials(),
         morph_elements::trials(),
         morph_steps::trials(),
+        mosaic::trials(),
         motion::trials(),
         motion_batches::trials(),
         multicam::trials(),
         negotiation::trials(),
         overlay::trials(),
         pinned::trials(),
+        redact::trials(),
         reference::trials(),
         replay::trials(),
         restore::trials(),
         rules::trials(),
+        second_models::trials(),
         smooth::trials(),
         standin::trials(),
         streams::trials(),
+        tiles::trials(),
         track::trials(),
         urisrc::decoders::trials(),
         urisrc::files::trials(),

@@ -4,7 +4,7 @@ use gst::prelude::*;
 use serde_json::json;
 
 use crate::conformance::in_each_memory;
-use crate::support::models::{Model, Rect, add_region};
+use crate::support::models::{Model, Rect, add_region, with_regions};
 use crate::support::*;
 
 trials! {
@@ -15,11 +15,14 @@ trials! {
         rules_and_trails_are_where_they_belong,
         a_class_keeps_its_colour,
         captions_are_what_freetype_draws,
+        captions_do_not_cover_one_another,
+        a_mask_is_tinted,
         any_region_and_any_label_stay_inside_the_frame,
         it_draws_in_place_on_a_restored_frame,
         a_shared_frame_is_never_touched,
     ],
     Gpu => [the_backends_agree_on_overlapping_regions],
+    WholeGpu if cuda::is_stand_in() => [changing_captions_upload_no_glyph],
 }
 
 const PLAIN: &str = "cudaoverlay show-label=false show-confidence=false";
@@ -30,19 +33,12 @@ fn formats() -> impl Iterator<Item = &'static str> {
     YUV_FORMATS.into_iter().chain(OTHER_FORMATS).chain(RGB_FORMATS)
 }
 
-fn with_regions(sample: gst::Sample, regions: &[(&str, Rect, &str)]) -> gst::Sample {
-    let (mut buffer, caps) = (sample.buffer_owned().unwrap(), sample.caps_owned().unwrap());
-    drop(sample);
-    regions.iter().for_each(|&(label, rect, fields)| add_region(&mut buffer, label, rect, fields));
-    gst::Sample::builder().buffer(&buffer).caps(&caps).build()
-}
-
 /// Drawn by the backend itself: on the GPU only if the frame leaves in CUDA memory.
 fn drawn(backend: Backend, element: &str, frame: &Frame, regions: &[(&str, Rect, &str)]) -> Frame {
     let caps = if backend == Backend::Cuda { CUDA_VIDEO } else { "video/x-raw" };
     let output = convert_sample(
         backend,
-        &with_regions(frame.sample(), regions),
+        &with_regions(frame.sample(), 0, regions),
         &format!("{element} ! {caps}"),
     );
     Frame::from_sample(&output)
@@ -214,6 +210,61 @@ fn captions_are_what_freetype_draws(backend: Backend) {
     }
 }
 
+fn captions_do_not_cover_one_another(backend: Backend) {
+    let ink = |places: &[(u32, u32)]| {
+        let regions =
+            Vec::from_iter(places.iter().map(|&(x, y)| ("person", (x, y, 4, 4), "class=0")));
+        let made = drawn(backend, "cudaoverlay", &Frame::filled("RGB", (300, 200), 0), &regions);
+        made.bytes.iter().skip(1).step_by(3).filter(|&&green| green > RED[1]).count()
+    };
+    let one = ink(&[(100, 100)]);
+    assert!(one > 100);
+    assert_eq!(ink(&[(100, 100), (106, 104), (94, 98), (100, 100)]), 4 * one);
+    // Three lines up and three down are all that there is room for.
+    assert_eq!(ink(&[(100, 100); 9]), 6 * one);
+}
+
+fn a_mask_is_tinted(backend: Backend) {
+    // Of two rows and two columns, the top right and the bottom left.
+    let fields =
+        "class=0,x=10.0,y=6.0,width=40.0,height=20.0,mask=[mask,size=<2,2>,counts=(string)121]";
+    for format in ["RGB", "NV12", "P010_10LE"] {
+        let frame = Frame::filled(format, (64, 32), if format == "P010_10LE" { 128 } else { 120 });
+        let made = pixels(&drawn(backend, PLAIN, &frame, &[("", (10, 6, 40, 20), fields)]));
+        let before = pixels(&frame)[0];
+        let tinted =
+            [0, 1, 2].map(|it| (3.0 * f64::from(RED[it]) + 5.0 * f64::from(before[it])) / 8.0);
+        for (x, y) in (8..24).flat_map(|y| (12..48).map(move |x| (x, y))) {
+            let is_tinted =
+                made[64 * y + x].iter().zip(tinted).all(|(&a, b)| (f64::from(a) - b).abs() < 3.0);
+            assert!(
+                if (x < 30) == (y < 16) { made[64 * y + x] == before } else { is_tinted },
+                "{format}: {x}, {y}"
+            );
+        }
+    }
+}
+
+fn changing_captions_upload_no_glyph(backend: Backend) {
+    let pipeline = Pipeline::around(backend, &format!("cudaoverlay font-size=60 ! {CUDA_VIDEO}"));
+    pipeline.play().unwrap();
+    let bytes_for = |track: u64| {
+        let (frame, fields) = (
+            Frame::filled("GRAY8", (900, 90), 0).cuda_sample(0, 64),
+            format!("track=(guint64){track}"),
+        );
+        let (frame, before) = (
+            with_regions(frame, 0, &[("person", (0, 80, 4, 4), &fields)]),
+            cuda::stand_in_count("bytes up"),
+        );
+        Frame::from_sample(&pipeline.exchange(&frame));
+        cuda::stand_in_count("bytes up") - before
+    };
+    // One digit's coverage alone is 3,000 bytes.
+    assert!(bytes_for(1_234_567_890) > 30_000);
+    assert!([987, 4065, 321].into_iter().all(|track| bytes_for(track) < 1500));
+}
+
 fn any_region_and_any_label_stay_inside_the_frame(backend: Backend) {
     let long = "سيارة 自転車 🚗 e\u{301}\u{301}\u{202e}".repeat(5000);
     let regions = [
@@ -233,7 +284,7 @@ fn any_region_and_any_label_stay_inside_the_frame(backend: Backend) {
             let (offsets, strides) = (meta.offset().to_vec(), meta.stride().to_vec());
             let caps = input.caps().unwrap().to_string();
             let pipeline = Pipeline::around(backend, &format!("cudaoverlay {settings} ! {caps}"));
-            let output = hand_over(&pipeline, with_regions(input, &regions));
+            let output = hand_over(&pipeline, with_regions(input, 0, &regions));
             let (made, memory) =
                 (Frame::from_sample(&output), output.buffer().unwrap().map_readable().unwrap());
             assert!(made.bytes != frame.bytes);
@@ -294,7 +345,7 @@ fn a_shared_frame_is_never_touched(backend: Backend) {
     // Another holds the buffer, as after a tee, or only its memory, as after a copy of the metas.
     for keep in [gst::Buffer::clone, |buffer: &gst::Buffer| buffer.copy()] {
         for input in in_each_memory(backend, &frame, 0, 64) {
-            let input = with_regions(input, &regions);
+            let input = with_regions(input, 0, &regions);
             let (kept, caps) =
                 (keep(&input.buffer_owned().unwrap()), input.caps().unwrap().to_string());
             let output =

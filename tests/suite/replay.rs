@@ -14,7 +14,7 @@ trials! {
     ],
 }
 
-const FULL: &str = r#"{"source":3,"camera":"g\"té","pts":40,"time":"2026-01-31T08:00:59.999Z","width":1920,"height":1080,"skipped":true,"regions":[{"label":"car","x":643.0775,"y":2.1,"width":40.631496,"height":4.0,"confidence":0.9,"area":12,"cx":2.0,"cy":3.5,"track":18446744073709551615,"predicted":true,"zones":["yard","a,b"],"angle":30.0,"keypoints":[[1.0,2.0,0.8]]}],"truncated":true,"events":[{"type":"cross","rule":"gate","track":7,"label":"car","direction":"right"},{"type":"exit","rule":"yard","track":8}]}"#;
+const FULL: &str = r#"{"source":3,"camera":"g\"té","pts":40,"time":"2026-01-31T08:00:59.999Z","width":1920,"height":1080,"skipped":true,"regions":[{"label":"car","x":643.0775,"y":2.1,"width":40.631496,"height":4.0,"confidence":0.9,"area":12,"cx":2.0,"cy":3.5,"id":4,"parent":0,"track":18446744073709551615,"predicted":true,"zones":["yard","a,b"],"angle":30.0,"keypoints":[[1.0,2.0,0.8]],"mask":{"size":[70,4],"counts":"03[3l1NRNhL"},"attributes":{"a b":{"label":"red","confidence":0.8},"look":{"embedding":[0.6,-0.8]}}}],"truncated":true,"events":[{"type":"cross","rule":"gate","track":7,"label":"car","direction":"right"},{"type":"exit","rule":"yard","track":8}]}"#;
 const BARE: &str = r#"{"source":0,"width":8,"height":8,"regions":[]}"#;
 const BOTH_WAYS: &str = "cudajson2regions ! cudaregions2json";
 

@@ -53,6 +53,14 @@ typedef struct {
   double x, y, confidence;
 } CudaVisionKeypoint;
 
+/* An answer of cudaclassify: a label, or an embedding of length 1. */
+typedef struct {
+  const char *name, *label; /* the label is empty for an embedding */
+  double confidence;        /* -1 for an embedding */
+  guint n_embedding;
+  const float *embedding;
+} CudaVisionAttribute;
+
 /* In the source frame's pixels. Numbers that do not apply are -1. */
 typedef struct {
   const char *label; /* UTF-8; empty if it has none */
@@ -66,7 +74,20 @@ typedef struct {
   guint64 track;            /* from cudatrack; 0 if it has none */
   gboolean is_predicted;    /* the box is the tracker's, on a frame that no model saw */
   const char *const *zones; /* those of cudarules that it is in; NULL ends the list */
+  gint64 id, parent;        /* from cudacrop; a child was found in the crop of its parent */
+  guint mask_rows, mask_columns;
+  const char *mask_counts; /* COCO's run lengths over the box, in whole pixels; NULL if it has none */
+  const CudaVisionAttribute *const *attributes; /* NULL ends the list */
 } CudaVisionRegion;
+
+/* A box that the program's own model has found. This struct does not grow. */
+typedef struct {
+  guint slot;        /* the index of its picture in the batch */
+  CudaVisionBox box; /* in that picture's pixels */
+  const char *label; /* UTF-8, or NULL */
+  gint class_id;     /* or -1 */
+  double confidence;
+} CudaVisionDetection;
 
 /* What cudarules has found. Each is also a bus message, as are those that have no frame. */
 typedef struct {
@@ -129,6 +150,12 @@ const void *cudavision_sample_get_host_data(const CudaVisionSample *sample, guin
 /* Maps a box in the derived picture to the source frame, and clips it. `slot` is a sample's own,
  * not a copy. */
 CudaVisionBox cudavision_slot_to_source(const CudaVisionSlot *slot, CudaVisionBox box);
+
+/* Adds regions to a writable buffer that has `caps`, such as in a pad probe. They are mapped to
+ * their source frames, and joined across tiles. */
+gboolean cudavision_buffer_add_regions(GstBuffer *buffer, GstCaps *caps,
+                                       const CudaVisionDetection *detections, guint n_detections,
+                                       GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CudaVisionSample, cudavision_sample_free)
 

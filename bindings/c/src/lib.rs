@@ -10,9 +10,9 @@ use std::sync::OnceLock;
 
 use glib::ffi::{GError, gboolean};
 use glib::translate::{Borrowed, IntoGlib, IntoGlibPtr, from_glib_borrow, from_glib_none};
-use gst::ffi::{GstContext, GstElement, GstSample};
+use gst::ffi::{GstBuffer, GstCaps, GstContext, GstElement, GstSample};
 
-use self::structs::{Edges, Event, Region, Slot, Tensor};
+use self::structs::{Detection, Edges, Event, Region, Slot, Tensor};
 
 type ErrorSlot<'a> = Option<&'a mut *mut GError>;
 
@@ -151,4 +151,33 @@ pub extern "C" fn cudavision_sample_get_host_data(
 #[unsafe(no_mangle)]
 pub extern "C" fn cudavision_slot_to_source(slot: &Slot, edges: Edges) -> Edges {
     Edges(slot.inner.box_to_source(edges.0))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cudavision_buffer_add_regions(
+    buffer: *mut GstBuffer,
+    caps: *mut GstCaps,
+    detections: *const Detection,
+    count: c_uint,
+    mut error: ErrorSlot<'_>,
+) -> gboolean {
+    let add = || {
+        started(&mut error)?;
+        // SAFETY: they are null, or what the header asks for.
+        unsafe {
+            let is_usable = !buffer.is_null()
+                && !caps.is_null()
+                && gst::ffi::gst_mini_object_is_writable(buffer.cast()) != 0;
+            report(
+                is_usable.then_some(()).ok_or("It needs a writable buffer, and its caps"),
+                error.as_deref_mut(),
+            )?;
+            let found =
+                Vec::from_iter((0..count as usize).map(|index| (*detections.add(index)).read()));
+            let (buffer, caps) =
+                (gst::BufferRef::from_mut_ptr(buffer), gst::CapsRef::from_ptr(caps));
+            report(gstcudavision::add_regions(buffer, caps, &found), error)
+        }
+    };
+    add().is_some().into_glib()
 }

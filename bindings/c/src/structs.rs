@@ -1,7 +1,8 @@
 //! The header's structs. Each has extra fields after those that C sees, which own the data behind
 //! its pointers.
 
-use std::ffi::{CString, c_char, c_int, c_uint};
+use std::ffi::{CStr, CString, c_char, c_int, c_uint};
+use std::ptr;
 
 use glib::translate::IntoGlib;
 
@@ -35,6 +36,57 @@ impl Tensor {
 }
 
 #[repr(C)]
+struct Attribute {
+    name: *const c_char,
+    label: *const c_char,
+    confidence: f64,
+    length: c_uint,
+    embedding: *const f32,
+    _owned: ([CString; 2], Vec<f32>),
+}
+
+impl Attribute {
+    fn new(attribute: &gstcudavision::Attribute) -> Self {
+        let texts = [&*attribute.name, attribute.label.as_deref().unwrap_or_default()];
+        let (texts, embedding) =
+            (texts.map(|it| CString::new(it).unwrap_or_default()), attribute.embedding.clone());
+        Self {
+            name: texts[0].as_ptr(),
+            label: texts[1].as_ptr(),
+            confidence: attribute.confidence.unwrap_or(DOES_NOT_APPLY),
+            length: embedding.len() as c_uint,
+            embedding: embedding.as_ptr(),
+            _owned: (texts, embedding),
+        }
+    }
+}
+
+#[repr(C)]
+pub struct Detection {
+    slot: c_uint,
+    edges: Edges,
+    label: *const c_char,
+    class: c_int,
+    confidence: f64,
+}
+
+impl Detection {
+    /// The label is a C string, or null.
+    pub unsafe fn read(&self) -> gstcudavision::Detection {
+        // SAFETY: as the caller promises.
+        let label = (!self.label.is_null())
+            .then(|| unsafe { CStr::from_ptr(self.label) }.to_string_lossy());
+        gstcudavision::Detection {
+            slot: self.slot as usize,
+            edges: self.edges.0,
+            label: label.unwrap_or_default().into(),
+            class: self.class.try_into().ok(),
+            confidence: self.confidence,
+        }
+    }
+}
+
+#[repr(C)]
 pub struct Region {
     label: *const c_char,
     edges: Edges,
@@ -48,13 +100,22 @@ pub struct Region {
     track: u64,
     is_predicted: glib::ffi::gboolean,
     zones: *const *const c_char,
-    _owned: (CString, Vec<[f64; 3]>, glib::StrV),
+    id: i64,
+    parent: i64,
+    mask_size: [c_uint; 2],
+    mask_counts: *const c_char,
+    attributes: *const *const Attribute,
+    _owned: (CString, Vec<[f64; 3]>, glib::StrV, Option<CString>),
+    _attributes: (Vec<Attribute>, Vec<*const Attribute>),
 }
 
 impl Region {
     fn new(region: &gstcudavision::Region) -> Self {
         let label = CString::new(&*region.label).unwrap_or_default();
         let (keypoints, zones) = (region.keypoints.clone(), glib::StrV::from(region.zones.clone()));
+        let counts = region.mask.as_ref().and_then(|mask| CString::new(mask.counts()).ok());
+        let attributes = Vec::from_iter(region.attributes.iter().map(Attribute::new));
+        let pointers = Vec::from_iter(attributes.iter().map(ptr::from_ref).chain([ptr::null()]));
         Self {
             label: label.as_ptr(),
             edges: Edges([region.x, region.y, region.x + region.width, region.y + region.height]),
@@ -68,7 +129,13 @@ impl Region {
             track: region.track.unwrap_or(0),
             is_predicted: region.is_predicted.into_glib(),
             zones: zones.as_ptr().cast(),
-            _owned: (label, keypoints, zones),
+            id: region.id.map_or(-1, u64::cast_signed),
+            parent: region.parent.map_or(-1, u64::cast_signed),
+            mask_size: region.mask.as_ref().map_or([0; 2], |mask| mask.size().into()),
+            mask_counts: counts.as_deref().map_or(ptr::null(), CStr::as_ptr),
+            attributes: pointers.as_ptr(),
+            _owned: (label, keypoints, zones, counts),
+            _attributes: (attributes, pointers),
         }
     }
 }

@@ -1,6 +1,7 @@
 /* The C interface, on whichever backend the machine has. It is compiled as C and as C++. */
 #include <cudavision.h>
 #include <glib/gstdio.h>
+#include <glib/gstdio.h>
 
 static CudaVisionSample *first_sample(const char *description) {
   g_autoptr(GstElement) pipeline = gst_parse_launch(description, NULL);
@@ -111,6 +112,55 @@ static void a_tracked_region_has_its_zones_and_events(void) {
   g_assert_true(event->track == 1 && !cudavision_sample_get_event(sample, 0, 1));
 }
 
+static GstPadProbeReturn add_a_cat(GstPad *pad, GstPadProbeInfo *info, gpointer unused G_GNUC_UNUSED) {
+  g_autoptr(GstCaps) caps = gst_pad_get_current_caps(pad);
+  g_autoptr(GError) error = NULL;
+  CudaVisionDetection cat = {.slot = 1, .box = {10, 30, 20, 50}, .label = "cat", .confidence = 0.5};
+  info->data = gst_buffer_make_writable(info->data);
+  g_assert_false(cudavision_buffer_add_regions(info->data, caps, &cat, 1, &error));
+  g_assert_cmpstr(error->message, ==, "A box is for slot 1, but the buffer has 1");
+  cat.slot = 0;
+  g_assert_true(cudavision_buffer_add_regions(info->data, caps, &cat, 1, NULL));
+  return GST_PAD_PROBE_OK;
+}
+
+static void a_program_adds_regions(void) {
+  g_autoptr(GstElement) pipeline = gst_parse_launch(
+      "videotestsrc num-buffers=1 ! video/x-raw,width=320,height=240 ! cudaletterbox width=160"
+      " ! other/tensors ! cudatrack name=track ! appsink name=sink", NULL);
+  g_autoptr(GstElement) track = gst_bin_get_by_name(GST_BIN(pipeline), "track");
+  g_autoptr(GstElement) sink = gst_bin_get_by_name(GST_BIN(pipeline), "sink");
+  g_autoptr(GstPad) pad = gst_element_get_static_pad(track, "sink");
+  g_autoptr(GstSample) pulled = NULL;
+  gst_pad_add_probe(pad, GST_PAD_PROBE_TYPE_BUFFER, add_a_cat, NULL, NULL);
+  gst_element_set_state(pipeline, GST_STATE_PLAYING);
+  g_signal_emit_by_name(sink, "pull-sample", &pulled);
+  gst_element_set_state(pipeline, GST_STATE_NULL);
+  g_autoptr(CudaVisionSample) sample = cudavision_sample_new(pulled, NULL);
+  const CudaVisionRegion *region = cudavision_sample_get_region(sample, 0, 0);
+  g_assert_cmpstr(region->label, ==, "cat");
+  g_assert_true(region->box.left == 20 && region->box.top == 20 && region->box.bottom == 60);
+}
+
+static void a_region_has_its_mask_and_attributes(void) {
+  g_autofree char *path = NULL;
+  g_close(g_file_open_tmp(NULL, &path, NULL), NULL);
+  g_file_set_contents(path,
+                      "{\"width\":9,\"height\":9,\"regions\":[{\"x\":0,\"y\":0,\"width\":2,\"height\":1,"
+                      "\"id\":4,\"mask\":{\"size\":[1,2],\"counts\":\"11\"},"
+                      "\"attributes\":{\"a\":{\"label\":\"red\"},\"b\":{\"embedding\":[0,1]}}}]}",
+                      -1, NULL);
+  g_autofree char *description =
+      g_strdup_printf("filesrc location=%s ! cudajson2regions ! appsink name=sink", path);
+  g_autoptr(CudaVisionSample) sample = first_sample(description);
+  g_unlink(path);
+  const CudaVisionRegion *region = cudavision_sample_get_region(sample, 0, 0);
+  g_assert_true(region->id == 4 && region->parent == -1 && region->mask_columns == 2);
+  g_assert_cmpstr(region->mask_counts, ==, "11");
+  g_assert_cmpstr(region->attributes[0]->label, ==, "red");
+  g_assert_true(region->attributes[1]->embedding[1] == 1 && !region->attributes[2]);
+}
+
 static void failures_name_their_cause(void) {
   g_autoptr(GError) no_sample = NULL, no_sink = NULL, no_gpu = NULL, no_tensor = NULL;
   g_autoptr(GstElement) sink = gst_element_factory_make("fakesink", "other");
@@ -133,6 +183,8 @@ int main(int argc, char **argv) {
   g_test_add_func("/region", a_region_has_its_angle_and_key_points);
   g_test_add_func("/live", a_live_frame_has_its_camera_and_time);
   g_test_add_func("/tracks", a_tracked_region_has_its_zones_and_events);
+  g_test_add_func("/added", a_program_adds_regions);
+  g_test_add_func("/attributes", a_region_has_its_mask_and_attributes);
   g_test_add_func("/failures", failures_name_their_cause);
   return g_test_run();
 }

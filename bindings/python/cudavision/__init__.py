@@ -8,12 +8,14 @@
 from ._native import Error, __version__, register
 from ._pipeline import Pipeline, prepare_sink
 from ._sample import Sample
-from ._slot import Event, Region, Slot
+from ._slot import Attribute, Event, Mask, Region, Slot
 from ._tensor import Tensor
 
 __all__ = [
+    "Attribute",
     "Error",
     "Event",
+    "Mask",
     "Pipeline",
     "Region",
     "Sample",

@@ -5,10 +5,11 @@ import math
 import re
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import _native
+from ._model import Model
 from ._pygobject import address_of
 from ._sample import Sample
 from ._slot import Event
@@ -43,6 +44,28 @@ class Pipeline(Iterator[Sample]):
         self._native = _native.Pipeline(description, bool(_APPSINK_WITH_SYNC.search(description)))
         self._close = weakref.finalize(self, self._native.close)
         self._has_started = False
+        self._models: dict[str, Model] = {}
+
+    def set_model(
+        self, function: Callable[[Sample], Any], name: str | None = None, labels: Iterable[str] = ()
+    ) -> None:
+        """Gives a model to the cudaappinfer of that name, or to the only one.
+
+        `function` takes each batch, on the thread that iterates. It returns a list with each
+        picture's boxes, as rows of left, top, right, bottom, confidence and an index into `labels`.
+        Or it returns a tensor, or a tuple or a dict of them, for cudaboxes or cudaclassify.
+        Its exception closes the pipeline, and comes out of the iteration.
+        """
+        self._models[self._native.serve(name)] = Model(function, list(labels))
+
+    def _run_a_model(self) -> None:
+        if request := self._native.take_request():
+            try:
+                self._models[request.name()].answer(request)
+            except BaseException:
+                request.close()
+                self.close()
+                raise
 
     def start(self) -> None:
         if self._has_started or not self._close.alive:
@@ -65,6 +88,7 @@ class Pipeline(Iterator[Sample]):
             except _native.Error:
                 self.close()
                 raise
+            self._run_a_model()
             self._log_warnings()
             if polled:
                 return Sample(*polled)

@@ -5,13 +5,14 @@ from typing import Any
 
 from . import _native
 from ._pygobject import address_of
-from ._slot import Event, Region, Slot
+from ._slot import Attribute, Event, Mask, Region, Slot
 from ._tensor import Array, Layout, Tensor
 
 
 def _region(*fields: Any) -> Region:
-    *values, (track, is_predicted, zones) = fields
-    values += [track, is_predicted, tuple(zones)]
+    *values, (track, is_predicted, zones, number, parent, mask, answers) = fields
+    attributes = {name: Attribute(label, sure, tuple(row)) for name, label, sure, row in answers}
+    values += [track, is_predicted, tuple(zones), number, parent, mask and Mask(*mask), attributes]
     return Region(*values)
 
 
@@ -50,13 +51,11 @@ class Sample(Array):
         """The source frames, in the batch's order. Video that is not derived has one, itself."""
         slots = []
         for fields in self._native.slots():
-            source, pts, size, content, ways, found, is_cut, camera, time, is_skipped, news = fields
-            place = tuple(content), tuple(ways[0]), tuple(ways[1])
+            source, pts, size, content, ways, found = fields[:6]
+            place = source, pts, size, tuple(content), tuple(ways[0]), tuple(ways[1])
             regions = [_region(*region) for region in found]
-            events = tuple(Event(*event) for event in news)
-            slots.append(
-                Slot(source, pts, size, *place, regions, is_cut, camera, time, is_skipped, events)
-            )
+            events = tuple(Event(*event) for event in fields[10])
+            slots.append(Slot(*place, regions, *fields[6:10], events, fields[11]))
         return slots
 
     @property

@@ -1,10 +1,35 @@
 """What a sample says of its source frames. Coordinates are pixel edges."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+
+
+@dataclass(frozen=True, slots=True)
+class Mask:
+    """An object's pixels, as COCO's run lengths. They lie over its box, rounded to whole pixels."""
+
+    size: tuple[int, int]
+    """Rows and columns. Only a box with a side over 1,024 has more pixels than its mask."""
+    counts: str
+
+    def numpy(self) -> NDArray[np.bool_]:
+        pixels = _native.mask_pixels(self.size, self.counts)
+        return np.frombuffer(pixels, np.bool_).reshape(self.size)
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    """An answer of cudaclassify: a label with its confidence, or an embedding of length 1."""
+
+    label: str | None
+    confidence: float | None
+    embedding: tuple[float, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +55,12 @@ class Region:
     """Whether the box is the tracker's, on a frame that no model saw."""
     zones: tuple[str, ...] = ()
     """The zones of cudarules that it is in."""
+    id: int | None = None
+    """cudacrop numbers the regions of each frame."""
+    parent: int | None = None
+    """The id of the region in whose crop it was found."""
+    mask: Mask | None = None
+    attributes: dict[str, Attribute] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +107,8 @@ class Slot:
     """Whether cudagate kept the frame from the model. Such entries follow the tensor's slots."""
     events: tuple[Event, ...] = ()
     """What cudarules found on this frame."""
+    region: int | None = None
+    """In a tensor of cudacrop's, the id of the region that it shows."""
 
     def to_source(self, boxes: Any) -> Any:
         """Maps boxes in the picture to the source frame, and clips them to it.

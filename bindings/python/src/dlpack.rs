@@ -1,11 +1,11 @@
-//! Hands a tensor out as a DLPack capsule, which keeps its sample alive.
+//! Hands a tensor out as a DLPack capsule, which keeps its sample alive, and reads those of others.
 #![allow(unsafe_code, reason = "implements a C interface")]
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use gstcudavision::{Sample, Tensor};
+use gstcudavision::{DataType, Output, Sample, Tensor};
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -13,6 +13,8 @@ use pyo3::prelude::*;
 const CPU: i32 = 1;
 const CUDA: i32 = 2;
 const READ_ONLY: u64 = 1;
+/// By DLPack's code.
+const KINDS: [&str; 3] = ["int", "uint", "float"];
 
 #[repr(C)]
 struct DlTensor {
@@ -105,7 +107,7 @@ pub fn export<'py>(
     }
     let strides = tensor.strides.iter().map(|stride| stride / bytes);
     let numbers: Vec<_> = tensor.shape.iter().copied().chain(strides).map(|it| it as i64).collect();
-    let kind = ["int", "uint", "float"].iter().position(|kind| name.starts_with(kind));
+    let kind = KINDS.iter().position(|kind| name.starts_with(kind));
     let tensor = DlTensor {
         data: address,
         device: device.map_or([CPU, 0], |device| [CUDA, device as i32]),
@@ -124,4 +126,41 @@ pub fn export<'py>(
     // Device memory is not flagged read-only, since CuPy would refuse it.
     let flags = if device.is_none() { READ_ONLY } else { 0 };
     capsule(python, Versioned { version: [1, 0], context, deleter: delete, flags, tensor }, held)
+}
+
+/// Describes the tensor in a capsule that is not versioned, and leaves it to the capsule.
+pub fn peek(name: &str, capsule: &Bound<'_, PyAny>, device: Option<u32>) -> PyResult<Output> {
+    let refuse =
+        |reason: &str| PyBufferError::new_err(format!("The model's output {name:?} {reason}"));
+    // SAFETY: a capsule of that name holds such a struct, whose arrays have an item for each axis.
+    let (tensor, shape, strides) = unsafe {
+        let managed = ffi::PyCapsule_GetPointer(capsule.as_ptr(), Legacy::CAPSULE.as_ptr());
+        let tensor =
+            &managed.cast::<Legacy>().as_ref().ok_or_else(|| PyErr::fetch(capsule.py()))?.tensor;
+        let list = |first: *const i64| {
+            (!first.is_null()).then(|| std::slice::from_raw_parts(first, tensor.axes as usize))
+        };
+        (tensor, list(tensor.shape).unwrap_or_default(), list(tensor.strides))
+    };
+    if tensor.device != device.map_or([CPU, 0], |device| [CUDA, device as i32]) {
+        return Err(refuse("is on another device than the first"));
+    }
+    let is_dense = |(axis, &stride): (usize, &i64)| {
+        shape[axis] == 1
+            || shape.contains(&0)
+            || stride == shape[axis + 1..].iter().product::<i64>()
+    };
+    if !strides.unwrap_or_default().iter().enumerate().all(is_dense) {
+        return Err(refuse("is not contiguous"));
+    }
+    let kind = KINDS.get(usize::from(tensor.kind)).filter(|_| tensor.lanes == 1);
+    let data_type = kind.and_then(|kind| DataType::named(&format!("{kind}{}", tensor.bits)));
+    Ok(Output {
+        name: name.into(),
+        data_type: data_type.ok_or_else(|| {
+            refuse("is of no type that caps have: convert it to float32 or float16")
+        })?,
+        shape: shape.iter().map(|&side| side as usize).collect(),
+        address: tensor.data + tensor.byte_offset,
+    })
 }

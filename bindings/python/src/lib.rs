@@ -1,6 +1,7 @@
 //! `cudavision._native`: what the Python package needs of GStreamer. It holds the plugin too.
 
 mod dlpack;
+mod model;
 mod pipeline;
 mod properties;
 mod sample;
@@ -31,12 +32,21 @@ fn prepare_sink(python: Python<'_>, element: usize) -> PyResult<()> {
     python.detach(|| pipeline::prepare_foreign_sink(&sink)).map_err(failure)
 }
 
+/// A byte for each pixel, row by row.
+#[pyfunction]
+fn mask_pixels(size: (u32, u32), counts: &str) -> PyResult<Vec<u8>> {
+    let mask = gstcudavision::Mask::parse(size, counts);
+    Ok(mask.ok_or_else(|| failure("The counts are not COCO's text for that size"))?.pixels())
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("Error", module.py().get_type::<Error>())?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(register, module)?)?;
     module.add_function(wrap_pyfunction!(prepare_sink, module)?)?;
+    module.add_function(wrap_pyfunction!(mask_pixels, module)?)?;
+    module.add_class::<model::Request>()?;
     module.add_class::<pipeline::Pipeline>()?;
     module.add_class::<sample::Sample>()
 }

@@ -1,8 +1,8 @@
 //! A pipeline whose samples and messages are polled for. No streaming thread ever takes the GIL.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use gst::prelude::*;
@@ -10,6 +10,7 @@ use gst_app::{AppSink, AppSinkCallbacks};
 use parking_lot::{Condvar, Mutex};
 use pyo3::prelude::*;
 
+use crate::model::{Pools, Request};
 use crate::sample::{EventFields, Sample, fields_of};
 use crate::{failure, properties};
 
@@ -28,6 +29,9 @@ struct News {
     error: Option<String>,
     warnings: VecDeque<String>,
     events: VecDeque<gstcudavision::Event>,
+    /// Batches that wait for a model.
+    requests: VecDeque<Request>,
+    is_closed: bool,
     has_ended: bool,
     latency_changed: bool,
     is_fresh: bool,
@@ -45,6 +49,22 @@ impl Inbox {
         change(&mut news);
         news.is_fresh = true;
         self.changed.notify_all();
+    }
+
+    /// Waits on the streaming thread, until the one that polls has run the model.
+    fn ask(&self, name: &str, batch: gst::Sample, pools: &Pools) -> Option<gst::Sample> {
+        let ((reply, answer), pools) = (mpsc::channel(), pools.clone());
+        self.tell(|news| match gstcudavision::Sample::new(batch) {
+            _ if news.is_closed => {}
+            Ok(batch) => news.requests.push_back(Request {
+                name: name.into(),
+                batch: batch.into(),
+                pools,
+                reply,
+            }),
+            Err(error) => _ = news.error.get_or_insert(format!("{name}: {error}")),
+        });
+        answer.recv().ok()?
     }
 
     fn receive(&self, message: &gst::Message) {
@@ -132,6 +152,8 @@ pub struct Pipeline {
     /// The sink to ask first, so that none starves.
     turn: AtomicUsize,
     inbox: Arc<Inbox>,
+    /// The names of the elements whose batches come as requests.
+    served: Mutex<HashSet<String>>,
 }
 
 impl Pipeline {
@@ -161,7 +183,7 @@ impl Pipeline {
             receiver.receive(message);
             gst::BusSyncReply::Drop
         });
-        Ok(Self { pipeline, sinks, turn: AtomicUsize::new(0), inbox })
+        Ok(Self { pipeline, sinks, turn: AtomicUsize::new(0), inbox, served: Mutex::default() })
     }
 
     fn pull(&self) -> Option<(gst::Sample, &AppSink)> {
@@ -189,7 +211,9 @@ impl Pipeline {
                 let sample = gstcudavision::Sample::new(sample).map_err(failure)?;
                 return Ok(Some((Sample(sample.into()), sink.name().into())));
             }
-            let is_quiet = |news: &mut News| !(is_last_try || news.is_fresh || news.has_ended);
+            let is_quiet = |news: &mut News| {
+                !(is_last_try || news.is_fresh || news.has_ended) && news.requests.is_empty()
+            };
             self.inbox.changed.wait_while_for(&mut self.inbox.news.lock(), is_quiet, timeout);
         }
         Ok(None)
@@ -214,6 +238,34 @@ impl Pipeline {
         python.detach(|| self.wait_for_sample(Duration::from_secs_f64(seconds)))
     }
 
+    /// Has the batches of a `cudaappinfer` come as requests, and gives its name.
+    fn serve(&self, name: Option<&str>) -> PyResult<String> {
+        let is_meant = |it: &gst::Element| {
+            it.factory().is_some_and(|it| it.name() == "cudaappinfer")
+                && name.is_none_or(|name| it.name() == name)
+        };
+        let found =
+            Vec::from_iter(self.pipeline.iterate_recurse().into_iter().flatten().filter(is_meant));
+        let [element] = &found[..] else {
+            let which = name.map(|name| format!(" named {name:?}")).unwrap_or_default();
+            return Err(failure(format!(
+                "The pipeline has {} cudaappinfer{which}, but a model is for one",
+                found.len()
+            )));
+        };
+        let (inbox, name, pools) = (self.inbox.clone(), element.name(), Pools::default());
+        if self.served.lock().insert(name.to_string()) {
+            element.connect("infer", false, move |values| {
+                Some(inbox.ask(&name, values[1].get().ok()?, &pools).into())
+            });
+        }
+        Ok(element.name().into())
+    }
+
+    fn take_request(&self) -> Option<Request> {
+        self.inbox.news.lock().requests.pop_front()
+    }
+
     fn take_warnings(&self) -> Vec<String> {
         self.inbox.news.lock().warnings.drain(..).collect()
     }
@@ -232,6 +284,7 @@ impl Pipeline {
     }
 
     fn close(&self, python: Python<'_>) {
+        self.inbox.tell(|news| (news.is_closed, news.requests) = (true, VecDeque::new()));
         let _ = python.detach(|| self.pipeline.set_state(gst::State::Null));
         self.inbox.tell(|news| (news.has_ended, news.error) = (true, None));
     }

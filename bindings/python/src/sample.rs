@@ -24,8 +24,18 @@ type RegionFields = (
     Option<(f64, f64)>,
     Option<f64>,
     Keypoints,
-    (Option<u64>, bool, Vec<String>),
+    (
+        Option<u64>,
+        bool,
+        Vec<String>,
+        Option<u64>,
+        Option<u64>,
+        Option<MaskFields>,
+        Vec<AttributeFields>,
+    ),
 );
+type MaskFields = ((u32, u32), String);
+type AttributeFields = (String, Option<String>, Option<f64>, Vec<f32>);
 pub type EventFields = (
     &'static str,
     String,
@@ -49,6 +59,7 @@ type SlotFields = (
     Option<std::time::SystemTime>,
     bool,
     Vec<EventFields>,
+    Option<u64>,
 );
 
 pub fn fields_of(event: Event) -> EventFields {
@@ -103,6 +114,11 @@ impl Sample {
 
     fn slots(&self) -> Vec<SlotFields> {
         let region = |it: Region| {
+            let mask = it.mask.map(|mask| (mask.size(), mask.counts()));
+            let attributes = it
+                .attributes
+                .into_iter()
+                .map(|it| (it.name, it.label, it.confidence, it.embedding));
             (
                 it.label,
                 it.x,
@@ -115,7 +131,7 @@ impl Sample {
                 it.centroid,
                 it.angle,
                 Keypoints(it.keypoints),
-                (it.track, it.is_predicted, it.zones),
+                (it.track, it.is_predicted, it.zones, it.id, it.parent, mask, attributes.collect()),
             )
         };
         let slot = |it: Slot| {
@@ -133,6 +149,7 @@ impl Sample {
                 it.time,
                 it.is_skipped,
                 it.events.into_iter().map(fields_of).collect(),
+                it.region,
             )
         };
         self.0.slots().into_iter().map(slot).collect()

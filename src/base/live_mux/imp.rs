@@ -119,6 +119,7 @@ impl Imp {
         *self.stream.lock() = Stream::default();
         self.inbox.change(|shared| {
             (shared.outputs, shared.schedule.slots, shared.schedule.first_arrival) = (0, 1, None);
+            shared.schedule.next_output = Default::default();
             shared.schedule.cameras.values_mut().for_each(Camera::restart);
         });
         self.obj().muxer().reset();

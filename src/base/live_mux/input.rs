@@ -35,6 +35,10 @@ impl Timed for Arrived {
     fn span(&self) -> Option<[ClockTime; 2]> {
         (!self.length.is_zero()).then(|| [self.time, self.time.saturating_add(self.length)])
     }
+
+    fn start(&self) -> Option<ClockTime> {
+        Some(self.time)
+    }
 }
 
 #[derive(Default)]

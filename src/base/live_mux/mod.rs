@@ -83,10 +83,10 @@ where
 }
 
 /// `pad` is the type of the sink pads.
-pub fn templates(pad: glib::Type, output: gst::Structure) -> [gst::PadTemplate; 2] {
+pub fn templates(pad: glib::Type, output: &[gst::Structure]) -> [gst::PadTemplate; 2] {
     use gst::PadDirection::{Sink, Src};
     use gst::PadPresence::{Always, Request};
-    let [video, output] = [caps::video(Format::all()), output].map(|it| caps::in_any_memory(&[it]));
+    let [video, output] = [&[caps::video(Format::all())], output].map(caps::in_any_memory);
     [
         gst::PadTemplate::with_gtype("sink_%u", Sink, Request, &video, pad),
         gst::PadTemplate::new("src", Src, Always, &output),

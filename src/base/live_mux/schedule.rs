@@ -15,6 +15,10 @@ const MAX_LIVE_WAIT: Duration = Duration::from_millis(200);
 pub trait Timed {
     /// The running times at which a frame starts and ends, if it has a length.
     fn span(&self) -> Option<[ClockTime; 2]>;
+
+    fn start(&self) -> Option<ClockTime> {
+        self.span().map(|[start, _]| start)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,6 +42,8 @@ pub struct Camera<T> {
     pub is_current_new: bool,
     /// Its place in the line. A dropped frame does not lose it, or a fast camera could starve.
     pub ticket: u64,
+    /// How many slots each of its frames takes.
+    pub slots: usize,
     pub phase: Phase,
     pub is_linked: bool,
     /// It has been sent a flushing seek, and its frames are still those from before.
@@ -65,6 +71,7 @@ impl<T> Default for Camera<T> {
             current: None,
             is_current_new: false,
             ticket: 0,
+            slots: 1,
             phase: Phase::Running,
             is_linked: false,
             awaits_flush: false,
@@ -139,10 +146,12 @@ pub type Rule<T> = fn(&Schedule<T>, Instant) -> Due;
 pub struct Schedule<T> {
     pub cameras: BTreeMap<u32, Camera<T>>,
     pub rule: Rule<T>,
-    /// The most frames in one output.
+    /// How many slots one output has.
     pub slots: usize,
     pub timeout: Duration,
     pub tickets: u64,
+    /// For an output of a steady rate: its next running time, and if it is live, when that comes.
+    pub next_output: (ClockTime, Option<Instant>),
     /// When the first frame of any camera came.
     pub first_arrival: Option<Instant>,
     /// Downstream has new caps, and may be building a model for them.
@@ -151,13 +160,14 @@ pub struct Schedule<T> {
 
 impl<T> Default for Schedule<T> {
     fn default() -> Self {
-        let (cameras, timeout) = Default::default();
+        let (cameras, timeout, next_output) = Default::default();
         Self {
             cameras,
             rule: |_, _| Due::Nothing(None),
             slots: 1,
             timeout,
             tickets: 0,
+            next_output,
             first_arrival: None,
             is_negotiating: false,
         }
@@ -208,14 +218,14 @@ impl<T> Schedule<T> {
     /// How many cameras may send a frame, where they have none waiting, before that can change
     /// what is due. It holds for a rule that waits for the slots to fill or for the last camera.
     pub fn quiet_arrivals(&self) -> usize {
-        let count =
-            |holds: fn(&Camera<T>) -> bool| self.cameras.values().filter(|it| holds(it)).count();
-        let (waiting, awaited) = (count(|it| !it.waiting.is_empty()), count(Camera::is_awaited));
-        if waiting == 0 {
-            0
-        } else {
-            awaited.min(self.slots.saturating_sub(waiting)).saturating_sub(1)
+        let (mut filled, mut awaited, mut widest) = (0, 0_usize, 1);
+        for camera in self.cameras.values() {
+            filled += if camera.waiting.is_empty() { 0 } else { camera.slots };
+            (awaited, widest) =
+                (awaited + usize::from(camera.is_awaited()), camera.slots.max(widest));
         }
+        let room = self.slots.saturating_sub(filled) / widest;
+        if filled == 0 { 0 } else { awaited.min(room).saturating_sub(1) }
     }
 
     pub fn due(&self, now: Instant) -> Due {

@@ -188,6 +188,7 @@ impl LiveMux {
         if flushes {
             pad.push_event(gst::event::FlushStop::builder(true).seqnum(seqnum).build());
             self.inbox().change(|shared| {
+                shared.schedule.next_output.0 *= u64::from(taken == 0);
                 shared.is_interrupted = shared.flow == Err(gst::FlowError::Flushing)
             });
             if pad.is_active() {

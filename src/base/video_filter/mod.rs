@@ -5,7 +5,7 @@ mod imp;
 mod state;
 
 use cudavision_core::image::Shape;
-use cudavision_core::ops::overlay::Drawing;
+use cudavision_core::ops::paint::Painting;
 use cudavision_core::ops::{Plan, PlanError};
 use gst::prelude::*;
 use gst_base::subclass::prelude::*;
@@ -37,14 +37,14 @@ pub trait Operator {
 
     /// An artist draws on each frame after the plan. The plan must then be a plain copy, since it
     /// is left out for a frame that can be drawn on in place.
-    fn artist(&self, _input: &VideoInput) -> Option<Box<dyn Artist>> {
-        None
+    fn artist(&self, _input: &VideoInput) -> Result<Option<Box<dyn Artist>>, PlanError> {
+        Ok(None)
     }
 }
 
 pub trait Artist: Send {
     /// Lays out what is to be drawn on `frame`, going by its metas.
-    fn drawing(&mut self, frame: &gst::BufferRef) -> &Drawing;
+    fn drawing(&mut self, frame: &gst::BufferRef) -> &dyn Painting;
 }
 
 pub trait CudaVideoFilterImpl: BaseTransformImpl {

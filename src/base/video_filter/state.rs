@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudavision_core::image::{PlaneLayout, Shape};
-use cudavision_core::ops::overlay::Drawing;
+use cudavision_core::ops::paint::Painting;
 use cudavision_core::ops::roster::Occupant;
 use cudavision_core::ops::{Finding, Plan};
 use gst_video::VideoCropMeta;
@@ -60,7 +60,7 @@ impl State {
     /// Gives what the plan has still to report at an end or a flush, and forgets what it has learnt.
     pub fn end_stream(&mut self) -> Vec<Finding> {
         self.forget_plan();
-        self.output.forget()
+        self.output.dispatcher.forget()
     }
 
     /// Gives the key for a new plan, unless the current plan will do for `buffer`.
@@ -72,9 +72,9 @@ impl State {
 
     pub fn plan(&mut self, key: PlanKey, operator: &dyn Operator) -> Result<(), Error> {
         self.output.check_size()?;
-        self.output.set_plan(operator.plan(&key.input, self.output.spec.shape)?)?;
+        self.output.dispatcher.set_plan(operator.plan(&key.input, self.output.spec.shape)?)?;
+        self.artist = operator.artist(&key.input)?;
         (self.planned, self.keeps_frames) = (Some(key), operator.keeps_frames());
-        self.artist = operator.artist(&key.input);
         Ok(())
     }
 
@@ -92,7 +92,7 @@ impl State {
             self.artist = Some(artist);
             return Ok((drawn?, Vec::new()));
         }
-        let only_looks = self.output.plan().is_some_and(Plan::only_looks);
+        let only_looks = self.output.dispatcher.plan().is_some_and(Plan::only_looks);
         let frame = Input { buffer: &input, layouts: &layouts };
         let mut output = if only_looks && self.can_pass(&input, &layouts) {
             self.output.look(frame, self.occupants(&input)?.as_deref())?;
@@ -100,7 +100,7 @@ impl State {
         } else {
             self.run_plan(frame, segment)?
         };
-        let found = self.output.take_findings();
+        let found = self.output.dispatcher.take_findings();
         findings::attach(&found, &mut output, self.output.spec.shape);
         Ok((output, found))
     }
@@ -130,7 +130,7 @@ impl State {
 
     fn draw(
         &mut self,
-        drawing: &Drawing,
+        drawing: &dyn Painting,
         mut frame: gst::Buffer,
         layouts: &[PlaneLayout],
         segment: &gst::Segment,
@@ -153,7 +153,7 @@ impl State {
             picture: self.video.picture,
             input: &self.input,
             output: &self.output.spec,
-            mapping: self.output.plan().and_then(Plan::mapping),
+            mapping: self.output.dispatcher.plan().and_then(Plan::mapping),
         };
         transfer::carry_over(input, output, &change);
         if self.keeps_frames {

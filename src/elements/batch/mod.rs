@@ -16,6 +16,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use cudavision_core::image::{MAX_BATCH, TensorLayout};
+use cudavision_core::ops::letterbox::Tiling;
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use parking_lot::Mutex;
@@ -29,16 +30,24 @@ use crate::caps;
 use crate::error::Error;
 
 const DEFAULT_TIMEOUT: u32 = 40;
+const DEFAULT_OVERLAP: f64 = 0.2;
 
 #[derive(Clone, PartialEq)]
-struct Batching {
+pub struct Batching {
     batch_size: u32,
     timeout: u32,
+    tiles: Numbers,
+    tile_overlap: f64,
 }
 
 impl Default for Batching {
     fn default() -> Self {
-        Self { batch_size: 0, timeout: DEFAULT_TIMEOUT }
+        Self {
+            batch_size: 0,
+            timeout: DEFAULT_TIMEOUT,
+            tiles: Numbers::default(),
+            tile_overlap: DEFAULT_OVERLAP,
+        }
     }
 }
 
@@ -51,9 +60,16 @@ with_letterbox_properties! {
     Batch,
     settings: Watched<Settings>,
     #[property(name = "batch-size", get, set, member = batch_size, type = u32, maximum = MAX_BATCH, mutable_playing,
-        nick = "Batch size", blurb = "The tensor's slots (0: what downstream asks for, else the pads linked at the start)")]
+        nick = "Batch size", blurb = "The tensor's slots (0: what downstream asks for, else those of the pads linked at the start)")]
     #[property(name = "timeout", get, set, member = timeout, type = u32, default = DEFAULT_TIMEOUT, mutable_playing,
         nick = "Timeout", blurb = "How many milliseconds a live frame waits for the other cameras")]
+    #[property(name = "tiles", type = gst::Array, mutable_playing,
+        get = |imp: &Self| imp.batching.snapshot().tiles.0,
+        set = |imp: &Self, list| imp.batching.set_nested(|batching| batching.tiles = Numbers(list)),
+        nick = "Tiles", blurb = "A grid of further slots for each frame, as <columns,rows> (empty: none)")]
+    #[property(name = "tile-overlap", get, set, member = tile_overlap, type = f64, minimum = 0.0,
+        maximum = Tiling::MAX_OVERLAP, default = DEFAULT_OVERLAP, mutable_playing,
+        nick = "Tile overlap", blurb = "The share of a tile's side that it has in common with its neighbour")]
     batching: Watched<Batching>,
     #[property(get = |imp: &Self| Stats(imp.base().inbox().read(stats::of)),
         nick = "Statistics", blurb = "The frames, drops and age of each camera")]
@@ -91,7 +107,7 @@ impl ElementImpl for Imp {
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
         static TEMPLATES: LazyLock<[gst::PadTemplate; 2]> = LazyLock::new(|| {
-            live_mux::templates(BatchPad::static_type(), caps::batches(&TensorLayout::ALL))
+            live_mux::templates(BatchPad::static_type(), &[caps::batches(&TensorLayout::ALL)])
         });
         &*TEMPLATES
     }
@@ -111,7 +127,7 @@ impl Muxer for Imp {
     }
 
     fn reset(&self) {
-        *self.output.lock() = Output::new(self.base().inbox().read(|it| it.schedule.linked()));
+        *self.output.lock() = Output::new(self);
     }
 
     fn process(&self, due: Due) -> Result<(), Error> {

@@ -1,13 +1,15 @@
 //! The batching thread: it negotiates, and pushes what is due.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
-use cudavision_core::image::{Shape, Size};
+use cudavision_core::image::{MAX_BATCH, Shape, Size};
 use gst::prelude::*;
 
 use super::packer::Packer;
-use super::{Imp, schedule};
-use crate::base::live_mux::{Due, Phase};
+use super::pad::Overrides;
+use super::{Batching, Imp, schedule};
+use crate::base::live_mux::{Arrived, Due, Phase, Schedule};
 use crate::caps::{self, Memory};
 use crate::cuda::Producer;
 use crate::cuda::backend::ActiveBackend;
@@ -22,19 +24,33 @@ const USUAL_CAMERA: Size = Size::new(1920, 1080);
 #[derive(Default)]
 pub struct Output {
     /// The batch size when nothing else decides it. 0 until a pad is linked.
-    cameras_at_start: usize,
+    slots_at_start: usize,
+    /// The most slots that one frame has taken. A batch of no set size has room for them.
+    widest: usize,
     /// The packer, and the caps that the properties allowed when it was made.
     negotiated: Option<(Packer, gst::Caps)>,
 }
 
 impl Output {
-    pub fn new(cameras_at_start: usize) -> Self {
-        Self { cameras_at_start, negotiated: None }
+    pub fn new(imp: &Imp) -> Self {
+        let (pads, batching) = (imp.base().sink_pads(), imp.batching.snapshot());
+        let slots = pads
+            .iter()
+            .filter(|pad| pad.is_linked())
+            .map(|pad| Overrides::of(pad).slots(&batching));
+        Self {
+            slots_at_start: slots.clone().sum(),
+            widest: slots.max().unwrap_or(1),
+            negotiated: None,
+        }
     }
 
     pub fn process(&mut self, imp: &Imp, due: Due) -> Result<(), Error> {
-        let (base, settings) = (imp.base(), imp.settings.snapshot());
-        let options = options(imp, &settings);
+        let (base, settings) = (imp.base(), (imp.settings.snapshot(), imp.batching.snapshot()));
+        if self.slots_at_start == 0 && self.negotiated.is_none() {
+            *self = Self::new(imp);
+        }
+        let options = options(imp, &settings, self.widest);
         self.negotiated.take_if(|(_, old)| {
             base.src_pad().needs_reconfigure() || !old.is_strictly_equal(&options)
         });
@@ -43,7 +59,7 @@ impl Output {
             return self.negotiate(imp, options);
         };
         match due {
-            Due::Output => return push_batch(imp, packer, &settings),
+            Due::Output => return push_batch(imp, packer, settings, &mut self.widest),
             Due::EndOfStream => return Err(Error::Flow(gst::FlowError::Eos)),
             Due::End(source) => {
                 base.inbox().change_camera(source, |camera| {
@@ -62,14 +78,9 @@ impl Output {
         let base = imp.base();
         let (pad, inbox) = (base.src_pad(), base.inbox());
         pad.check_reconfigure();
-        if self.cameras_at_start == 0 {
-            self.cameras_at_start = inbox.read(|shared| shared.schedule.linked());
-        }
         consult_models(&imp.settings, pad, None);
         let caps = caps::choose(&options, pad, |fields| {
-            imp.settings.snapshot().fixate_size(Some(USUAL_CAMERA), fields);
-            let slots = self.cameras_at_start.min(most_slots(fields).unwrap_or(usize::MAX));
-            fields.fixate_field_nearest_int("batch", slots as i32);
+            imp.settings.snapshot().fixate_batch(USUAL_CAMERA, self.slots_at_start, fields);
         });
         let mut producer = Producer::new(&caps).ok_or_else(|| Error::refusal(pad, &options))?;
         let Shape::Tensor(tensor) = producer.spec.shape else {
@@ -89,32 +100,53 @@ impl Output {
     }
 }
 
-/// How many slots a buffer holds, of the tensor that `fields` will be fixated to.
-fn most_slots(fields: &gst::StructureRef) -> Option<usize> {
-    let mut fixed = fields.to_owned();
-    fixed.fixate();
-    let Shape::Tensor(tensor) = caps::shape_of(&fixed)? else { return None };
-    Some(caps::arrays::MAX_BYTES / tensor.slot_bytes())
-}
-
-fn options(imp: &Imp, settings: &Settings) -> gst::Caps {
-    let mut fields = caps::batches(settings.layout.allowed());
-    let batch_size = imp.batching.snapshot().batch_size;
-    let sizes = [("width", settings.width), ("height", settings.height), ("batch", batch_size)];
-    for (name, size) in sizes.into_iter().filter(|&(_, size)| size > 0) {
-        fields.set(name, size as i32);
-    }
+fn options(imp: &Imp, (settings, batching): &(Settings, Batching), widest: usize) -> gst::Caps {
+    let mut fields = settings.batches(batching.batch_size);
+    fields.set_if(
+        "batch",
+        gst::IntRange::new(widest.max(1) as i32, MAX_BATCH as i32),
+        batching.batch_size == 0,
+    );
     match imp.base().opened().active_backend() {
         ActiveBackend::Cuda => caps::in_any_memory(&[fields]),
         _ => caps::in_memories(&[fields], &[Memory::System]),
     }
 }
 
-fn push_batch(imp: &Imp, packer: &mut Packer, settings: &Settings) -> Result<(), Error> {
+/// If a frame needs more slots than `widest` and the batch may grow, that is raised and none is taken.
+fn take(
+    schedule: &mut Schedule<Arrived>,
+    batching: &Batching,
+    widest: &mut usize,
+) -> Vec<((Arrived, Overrides), Instant)> {
+    let mut overrides = HashMap::new();
+    for (&source, camera) in &mut schedule.cameras {
+        let Some((frame, _)) = camera.waiting.front() else { continue };
+        camera.slots = overrides.entry(source).or_insert(Overrides::of(&frame.pad)).slots(batching);
+        if camera.slots > schedule.slots && batching.batch_size == 0 {
+            *widest = camera.slots;
+            return Vec::new();
+        }
+    }
+    let with_overrides = |(frame, arrival): (Arrived, _)| {
+        let overrides = overrides.remove(&frame.source).expect("it was waiting");
+        ((frame, overrides), arrival)
+    };
+    schedule::take(schedule, Instant::now()).into_iter().map(with_overrides).collect()
+}
+
+fn push_batch(
+    imp: &Imp,
+    packer: &mut Packer,
+    settings: (Settings, Batching),
+    widest: &mut usize,
+) -> Result<(), Error> {
     let base = imp.base();
     let (taken, present): (_, Vec<_>) = base.inbox().change(|shared| {
-        let taken = schedule::take(&mut shared.schedule, Instant::now());
-        (taken, shared.schedule.cameras.keys().copied().collect())
+        (
+            take(&mut shared.schedule, &settings.1, widest),
+            shared.schedule.cameras.keys().copied().collect(),
+        )
     });
     let Some(oldest) = taken.iter().map(|(_, arrival)| *arrival).min() else { return Ok(()) };
     let frames: Vec<_> = taken.into_iter().map(|(frame, _)| frame).collect();
@@ -123,7 +155,7 @@ fn push_batch(imp: &Imp, packer: &mut Packer, settings: &Settings) -> Result<(),
     let (mut buffer, outcomes) = packer.pack(base.opened(), &frames)?;
 
     let mut packed = Vec::with_capacity(frames.len());
-    for (frame, outcome) in frames.into_iter().zip(outcomes) {
+    for ((frame, _), outcome) in frames.into_iter().zip(outcomes) {
         match outcome {
             Ok(()) => packed.push((frame.source, frame.time)),
             Err(error) => base.drop_frame(&frame.pad, &error),

@@ -54,7 +54,8 @@ pub fn due<T: Timed>(schedule: &Schedule<T>, now: Instant) -> Due {
         return Due::Output;
     }
     let horizon = horizon(schedule);
-    let is_full = cameras().filter(|camera| is_ready(camera, horizon)).count() >= schedule.slots;
+    let ready = cameras().filter(|camera| is_ready(camera, horizon));
+    let is_full = ready.map(|camera| camera.slots).sum::<usize>() >= schedule.slots;
     let deadline = if schedule.is_live() {
         let has_second =
             |camera: &Camera<T>| camera.is_live == Some(true) && camera.waiting.len() > 1;
@@ -76,7 +77,13 @@ pub fn take<T: Timed>(schedule: &mut Schedule<T>, now: Instant) -> Vec<(T, Insta
     let mut line: Vec<_> =
         schedule.cameras.iter_mut().filter(|(_, camera)| is_ready(camera, horizon)).collect();
     line.sort_unstable_by_key(|(_, camera)| camera.ticket);
-    line.truncate(schedule.slots);
+    // The first goes even if it is too large, so that it is refused and does not block the line.
+    let mut filled = 0;
+    let fit = line.iter().take_while(|(_, camera)| {
+        filled += camera.slots;
+        filled <= schedule.slots
+    });
+    line.truncate(fit.count().max(1));
     for (_, camera) in &mut line {
         schedule.tickets += 1;
         camera.ticket = schedule.tickets;
@@ -203,8 +210,10 @@ mod tests {
             let mut order = Vec::from_iter(0..random.u32(2..60));
             let mut schedule = schedule(order.len() as u32, random.usize(1..70), random.bool());
             random.shuffle(&mut order);
-            for camera in schedule.cameras.values_mut().filter(|_| random.u8(..5) == 0) {
-                camera.phase = Phase::InGap;
+            let widest = random.usize(1..4);
+            for camera in schedule.cameras.values_mut() {
+                camera.phase = if random.u8(..5) == 0 { Phase::InGap } else { Phase::Running };
+                camera.slots = random.usize(1..=widest);
             }
             while !order.is_empty() {
                 let (before, quiet) = (schedule.due(now), schedule.quiet_arrivals());

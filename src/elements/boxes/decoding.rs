@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
-use cudavision_core::image::{Affine, Array, Outline, Size};
+use cudavision_core::image::{Array, Bitmap, Mask, Outline, Size};
 use cudavision_core::ops::PlanError;
+use cudavision_core::ops::boxes::masks::Job;
 use cudavision_core::ops::boxes::{Boxes, Detection, Detections, Scoring};
 use cudavision_core::ops::models::labels::{Classes, Labels};
 use cudavision_core::ops::models::{
     self, Activation, Candidate, Card, Choice, Decoder, Preset, Signature,
 };
 
-use super::finder::{Finder, Tensors};
+use super::finder::Finder;
 use super::settings::Settings;
 use crate::cuda::backend::Device;
+use crate::cuda::readback::Tensors;
 use crate::error::Error;
 use crate::meta::Region;
+use crate::meta::views::{self, Object, Sighting, View};
 
 /// A change of any of these starts the decoding afresh.
 #[derive(Clone, Copy, PartialEq)]
@@ -121,6 +124,7 @@ impl Decoding {
             Some(head.coding.description().into()),
             head.angles.map(|_| "turned".into()),
             head.keypoints.map(|it| format!("{} key points", it.count)),
+            head.masks.map(|_| "masks".into()),
             head.needs_nms.then(|| "with NMS".into()),
         ];
         Some(format!("{family}: {}", parts.into_iter().flatten().collect::<Vec<_>>().join(", ")))
@@ -156,20 +160,19 @@ impl Decoding {
         self.planned.as_ref().map(|planned| &*planned.labels)
     }
 
-    /// Takes each slot's matrix to its source frame, and that frame's size.
     pub fn regions(
         &mut self,
         device: Option<Arc<Device>>,
         buffer: &gst::BufferRef,
-        to_sources: &[(Affine, Size)],
+        views: &[View],
         settings: &Settings,
     ) -> Result<Found, Error> {
-        let is_read = |output| self.candidates.iter().any(|it| it.head.reads(output));
-        let (tensors, slots) = (Tensors::of(buffer, &self.outputs, is_read)?, to_sources.len());
-        let head = &self.candidates[0].head;
-        if slots == 0 {
+        if views.is_empty() {
             return Ok(Found::default());
         }
+        let is_read = |output| self.candidates.iter().any(|it| it.head.reads(output));
+        let (tensors, slots) = (Tensors::of(buffer, &self.outputs, is_read)?, views.len());
+        let head = &self.candidates[0].head;
         if slots > head.slots {
             return Err(Error::Buffer(format!(
                 "it is of {slots} frames, but the model's {} is for {}; export it with a dynamic batch",
@@ -187,40 +190,84 @@ impl Decoding {
         };
         let planned = self.planned.insert(planned);
         let found = self.finder.find(&planned.plan, &tensors, slots)?;
-        let of_slot = |(found, &to_source): (&Detections, _)| {
-            let (mut strong, mut weak) = (Vec::with_capacity(found.boxes.len()), Vec::new());
-            for (index, &Detection { score, .. }) in found.boxes.iter().enumerate() {
-                let is_weak = settings.keeps_weak && score <= settings.confidence as f32;
+        let of_slot = |(found, view): (&Detections, _)| {
+            (0..found.boxes.len())
+                .filter_map(|index| planned.sighting(found, index, view))
+                .collect()
+        };
+        let sightings: Vec<_> = found.iter().zip(views).map(of_slot).collect();
+        let mut objects = views::merge(views, sightings);
+        objects.iter_mut().for_each(|objects| objects.truncate(settings.max_boxes as usize));
+        let mut masks = planned.masks(&mut self.finder, &tensors, views, &objects)?.into_iter();
+
+        let of_frame = |objects: &Vec<Object<u32>>| {
+            let (mut strong, mut weak) = (Vec::with_capacity(objects.len()), Vec::new());
+            for Object { whole, .. } in objects {
+                let is_weak =
+                    settings.keeps_weak && whole.score as f32 <= settings.confidence as f32;
                 if is_weak { &mut weak } else { &mut strong }
-                    .extend(planned.region(found, index, to_source));
+                    .push(planned.region(whole, masks.next().flatten()));
             }
             (strong, weak)
         };
-        let (strong, weak) = found.iter().zip(to_sources).map(of_slot).unzip();
+        let (strong, weak) = objects.iter().map(of_frame).unzip();
         Ok(Found { strong, weak })
     }
 }
 
 impl Planned {
-    fn region(
-        &self,
-        all: &Detections,
-        index: usize,
-        (to_source, size): (Affine, Size),
-    ) -> Option<Region<'static>> {
-        let found = &all.boxes[index];
+    /// Its note is the box's row in the model's output.
+    fn sighting(&self, all: &Detections, index: usize, view: &View) -> Option<Sighting<u32>> {
+        let found @ &Detection { score, class, row, .. } = &all.boxes[index];
         let outline = Outline {
             edges: found.edges.map(f64::from),
             angle: self.plan.angle_of(found),
             keypoints: self.plan.keypoints_of(all, index),
         };
-        let outline = outline.mapped(to_source, size)?;
+        Some(Sighting { outline: view.in_source(outline)?, class, score: score.into(), note: row })
+    }
+
+    /// One for each object, or none at all. An object that seams cut gets the union of its parts'.
+    fn masks(
+        &self,
+        finder: &mut Finder,
+        tensors: &Tensors,
+        views: &[View],
+        objects: &[Vec<Object<u32>>],
+    ) -> Result<Vec<Option<Mask>>, Error> {
+        let head = self.plan.head();
+        if head.masks.is_none() {
+            return Ok(Vec::new());
+        }
+        let (mut jobs, mut owners, mut masks) = (Vec::new(), Vec::new(), Vec::new());
+        for object in objects.iter().flatten() {
+            for (slot, &row, edges) in
+                object.parts().filter(|_| object.whole.outline.angle.is_none())
+            {
+                let View { to_source, size, .. } = views[slot];
+                let Some(rect) = object.whole.outline.rect(size) else { continue };
+                jobs.push(Job::new(head, [slot as u32, row], to_source.inverse(), rect, edges));
+                owners.push(masks.len());
+            }
+            masks.push(None::<Mask>);
+        }
+        let mut owners = owners.into_iter();
+        finder.masks(head, tensors, &jobs, |mut bitmap: Bitmap| {
+            let mask = &mut masks[owners.next().expect("each job has one")];
+            mask.iter().flat_map(Mask::spans).for_each(|(column, rows)| bitmap.fill(column, rows));
+            *mask = Some(Mask::from(&bitmap));
+        })?;
+        Ok(masks)
+    }
+
+    fn region(&self, found: &Sighting<u32>, mask: Option<Mask>) -> Region<'static> {
         let mut region = match self.labels.get(found.class as usize).filter(|it| !it.is_empty()) {
-            Some(label) => Region::new(label, &outline),
-            None => Region::new(&found.class.to_string(), &outline),
+            Some(label) => Region::new(label, &found.outline),
+            None => Region::new(&found.class.to_string(), &found.outline),
         };
         region.set_class(found.class);
-        region.set_confidence(found.score.into());
-        Some(region)
+        region.set_confidence(found.score);
+        mask.inspect(|mask| region.set_mask(mask));
+        region
     }
 }

@@ -1,65 +1,22 @@
-//! Runs a plan on a buffer of tensors, on either backend, and waits for its boxes.
+//! Runs a plan on a buffer of tensors, on either backend, and waits for its boxes and masks.
 #![allow(unsafe_code, reason = "launches the plan")]
 
 use std::sync::Arc;
 
-use cudavision_core::gpu::{HostMemory, Queue};
-use cudavision_core::image::Array;
+use cudavision_core::image::Bitmap;
 use cudavision_core::lazy::get_or_try;
-use cudavision_core::ops::boxes::{Boxes, Detections, Loaded, Outputs};
+use cudavision_core::ops::boxes::masks::{self, Job};
+use cudavision_core::ops::boxes::{Boxes, Detections, Head, Loaded, Outputs};
 
-use crate::cuda::Executor;
 use crate::cuda::backend::Device;
-use crate::cuda::tensors::Stored;
+use crate::cuda::readback::{Readback, Tensors};
 use crate::error::Error;
-
-/// A buffer's tensors, by output. Those that no one reads are left out.
-pub struct Tensors<'a>(Vec<Option<Stored<'a>>>);
-
-impl<'a> Tensors<'a> {
-    pub fn of(
-        buffer: &'a gst::BufferRef,
-        arrays: &[Array],
-        is_read: impl Fn(usize) -> bool,
-    ) -> Result<Self, Error> {
-        let stored =
-            |output| is_read(output).then(|| Stored::find(buffer, arrays, output)).transpose();
-        (0..arrays.len()).map(stored).collect::<Result<_, _>>().map(Self)
-    }
-
-    fn with_maps<T>(&self, read: impl FnOnce(&Outputs) -> T) -> Result<T, Error> {
-        let maps = self.0.iter().map(|tensor| tensor.map(Stored::map).transpose());
-        let maps: Vec<_> = maps.collect::<Result<_, _>>()?;
-        Ok(read(&maps.iter().map(|map| map.as_deref().unwrap_or_default()).collect::<Vec<_>>()))
-    }
-}
-
-struct OnDevice {
-    executor: Executor,
-    loaded: Option<Loaded>,
-    /// The outputs on the host, while their values are being checked.
-    copies: Vec<Option<HostMemory>>,
-}
 
 #[derive(Default)]
 pub struct Finder {
-    on_device: Option<OnDevice>,
-}
-
-/// Calls `queue_work` with the tensors' addresses, and waits.
-fn run(
-    executor: &mut Executor,
-    tensors: &Tensors,
-    queue_work: impl FnOnce(&Queue, &[u64]) -> Result<(), Error>,
-) -> Result<(), Error> {
-    executor.submit(|submission| {
-        let tensors = tensors.0.iter().enumerate();
-        let addresses = tensors
-            .map(|(index, tensor)| tensor.map_or(Ok(0), |it| submission.read_tensor(index, it)));
-        let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
-        submission.await_results();
-        queue_work(submission.queue(), &addresses)
-    })
+    on_device: Option<Readback>,
+    boxes: Option<Loaded>,
+    masks: Option<masks::Loaded>,
 }
 
 impl Finder {
@@ -69,49 +26,27 @@ impl Finder {
         device: Option<Arc<Device>>,
         buffer: &gst::BufferRef,
     ) -> Result<(), Error> {
-        self.on_device.take_if(|old| {
-            device.as_ref().is_none_or(|new| !Arc::ptr_eq(old.executor.device(), new))
-        });
-        if let Some(device) = device {
-            get_or_try(&mut self.on_device, || {
-                let executor = Executor::new(device.clone(), device.stream_for(buffer))?;
-                Ok::<_, Error>(OnDevice { executor, loaded: None, copies: Vec::new() })
-            })?;
-        }
+        Readback::move_to(&mut self.on_device, device, buffer)?.then(|| self.unload());
         Ok(())
     }
 
     /// The next call of `find` has another plan.
     pub fn unload(&mut self) {
-        self.on_device.iter_mut().for_each(|it| it.loaded = None);
+        (self.boxes, self.masks) = (None, None);
     }
 
-    /// Calls `read` with the tensors on the host. A map would leave a copy with each of a pool's
-    /// buffers for good, so those on the device go to memory of our own.
+    /// Calls `read` with the tensors on the host.
     pub fn inspect<T>(
         &mut self,
         tensors: &Tensors,
         read: impl FnOnce(&Outputs) -> T,
     ) -> Result<T, Error> {
-        let Some(OnDevice { copies, executor, .. }) = &mut self.on_device else {
-            return tensors.with_maps(read);
-        };
-        copies.resize_with(tensors.0.len(), || None);
-        run(executor, tensors, |queue, addresses| {
-            for ((tensor, copy), &address) in tensors.0.iter().zip(&mut *copies).zip(addresses) {
-                let Some(tensor) = tensor else { continue };
-                let copy = get_or_try(copy, || HostMemory::allocate(queue, tensor.bytes))?;
-                // SAFETY: the tensor was checked against its memory, and we wait for the copy.
-                unsafe { copy.fetch(queue, address)? };
-            }
-            Ok(())
-        })?;
-        Ok(read(&copies.iter().map(|copy| copy.as_deref().unwrap_or_default()).collect::<Vec<_>>()))
+        Readback::on_host(self.on_device.as_mut(), tensors, read)
     }
 
     /// `inspect` will not be called again.
     pub fn stop_inspecting(&mut self) {
-        self.on_device.iter_mut().for_each(|it| it.copies.clear());
+        self.on_device.iter_mut().for_each(Readback::forget_copies);
     }
 
     /// The boxes of the first `slots` pictures, of which the plan has at least as many.
@@ -121,15 +56,39 @@ impl Finder {
         tensors: &Tensors,
         slots: usize,
     ) -> Result<Vec<Detections>, Error> {
-        let Some(OnDevice { loaded, executor, .. }) = &mut self.on_device else {
+        let Some(gpu) = &mut self.on_device else {
             return tensors
                 .with_maps(|outputs| (0..slots).map(|it| plan.run(outputs, it)).collect());
         };
-        let loaded = get_or_try(loaded, || Ok::<_, Error>(Loaded::new(&executor.queue()?, plan)?))?;
-        run(executor, tensors, |queue, addresses| {
+        gpu.run(tensors, |queue, addresses| {
+            let loaded = get_or_try(&mut self.boxes, || Loaded::new(queue, plan))?;
             // SAFETY: the tensors were checked against their memory, and we wait for the work.
             Ok(unsafe { loaded.launch(queue, addresses, slots) }?)
         })?;
-        Ok((0..slots).map(|slot| loaded.detections(slot)).collect())
+        Ok(self.boxes.iter().flat_map(|it| (0..slots).map(|slot| it.detections(slot))).collect())
+    }
+
+    /// Calls `take` with the result of each job, in order.
+    pub fn masks(
+        &mut self,
+        head: &Head,
+        tensors: &Tensors,
+        mut jobs: &[Job],
+        mut take: impl FnMut(Bitmap),
+    ) -> Result<(), Error> {
+        let Some((gpu, masks)) = self.on_device.as_mut().zip(head.masks) else {
+            return tensors
+                .with_maps(|outputs| jobs.iter().for_each(|job| take(job.run(head, outputs))));
+        };
+        while !jobs.is_empty() {
+            gpu.run(tensors, |queue, addresses| {
+                let loaded = get_or_try(&mut self.masks, || masks::Loaded::new(queue, masks))?;
+                // SAFETY: as above.
+                Ok(unsafe { loaded.launch(queue, addresses, jobs) }?)
+            })?;
+            jobs =
+                &jobs[self.masks.iter().flat_map(masks::Loaded::bitmaps).map(&mut take).count()..];
+        }
+        Ok(())
     }
 }

@@ -27,6 +27,7 @@ use parking_lot::Mutex;
 use self::decoding::{Decoding, Question};
 pub use self::settings::Classes;
 use self::settings::*;
+use super::answers::Children;
 use crate::base::Watched;
 use crate::base::transform::{
     self, CudaBaseTransform, CudaBaseTransformExt, base_transform_element,
@@ -36,7 +37,7 @@ use crate::caps::arrays;
 use crate::caps::model::BuiltModel;
 use crate::error::{Error, NOT_NEGOTIATED};
 use crate::log::log;
-use crate::meta::{Origin, origin, queries};
+use crate::meta::{crops, origin, queries, views};
 
 /// How often downstream is asked for a tracker. A branch of `cudarestore` is linked unannounced.
 const ASKING_PERIOD: Duration = Duration::from_secs(1);
@@ -50,8 +51,17 @@ base_transform_element! {
     src: caps::in_any_memory(&[arrays::any()]),
 }
 
+/// The file that a property `labels` names.
+pub fn read_labels(path: Option<String>) -> Result<Option<Labels>, Error> {
+    let read = |path: PathBuf| {
+        Labels::from_file(&path).map_err(|reason| Error::File { what: "labels", path, reason })
+    };
+    path.filter(|path| !path.is_empty()).map(|path| read(path.into())).transpose()
+}
+
 #[derive(Default)]
 struct State {
+    children: Children,
     caps: Option<gst::Caps>,
     model: Option<BuiltModel>,
     labels: Option<Labels>,
@@ -105,12 +115,8 @@ impl BaseTransformImpl for Imp {
     transform::generates_output!();
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {
-        let read = |path: PathBuf| {
-            let labels = Labels::from_file(&path);
-            labels.map_err(|reason| Error::File { what: "labels", path, reason }.to_message())
-        };
-        let path = self.labels_path.lock().clone().filter(|path| !path.is_empty());
-        self.state.lock().labels = path.map(|path| read(path.into())).transpose()?;
+        let path = self.labels_path.lock().clone();
+        self.state.lock().labels = read_labels(path).map_err(|error| error.to_message())?;
         Ok(())
     }
 
@@ -121,7 +127,13 @@ impl BaseTransformImpl for Imp {
     }
 
     fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
-        queries::answer_labels(query, || self.names.lock().clone())
+        // After a second model the regions have the labels of both.
+        let labels = || {
+            let (own, earlier) =
+                (self.names.lock().clone()?, queries::labels_ahead_of(self.obj().sink_pad()));
+            Some([earlier.unwrap_or_default(), own].concat())
+        };
+        queries::answer_labels(query, labels)
             || BaseTransformImplExt::parent_query(self, direction, query)
     }
 
@@ -138,11 +150,12 @@ impl BaseTransformImpl for Imp {
             let result = self.state.lock().take_model(model, &self.settings.snapshot());
             result.unwrap_or_else(|error| self.post_error_message(error.to_message()));
         }
+        self.state.lock().children.memory.take_event(self.obj().sink_pad(), &event);
         self.parent_sink_event(event)
     }
 
     fn generate_output(&self) -> Result<GenerateOutputSuccess, gst::FlowError> {
-        transform::generate(self, |buffer| self.process(buffer))
+        transform::generate_some(self, |buffer| self.process(buffer))
     }
 }
 
@@ -190,13 +203,11 @@ impl Imp {
         }
     }
 
-    fn process(&self, mut buffer: gst::Buffer) -> Result<gst::Buffer, Error> {
-        self.look_for_tracker();
-        let geometry = Origin::of(&buffer).and_then(|origin| {
-            let to_sources = origin.slots().map(|slot| slot.to_source().zip(slot.source_size()));
-            origin.size().zip(to_sources.collect::<Option<Vec<_>>>())
-        });
-        let (size, to_sources) = geometry.ok_or_else(origin::missing)?;
+    fn process(&self, mut buffer: gst::Buffer) -> Result<Option<gst::Buffer>, Error> {
+        if !crops::is_of_crops(&buffer) {
+            self.look_for_tracker();
+        }
+        let (size, views) = views::of(&buffer).ok_or_else(origin::missing)?;
         let (device, settings) =
             (self.obj().opened().device_for(&buffer)?, self.settings.snapshot());
         let mut state = self.state.lock();
@@ -206,7 +217,7 @@ impl Imp {
         // It stays out if anything fails, so that no count on the device is left half done.
         let mut decoding = state.decoding_for(size, &settings)?;
         let was_confirmed = decoding.is_confirmed();
-        let found = decoding.regions(device, &buffer, &to_sources, &settings)?;
+        let found = decoding.regions(device, &buffer, &views, &settings)?;
         let news = (!was_confirmed).then(|| decoding.description()).flatten();
         if !was_confirmed {
             *self.names.lock() = decoding.labels().map(Vec::from);
@@ -221,6 +232,6 @@ impl Imp {
         }
         origin::add_regions(buffer.make_mut(), found.strong);
         origin::add_weak_regions(buffer.make_mut(), found.weak);
-        Ok(buffer)
+        self.state.lock().children.adopt(buffer)
     }
 }

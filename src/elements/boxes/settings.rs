@@ -1,5 +1,6 @@
 //! The values of `cudaboxes`'s properties, and what they mean with a given list of labels.
 
+use cudavision_core::analytics::ClassFilter;
 use cudavision_core::analytics::track::WEAK_CONFIDENCE;
 use cudavision_core::ops::PlanError;
 use cudavision_core::ops::boxes::Params;
@@ -21,9 +22,13 @@ impl PartialEq for Classes {
 }
 
 impl Classes {
-    pub fn names(&self) -> impl Iterator<Item = String> {
+    fn names(&self) -> impl Iterator<Item = String> {
         let text = |it: &glib::SendValue| it.get().or_else(|_| it.serialize().map(String::from));
         self.0.iter().map(move |entry| text(entry).unwrap_or_default())
+    }
+
+    pub fn filter(&self) -> ClassFilter {
+        self.names().collect()
     }
 
     /// A label stands for every class that has it.

@@ -95,7 +95,7 @@ impl ElementImpl for Imp {
     fn pad_templates() -> &'static [gst::PadTemplate] {
         static TEMPLATES: LazyLock<[gst::PadTemplate; 2]> = LazyLock::new(|| {
             let formats = Format::all().filter(|&it| Method::Laplacian.output_format(it) == it);
-            live_mux::templates(FusePad::static_type(), caps::video(formats))
+            live_mux::templates(FusePad::static_type(), &[caps::video(formats)])
         });
         &*TEMPLATES
     }

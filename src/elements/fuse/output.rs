@@ -148,7 +148,7 @@ impl Imp {
         };
         let key = (Params { method, rule, levels }, sensors);
         if planned.as_ref() != Some(&key) {
-            producer.set_plan(Box::new(Fuse::plan(key.0, &key.1, picture)?))?;
+            producer.dispatcher.set_plan(Box::new(Fuse::plan(key.0, &key.1, picture)?))?;
             *planned = Some(key);
         }
         let frame = &leader.buffer;

@@ -27,7 +27,7 @@ impl Camera {
             excluded.iter().filter_map(|it| occupant.to_output.map_edges(it.edges(), size));
         Self {
             view: View::new(size, occupant.content, &in_slot.collect::<Vec<_>>()),
-            history: History::new(occupant.source.wrapping_add(occupant.part)),
+            history: History::new(occupant.source),
             time: Duration::ZERO,
         }
     }
@@ -89,14 +89,34 @@ impl Cameras {
             Vec::new()
         };
         let policy = settings.policy(round);
-        let decide = |(index, member): (usize, &mut Member<Camera>)| {
+        let look = |(index, member): (usize, &mut Member<Camera>)| {
             let Member { occupant, state: camera, .. } = member;
             camera.time = occupant.time.map_or(camera.time + USUAL_FRAME, Duration::from_nanos);
-            let activity = counts.get(index).map_or(Activity::Motion, |&counts| {
+            counts.get(index).map_or(Activity::Motion, |&counts| {
                 camera.activity(counts, cells_in(occupant, settings.min_area))
-            });
-            (occupant.source, camera.history.decide(camera.time, activity, &policy))
+            })
         };
-        Ok(present.iter_mut().enumerate().map(decide).collect())
+        let mut activities = Vec::from_iter(present.iter_mut().enumerate().map(look));
+        let origin = Origin::of(batch).ok_or_else(origin::missing)?;
+        // What a seam cuts comes out whole only if the whole picture is seen too.
+        for slot in 0..activities.len() {
+            let whole = origin.frame_of(slot);
+            if activities[slot] != Activity::Still && activities[whole] == Activity::Still {
+                activities[whole] = Activity::Motion;
+            }
+        }
+        let mut verdicts = Vec::<(u32, Verdict)>::with_capacity(present.len());
+        for (slot, Member { occupant, state: Camera { history, time, .. }, .. }) in
+            present.iter_mut().enumerate()
+        {
+            let verdict = match verdicts.get(origin.frame_of(slot)) {
+                Some(&(_, whole)) => {
+                    history.decide_for_tile(*time, activities[slot], &policy, whole)
+                }
+                None => history.decide(*time, activities[slot], &policy),
+            };
+            verdicts.push((occupant.source, verdict));
+        }
+        Ok(verdicts)
     }
 }

@@ -173,7 +173,10 @@ impl Imp {
         let is_kept: Vec<_> = verdicts.iter().map(|(_, verdict)| verdict.keeps_slot()).collect();
         let mut output = tensors.gather(input, &is_kept)?;
         if is_kept.contains(&false) {
-            origin::retain_slots(output.make_mut(), &is_kept);
+            origin::retain_slots(
+                output.make_mut(),
+                &Vec::from_iter(verdicts.iter().map(|it| it.1)),
+            );
         }
         Ok(output)
     }

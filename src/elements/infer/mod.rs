@@ -18,7 +18,7 @@ use std::time::Instant;
 use cudavision_core::image::{Shape, Tensor, TensorLayout};
 use cudavision_core::ops::PlanError;
 use cudavision_core::ops::infer::{Engine, Model, Precision, Runtime, TensorRtOptions};
-use cudavision_core::ops::models::{Preparation, Recognised};
+use cudavision_core::ops::models::Recognised;
 use gst::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::base_transform::GenerateOutputSuccess;
@@ -294,8 +294,8 @@ impl Imp {
             Some(*self.family.lock().insert(engine.family))
         });
         let known = model.card.preparation(family.flatten());
-        let unknown = || ("a model of no known family".into(), Preparation::DEFAULT);
-        let (origin, preparation) = known.unwrap_or_else(unknown);
+        let (origin, preparation) = known.unzip();
+        let origin = origin.unwrap_or_else(|| "a model of no known family".into());
         Some(Request { origin, preparation })
     }
 

@@ -107,11 +107,14 @@ impl Output {
                 let memory = if producer.is_pitched() { Memory::Cuda } else { Memory::System };
                 let first =
                     Producer::new(&caps::in_memories(&[self::stored(rgb, None)], &[memory]));
-                converter.insert(first.expect("the picture is valid")).set_plan(to_rgb())?;
+                converter
+                    .insert(first.expect("the picture is valid"))
+                    .dispatcher
+                    .set_plan(to_rgb())?;
                 Box::new(Orient::new(rgb, orientation, made.format))
             }
         };
-        producer.set_plan(plan)?;
+        producer.dispatcher.set_plan(plan)?;
         let (host_pool, device_pool) = (None, None);
         Ok(Self { producer, converter, orientation, caps, spec, makes_rgb, host_pool, device_pool })
     }

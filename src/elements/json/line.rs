@@ -1,16 +1,18 @@
 //! The line of one frame. `docs/detection.md` lists its fields.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Not;
 
 use cudavision_core::analytics::rules::{self, EventKind};
-use cudavision_core::image::{MAX_SIDE, Outline, Size};
+use cudavision_core::image::{self, MAX_SIDE, Outline, Size};
 use serde::{Deserialize, Serialize};
 
 use crate::meta::{self, Change, Frame, Stamp, origin};
 
 /// Enough for a box with its label, confidence and track.
 const BYTES_PER_REGION: usize = 128;
+const MAX_ATTRIBUTES: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 #[serde(expecting = "an object for one frame")]
@@ -53,6 +55,10 @@ struct Region<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     cy: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     track: Option<u64>,
     #[serde(default, skip_serializing_if = "Not::not")]
     predicted: bool,
@@ -62,6 +68,26 @@ struct Region<'a> {
     angle: Option<f32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     keypoints: Vec<[f32; 3]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mask: Option<Mask<'a>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    attributes: BTreeMap<String, Attribute>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Mask<'a> {
+    size: [u32; 2],
+    counts: Cow<'a, str>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Attribute {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    label: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confidence: Option<f32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    embedding: Vec<f32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,7 +105,10 @@ impl<'a> Region<'a> {
     fn new(region: &'a meta::Region<'_>) -> Option<Self> {
         let short = |number: f64| Some(number as f32).filter(|it| it.is_finite());
         let ([x, y, width, height], centroid) = (region.place()?.map(short), region.centroid());
-        let track = region.track();
+        let (track, parent) = (region.track(), region.parent());
+        let attribute = |meta::Attribute { name, label, confidence, embedding }| {
+            (name, Attribute { label, confidence: confidence.and_then(short), embedding })
+        };
         Some(Self {
             label: region.label().into(),
             x: x?,
@@ -91,14 +120,18 @@ impl<'a> Region<'a> {
             cx: centroid.map(|(x, _)| x),
             cy: centroid.map(|(_, y)| y),
             track,
-            predicted: track.is_some() && region.is_predicted(),
+            id: region.id(),
+            parent,
+            mask: region.encoded_mask().map(|(size, counts)| Mask { size, counts: counts.into() }),
+            attributes: region.attributes().map(attribute).collect(),
+            predicted: track.or(parent).is_some() && region.is_predicted(),
             zones: track.iter().flat_map(|_| region.zones()).map(Cow::from).collect(),
             angle: region.angle().and_then(short),
             keypoints: region.keypoints().iter().map(|point| point.map(|it| it as f32)).collect(),
         })
     }
 
-    fn to_meta(&self, is_truncated: bool) -> meta::Region<'static> {
+    fn to_meta(&self, is_truncated: bool) -> Result<meta::Region<'static>, String> {
         let [x, y, width, height] = [self.x, self.y, self.width, self.height].map(f64::from);
         let outline = Outline {
             edges: [x, y, x + width, y + height],
@@ -113,7 +146,22 @@ impl<'a> Region<'a> {
         self.predicted.then(|| region.set_predicted());
         is_truncated.then(|| region.set_truncated());
         region.change(&Change::Zones(self.zones.iter().map(|zone| (**zone).into()).collect()));
-        region
+        self.id.inspect(|&id| region.change(&Change::Id(id)));
+        self.parent.inspect(|&parent| region.set_parent(parent));
+        if let Some(Mask { size: [height, width], counts }) = &self.mask {
+            let mask = image::Mask::parse(Size::new(*width, *height), counts);
+            region.set_mask(&mask.ok_or("a mask's `counts` must be COCO's text for its `size`")?);
+        }
+        if self.attributes.len() > MAX_ATTRIBUTES {
+            return Err(format!("a region has more than {MAX_ATTRIBUTES} attributes"));
+        }
+        for (name, Attribute { label, confidence, embedding }) in &self.attributes {
+            let (name, label, embedding) = (name.clone(), label.clone(), embedding.clone());
+            let attribute =
+                meta::Attribute { name, label, confidence: confidence.map(f64::from), embedding };
+            region.change(&Change::Attribute(attribute.into()));
+        }
+        Ok(region)
     }
 }
 
@@ -187,7 +235,11 @@ pub fn read(text: &str) -> Result<gst::Buffer, String> {
         time: time.map(|it| it.ok_or("`time` must be as 2026-01-31T08:00:00.120Z")).transpose()?,
         size: Size::new(width, height),
     };
-    let regions = line.regions.iter().map(|region| region.to_meta(line.truncated)).collect();
+    let regions = line
+        .regions
+        .iter()
+        .map(|region| region.to_meta(line.truncated))
+        .collect::<Result<_, _>>()?;
     let events: Vec<_> = line.events.iter().map(Event::to_event).collect::<Result<_, _>>()?;
     Ok(origin::without_picture(&stamp, line.skipped, regions, &events))
 }

@@ -47,7 +47,16 @@ impl Settings {
 
     /// What holds for the properties that are not set.
     pub fn preset(&self) -> Preparation {
-        self.requests().first().map_or(self.preset.preparation(), |request| request.preparation)
+        match self.preset {
+            Preset::Auto | Preset::None => {
+                self.requests().first().map_or(self.usual, |it| self.wanted_by(it))
+            }
+            preset => preset.preparation(),
+        }
+    }
+
+    fn wanted_by(&self, request: &Request) -> Preparation {
+        request.preparation.unwrap_or(self.usual)
     }
 
     fn over(&self, preset: Preparation) -> Result<Preparation, PlanError> {
@@ -69,7 +78,8 @@ impl Settings {
 
     pub fn preparation(&self) -> Result<Preparation, PlanError> {
         let chosen = self.over(self.preset())?;
-        let differs = |it: &&Request| self.over(it.preparation).is_ok_and(|other| other != chosen);
+        let differs =
+            |it: &&Request| self.over(self.wanted_by(it)).is_ok_and(|other| other != chosen);
         match self.requests().iter().skip(1).find(differs) {
             None => Ok(chosen),
             Some(other) => Err(PlanError(format!(

@@ -1,4 +1,4 @@
-//! The properties that `cudaletterbox` and `cudabatch` share.
+//! The properties that `cudaletterbox`, `cudabatch` and `cudacrop` share.
 
 /// What the macro's expansion names.
 pub mod prelude {
@@ -7,7 +7,7 @@ pub mod prelude {
     pub use cudavision_core::ops::models::{ChannelOrder, Preset};
     pub use glib::property::PropertySetNested;
 
-    pub(crate) use super::with_letterbox_properties;
+    pub(crate) use super::{with_letterbox_properties, with_preparation_properties};
     pub use crate::base::Watched;
     pub use crate::elements::color::{MatrixChoice, RangeChoice};
     pub use crate::elements::letterbox::preset::consult_models;
@@ -16,7 +16,7 @@ pub mod prelude {
 }
 
 /// Declares `Imp`, with the given fields. The first, `settings`, also gets these properties.
-macro_rules! with_letterbox_properties {
+macro_rules! with_preparation_properties {
     ($wrapper:ident, $($(#[doc = $doc:literal])* $(#[property($($option:tt)*)])* $field:ident: $type:ty,)*) => {
         #[derive(Default, glib::Properties)]
         #[properties(wrapper_type = $wrapper)]
@@ -27,9 +27,9 @@ macro_rules! with_letterbox_properties {
                 get = |imp: &Self| imp.settings.snapshot().description(),
                 nick = "Active preset", blurb = "What was recognised and the preparation in use, once the caps are known")]
             #[property(name = "width", get, set, member = width, type = u32, maximum = MAX_SIDE, mutable_playing,
-                nick = "Width", blurb = "The output's width (0: what downstream asks for, else the height property, else 640)")]
+                nick = "Width", blurb = "The output's width (0: what downstream asks for, else the height property, else 640, or for crops 224)")]
             #[property(name = "height", get, set, member = height, type = u32, maximum = MAX_SIDE, mutable_playing,
-                nick = "Height", blurb = "The output's height (0: what downstream asks for, else the width property, else 640)")]
+                nick = "Height", blurb = "The output's height (0: what downstream asks for, else the width property, else 640, or for crops 224)")]
             #[property(name = "fit", get, set, member = fit, type = Fit, default, mutable_playing,
                 nick = "Fit", blurb = "How the picture is fitted to the output")]
             #[property(name = "cover-size", get, set, member = cover_size, type = u32, maximum = MAX_SIDE,
@@ -45,10 +45,6 @@ macro_rules! with_letterbox_properties {
                 mutable_playing, controllable, nick = "Pad value", blurb = "The grey level of the padding")]
             #[property(name = "interpolation", get, set, member = interpolation, type = Interpolation,
                 default, mutable_playing, nick = "Interpolation", blurb = "How to resize")]
-            #[property(name = "crop", type = gst::Array, mutable_playing,
-                get = |imp: &Self| imp.settings.snapshot().crop.0,
-                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.crop = Numbers(list)),
-                nick = "Crop", blurb = "The part of the input to use, as <x,y,width,height> (empty: all)")]
             #[property(name = "square-pixels", get, set, member = square_pixels, type = bool, mutable_playing,
                 nick = "Square pixels", blurb = "Whether to correct for the input's pixel aspect ratio")]
             #[property(name = "layout", get, set, member = layout, type = LayoutChoice, default,
@@ -71,10 +67,25 @@ macro_rules! with_letterbox_properties {
                 mutable_playing, controllable, nick = "Matrix", blurb = "The colour matrix of YUV input")]
             #[property(name = "range", get, set, member = range, type = RangeChoice, default,
                 mutable_playing, controllable, nick = "Range", blurb = "The range of YUV input's levels")]
-            #[property(name = "keep-frames", get, set, member = keep_frames, type = bool, default = true, mutable_playing,
-                nick = "Keep frames", blurb = "Whether the original frames travel along, for cudarestore")]
             // Spelt out again here, or macro hygiene would hide the derived setters' arguments.
             $($(#[doc = $doc])* $(#[property($($option)*)])* $field: $type,)*
+        }
+    };
+}
+pub(crate) use with_preparation_properties;
+
+/// The same with the properties that are about whole frames.
+macro_rules! with_letterbox_properties {
+    ($wrapper:ident, $($fields:tt)*) => {
+        with_preparation_properties! {
+            $wrapper,
+            #[property(name = "crop", type = gst::Array, mutable_playing,
+                get = |imp: &Self| imp.settings.snapshot().crop.0,
+                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.crop = Numbers(list)),
+                nick = "Crop", blurb = "The part of the input to use, as <x,y,width,height> (empty: all)")]
+            #[property(name = "keep-frames", get, set, member = keep_frames, type = bool, default = true, mutable_playing,
+                nick = "Keep frames", blurb = "Whether the original frames travel along, for cudarestore")]
+            $($fields)*
         }
     };
 }

@@ -3,16 +3,17 @@
 use cudavision_core::image::{ElementType, Interpolation, Shape, Size, Tensor, TensorLayout};
 use cudavision_core::ops::PlanError;
 use cudavision_core::ops::letterbox::{Align, Fit, Geometry, Normalization, Params, Rounding};
-use cudavision_core::ops::models::{ChannelOrder, Preparation, Preset};
+use cudavision_core::ops::models::{ChannelOrder, Preparation, Preset, Sizing};
 
 use super::yuv::Encoding;
 use crate::base::Tracked;
-use crate::caps::VideoInput;
 use crate::caps::model::Request;
+use crate::caps::{self, VideoInput};
 use crate::elements::color::{MatrixChoice, RangeChoice, overridden};
 use crate::elements::numbers::Numbers;
 
 const DEFAULT_SIDE: u32 = 640;
+const CROP_SIDE: u32 = 224;
 pub const DEFAULT_PAD: u32 = Preparation::DEFAULT.pad_value;
 pub const DEFAULT_DIVISOR: f64 = Preparation::DEFAULT.divisor;
 
@@ -41,6 +42,8 @@ impl LayoutChoice {
 #[derive(Clone, PartialEq)]
 pub struct Settings {
     pub preset: Preset,
+    /// What holds where no preset and no model says otherwise.
+    pub usual: Preparation,
     /// What the models downstream want, once they have been asked.
     pub requests: Option<Vec<Request>>,
     /// How the output is to be encoded, once YUV caps have been agreed on.
@@ -72,6 +75,7 @@ impl Default for Settings {
         let usual = Preparation::DEFAULT;
         Self {
             preset: Preset::Auto,
+            usual,
             requests: None,
             yuv_output: None,
             width: 0,
@@ -99,6 +103,37 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// `cudacrop`'s defaults, which are those of most classifiers.
+    pub fn for_crops() -> Self {
+        let sizing = Some(Sizing::Exactly(Size::new(CROP_SIDE, CROP_SIDE)));
+        Self {
+            usual: Preparation { fit: Fit::Stretch, sizing, ..Preparation::DEFAULT },
+            ..Self::default()
+        }
+    }
+
+    /// The tensors that the properties allow. A `batch_size` of 0 leaves that open.
+    pub fn batches(&self, batch_size: u32) -> gst::Structure {
+        let mut fields = caps::batches(self.layout.allowed());
+        let sizes = [("width", self.width), ("height", self.height), ("batch", batch_size)];
+        for (name, size) in sizes.into_iter().filter(|&(_, size)| size > 0) {
+            fields.set(name, size as i32);
+        }
+        fields
+    }
+
+    /// Settles `output`, with as near to so many slots as one buffer holds.
+    pub fn fixate_batch(&self, source: Size, slots: usize, output: &mut gst::StructureRef) {
+        self.fixate_size(Some(source), output);
+        let mut fixed = output.to_owned();
+        fixed.fixate();
+        let most = match caps::shape_of(&fixed) {
+            Some(Shape::Tensor(tensor)) => caps::arrays::MAX_BYTES / tensor.slot_bytes(),
+            _ => usize::MAX,
+        };
+        output.fixate_field_nearest_int("batch", slots.min(most) as i32);
+    }
+
     /// Whether the output's size follows from the input's, so that downstream has no say in it.
     pub fn trims_padding(&self) -> bool {
         self.stride > 0 && self.fit.or(self.preset().fit) == Fit::Contain
@@ -115,7 +150,8 @@ impl Settings {
 
     /// Settles the size of `output`, where neither the properties nor downstream have.
     pub fn fixate_size(&self, source: Option<Size>, output: &mut gst::StructureRef) {
-        let sizing = self.preset().sizing.filter(|_| self.width == 0 && self.height == 0);
+        let sizing = self.preset().sizing.or(self.usual.sizing);
+        let sizing = sizing.filter(|_| self.width == 0 && self.height == 0);
         let size = sizing.zip(source).map_or(self.target(), |(it, source)| it.size_for(source));
         output.fixate_field_nearest_int("width", size.width as i32);
         output.fixate_field_nearest_int("height", size.height as i32);

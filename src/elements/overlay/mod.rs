@@ -11,6 +11,7 @@ use std::time::Duration;
 use cudavision_core::image::{Format, Shape, Size};
 use cudavision_core::ops::copy::PlainCopy;
 use cudavision_core::ops::overlay::{Drawing, Figure, Style};
+use cudavision_core::ops::paint::Painting;
 use cudavision_core::ops::{Plan, PlanError};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
@@ -33,6 +34,7 @@ struct Settings {
     shows_confidence: bool,
     shows_track: bool,
     shows_rules: bool,
+    shows_masks: bool,
     trail: u32,
 }
 
@@ -45,6 +47,7 @@ impl Default for Settings {
             shows_confidence: true,
             shows_track: true,
             shows_rules: true,
+            shows_masks: true,
             trail: DEFAULT_TRAIL,
         }
     }
@@ -74,6 +77,8 @@ pub struct Imp {
         mutable_playing, controllable, nick = "Show track", blurb = "Whether the number of a region's track is written")]
     #[property(name = "show-rules", get, set, member = shows_rules, type = bool, default = true,
         mutable_playing, controllable, nick = "Show rules", blurb = "Whether lines, zones and their counts are drawn")]
+    #[property(name = "show-masks", get, set, member = shows_masks, type = bool, default = true,
+        mutable_playing, controllable, nick = "Show masks", blurb = "Whether a region's mask is tinted")]
     #[property(name = "trail", get, set, member = trail, type = u32, maximum = MAX_TRAIL, default = DEFAULT_TRAIL,
         mutable_playing, nick = "Trail", blurb = "How many milliseconds of a track's path are drawn")]
     settings: Watched<Settings>,
@@ -84,16 +89,16 @@ impl Operator for Settings {
         Ok(Box::new(PlainCopy))
     }
 
-    fn artist(&self, input: &VideoInput) -> Option<Box<dyn Artist>> {
+    fn artist(&self, input: &VideoInput) -> Result<Option<Box<dyn Artist>>, PlanError> {
         let style = Style { line_width: self.line_width, font_size: self.font_size };
         let drawing = Drawing::new(input.picture, input.colorimetry, &style);
         let trails = Trails::new(Duration::from_millis(self.trail.into()));
-        Some(Box::new(Outliner {
+        Ok(Some(Box::new(Outliner {
             settings: self.clone(),
             size: input.picture.size,
             drawing,
             trails,
-        }))
+        })))
     }
 }
 
@@ -120,10 +125,14 @@ impl Settings {
         let percent = confidence.map(|it| format!(" {:.0}%", 100.0 * it)).unwrap_or_default();
         let track = region.track().filter(|_| self.shows_track);
         let number = track.map(|it| format!(" #{it}")).unwrap_or_default();
-        let caption = [if self.shows_label { label } else { "" }, &number, &percent].concat();
+        let mut caption = [if self.shows_label { label } else { "" }, &number, &percent].concat();
+        for answer in region.attributes().filter(|_| self.shows_label).filter_map(|it| it.label) {
+            caption.extend([" ", &answer]);
+        }
         Some(Figure {
             rect: region.rect(size)?,
             outline: region.outline()?,
+            mask: region.mask().filter(|_| self.shows_masks),
             class: class_of(region),
             caption: caption.trim().into(),
         })
@@ -131,7 +140,7 @@ impl Settings {
 }
 
 impl Artist for Outliner {
-    fn drawing(&mut self, frame: &gst::BufferRef) -> &Drawing {
+    fn drawing(&mut self, frame: &gst::BufferRef) -> &dyn Painting {
         let regions = roi::regions(frame, self.size);
         let figures = regions.iter().filter_map(|region| self.settings.figure(region, self.size));
         let mut paths = self.trails.follow(frame.pts().map(Duration::from), &regions);

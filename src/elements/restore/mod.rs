@@ -113,7 +113,7 @@ impl ElementImpl for Imp {
                     "sink",
                     gst::PadDirection::Sink,
                     gst::PadPresence::Always,
-                    &caps::unread(),
+                    &caps::with_regions(),
                 ),
                 gst::PadTemplate::new(
                     "src_%u",
@@ -221,7 +221,8 @@ impl Imp {
             return Err(gst::FlowError::Error);
         }
 
-        let is_live = self.latency.is_live(&self.sink);
+        let (is_live, is_lone) =
+            (self.latency.is_live(&self.sink), originals.len() == 1 && results.len() == 1);
         if is_live {
             self.preroll_stuck_sinks();
         }
@@ -233,7 +234,9 @@ impl Imp {
         frames.iter().for_each(|(branch, _)| branch.expect_frame(time));
         self.branches().iter().for_each(|branch| branch.advance(time));
         for (branch, mut original) in frames {
-            let results = results.remove(&original.source).unwrap_or_default();
+            // A lone camera's branch is number 0, whichever pad of a batch it has been through before.
+            let source = results.keys().next().copied().filter(|_| is_lone);
+            let results = results.remove(&source.unwrap_or(original.source)).unwrap_or_default();
             results.annotate(&mut original.buffer);
             if !is_live {
                 log!(

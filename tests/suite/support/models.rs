@@ -98,3 +98,52 @@ pub fn add_region(frame: &mut gst::Buffer, label: &str, rect: Rect, fields: &str
         meta.add_param(format!("detection,{fields}").parse().unwrap());
     }
 }
+
+/// A frame with regions, at a time in milliseconds.
+pub fn with_regions(
+    sample: gst::Sample,
+    milliseconds: u64,
+    regions: &[(&str, Rect, &str)],
+) -> gst::Sample {
+    let (mut buffer, caps) = (sample.buffer_owned().unwrap(), sample.caps_owned().unwrap());
+    drop(sample);
+    buffer.make_mut().set_pts(gst::ClockTime::from_mseconds(milliseconds));
+    regions.iter().for_each(|&(label, rect, fields)| add_region(&mut buffer, label, rect, fields));
+    gst::Sample::builder().buffer(&buffer).caps(&caps).build()
+}
+
+/// A black RGB frame with rectangles of colour.
+pub fn scene(size: (u32, u32), patches: &[(Rect, [u8; 3])]) -> Frame {
+    let mut frame = Frame::filled("RGB", size, 0);
+    for &((x, y, width, height), colour) in patches {
+        for row in y..y + height {
+            frame.bytes.as_chunks_mut().0[(row * size.0 + x) as usize..][..width as usize]
+                .fill(colour);
+        }
+    }
+    frame
+}
+
+/// Asserts that a JSON region's x, y, width and height are within `slack` of `wanted`.
+#[track_caller]
+pub fn assert_near(region: &Value, (x, y, width, height): Rect, slack: f64) {
+    let pairs = ["x", "y", "width", "height"].into_iter().zip([x, y, width, height]);
+    let is_near = |(name, wanted): (&str, u32)| {
+        (region[name].as_f64().unwrap() - f64::from(wanted)).abs() <= slack
+    };
+    assert!(pairs.into_iter().all(is_near), "{region} is not {:?}", (x, y, width, height));
+}
+
+/// Gives each picture's mean red, green and blue, times `gain`.
+pub fn colour_classifier(gain: f64) -> Model {
+    let graph = format!(
+        "colour (float[n, 3, 8, 8] image) => (float[n, 3] scores) {{
+            means = ReduceMean<axes = [2, 3], keepdims = 0>(image)
+            gain = Constant<value = float {{{gain:?}}}>()
+            scores = Mul(means, gain)
+        }}"
+    );
+    Model::new(
+        serde_json::json!({"kind": "text", "graph": graph, "names": ["red", "green", "blue"]}),
+    )
+}

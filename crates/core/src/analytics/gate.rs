@@ -101,10 +101,38 @@ impl History {
     }
 
     pub fn decide(&mut self, time: Duration, activity: Activity, policy: &Policy) -> Verdict {
+        self.settle(time, activity, policy, |verdict| verdict)
+    }
+
+    /// For a tile, which passes only with its whole picture. That has had `whole`, by the activity of
+    /// all its tiles, and so keeps the rate for them.
+    pub fn decide_for_tile(
+        &mut self,
+        time: Duration,
+        activity: Activity,
+        policy: &Policy,
+        whole: Verdict,
+    ) -> Verdict {
+        let policy = Policy { interval: Duration::ZERO, round: None, ..*policy };
+        self.settle(time, activity, &policy, |own| match own {
+            _ if whole.keeps_slot() => own,
+            Verdict::Still | Verdict::Refresh => Verdict::Still,
+            _ if whole == Verdict::Overload => whole,
+            _ => Verdict::OverRate,
+        })
+    }
+
+    fn settle(
+        &mut self,
+        time: Duration,
+        activity: Activity,
+        policy: &Policy,
+        revise: impl FnOnce(Verdict) -> Verdict,
+    ) -> Verdict {
         if time < self.last_frame {
             *self = Self { phase: self.phase, reference_time: time, ..Self::default() };
         }
-        let verdict = self.verdict(time, activity, policy);
+        let verdict = revise(self.verdict(time, activity, policy));
         self.last_frame = time;
         if activity == Activity::SceneChange {
             self.last_scene_change = Some(time);

@@ -2,9 +2,11 @@
 
 mod classes;
 pub mod gate;
+pub mod merge;
 mod pace;
 mod rate;
 pub mod rules;
+pub mod subjects;
 pub mod throttle;
 pub mod track;
 

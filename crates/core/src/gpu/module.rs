@@ -48,6 +48,9 @@ impl Ptx {
     pub const YUV2RGB_RGB: Self = embed!("yuv2rgb_rgb");
     pub const LETTERBOX_LINEAR: Self = embed!("letterbox_linear");
     pub const LETTERBOX_FILTER: Self = embed!("letterbox_filter");
+    pub const LETTERBOX_TURNED: Self = embed!("letterbox_turned");
+    pub const MASKS: Self = embed!("masks");
+    pub const REDACT: Self = embed!("redact");
     pub const MORPH_ADAPTIVE: Self = embed!("morph_adaptive");
     pub const MORPH_BITS: Self = embed!("morph_bits");
     pub const MORPH_LUMA: Self = embed!("morph_luma");

@@ -19,6 +19,11 @@ impl DeviceComponent {
         let (address, pitch) = (planes[plane].address() + offset as u64, planes[plane].pitch());
         Self { address, pitch: pitch as u32, step: step as u32 }
     }
+
+    pub fn starting_at(self, [column, row]: [usize; 2]) -> Self {
+        let skipped = row * self.pitch as usize + column * self.step as usize;
+        Self { address: self.address + skipped as u64, ..self }
+    }
 }
 
 /// Mirrors `Luma` in `cuda/luma.cuh`.

@@ -75,6 +75,17 @@ impl Affine {
         (m[0] * x + m[1] * y + m[2], m[3] * x + m[4] * y + m[5])
     }
 
+    pub fn inverse(self) -> Self {
+        let [a, b, x, c, d, y] = self.0;
+        let [a, b, c, d] = [d, -b, -c, a].map(|it| it / (a * d - b * c));
+        Self([a, b, -a * x - b * y, c, d, -c * x - d * y])
+    }
+
+    /// Whether it turns pictures, and does not only scale and shift them.
+    pub fn turns(self) -> bool {
+        self.0[1] != 0.0 || self.0[3] != 0.0
+    }
+
     /// The map that applies `self`, then `next`.
     pub fn then(self, next: Self) -> Self {
         let (m, n) = (self.0, next.0);

@@ -4,11 +4,13 @@
 mod arithmetic;
 mod array;
 mod color;
+pub mod edges;
 mod format;
 mod geometry;
 mod index;
 mod layout;
 mod luma;
+mod mask;
 mod outline;
 mod plane;
 mod resample;
@@ -24,7 +26,10 @@ pub use geometry::{Affine, MAX_SIDE, Rect, Size};
 pub use index::BoxIndex;
 pub use layout::{Extent, LayoutError, PerPlane, PlaneLayout};
 pub use luma::Luma;
+pub use mask::{Bitmap, Mask};
 pub use outline::Outline;
 pub use plane::{Plane, PlaneMut};
-pub use resample::{Arithmetic, Filter, Interpolation, LinearTap, Resampling, Scaling};
+pub use resample::{
+    Arithmetic, Filter, Interpolation, LinearTap, Resampling, Scaling, Table, TapCache,
+};
 pub use source::{Siting, Source};

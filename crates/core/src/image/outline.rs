@@ -1,6 +1,6 @@
 //! An object's position in a picture: a box, which may be rotated, and key points.
 
-use super::{Affine, Size};
+use super::{Affine, Rect, Size};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outline {
@@ -17,7 +17,7 @@ impl Outline {
         Self { edges, ..Self::default() }
     }
 
-    fn centre(&self) -> (f64, f64) {
+    pub fn centre(&self) -> (f64, f64) {
         let [left, top, right, bottom] = self.edges;
         ((left + right) / 2.0, (top + bottom) / 2.0)
     }
@@ -38,14 +38,36 @@ impl Outline {
             return self.edges;
         }
         let [first, rest @ ..] = self.corners().map(|(x, y)| [x, y, x, y]);
-        rest.iter()
-            .fold(first, |a, b| [a[0].min(b[0]), a[1].min(b[1]), a[2].max(b[2]), a[3].max(b[3])])
+        rest.into_iter().fold(first, super::edges::union)
+    }
+
+    /// With each side moved out by that share of the box's width or height.
+    pub fn grown(&self, margin: f64) -> Self {
+        let [left, top, right, bottom] = self.edges;
+        let (across, down) = (margin * (right - left), margin * (bottom - top));
+        let edges = [left - across, top - down, right + across, bottom + down];
+        Self { edges, ..self.clone() }
+    }
+
+    /// The whole pixels around it, clipped to a picture of `size`. `None` if it lies outside.
+    pub fn rect(&self, size: Size) -> Option<Rect> {
+        let [left, top, right, bottom] = self.bounds();
+        let span = |start: f64, end: f64, side: u32| {
+            let is_inside = end > start && start < side.into() && end > 0.0;
+            let first = (start.round() as u32).min(side - 1);
+            is_inside.then(|| (first, (end.round() as u32).clamp(first + 1, side) - first))
+        };
+        let ((x, width), (y, height)) =
+            span(left, right, size.width).zip(span(top, bottom, size.height))?;
+        Some(Rect::new(x, y, width, height))
     }
 
     /// Maps the outline into a picture of `size`, or returns `None` if it falls outside. Key points
     /// and an upright box are clipped. A rotated box is not, since it would stop being a rectangle.
     pub fn mapped(mut self, map: Affine, size: Size) -> Option<Self> {
-        let clipped = map.map_edges(self.bounds(), size)?;
+        // In a crop that was set upright, every box is a turned one.
+        self.angle = self.angle.or(map.turns().then_some(0.0));
+        let clipped = if map.turns() { self.edges } else { map.map_edges(self.bounds(), size)? };
         for [x, y, _] in &mut self.keypoints {
             let (across, down) = map.apply(*x, *y);
             (*x, *y) = (across.clamp(0.0, size.width.into()), down.clamp(0.0, size.height.into()));

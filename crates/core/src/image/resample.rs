@@ -1,7 +1,9 @@
 //! The taps of each interpolation. OpenCV's bytes depend on each rounding below, down to where
 //! f64 narrows to f32.
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -9,6 +11,11 @@ use bytemuck::{Pod, Zeroable};
 const WEIGHT_ONE: f32 = 2048.0;
 /// Pillow's fixed-point 1.
 const FINE_WEIGHT_ONE: f64 = (1 << 22) as f64;
+/// A cache that holds more words starts afresh. It is enough for crops of any size from 4K.
+const MAX_CACHED_WORDS: usize = 4 << 20;
+
+/// Words that plans share, and that a batch uploads once.
+pub type Table = Arc<[u32]>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstCudaVisionInterpolation")]
@@ -24,10 +31,12 @@ pub enum Interpolation {
     Area,
     #[enum_value(name = "Pillow's BILINEAR, which widens as it shrinks", nick = "antialias")]
     Antialias,
+    #[enum_value(name = "Pillow's BICUBIC, which widens as it shrinks", nick = "antialias-cubic")]
+    AntialiasCubic,
 }
 
 /// One axis of a resize.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scaling {
     pub source: Range<u32>,
     /// The length of the axis after resizing.
@@ -65,23 +74,32 @@ pub enum Arithmetic {
     Mean { reciprocal: f32 },
 }
 
-/// For each output position: its first source index, its count of taps, and their weights.
+/// For each output position: its first source index, its count of taps, and their weights. With at
+/// most two taps, it has a [`LinearTap`] instead.
 #[derive(Clone, Debug)]
 pub struct Filter {
-    pub words: Vec<u32>,
+    pub words: Table,
     pub entry_words: usize,
 }
 
 impl Filter {
-    fn new(scaling: &Scaling, taps: impl Fn(u64) -> (i64, Vec<u32>)) -> Self {
-        let entries: Vec<_> = scaling.wanted.clone().map(taps).collect();
+    fn new(scaling: &Scaling, taps: impl Fn(&Scaling, u64) -> (i64, Vec<u32>)) -> Self {
+        let entries: Vec<_> = scaling.wanted.clone().map(|output| taps(scaling, output)).collect();
         let entry_words = 2 + entries.iter().map(|(_, weights)| weights.len()).max().unwrap_or(0);
         let mut words = vec![0; entries.len() * entry_words];
         for (entry, (first, weights)) in words.chunks_mut(entry_words).zip(entries) {
             (entry[0], entry[1]) = (scaling.source.start + first as u32, weights.len() as u32);
             entry[2..][..weights.len()].copy_from_slice(&weights);
         }
-        Self { words, entry_words }
+        Self { words: words.into(), entry_words }
+    }
+
+    fn of_linear(taps: Vec<LinearTap>) -> Self {
+        Self { words: bytemuck::pod_collect_to_vec(&taps).into(), entry_words: 2 }
+    }
+
+    pub fn linear_taps(&self) -> &[LinearTap] {
+        bytemuck::cast_slice(&self.words)
     }
 
     /// Each position's first source index, and its weights.
@@ -97,47 +115,97 @@ impl Filter {
     }
 }
 
-/// Each pair holds the horizontal taps, then the vertical ones.
+/// The horizontal taps, then the vertical ones.
 #[derive(Clone, Debug)]
-pub enum Resampling {
-    Linear([Vec<LinearTap>; 2]),
-    Filtered([Filter; 2], Arithmetic),
+pub struct Resampling {
+    pub filters: [Filter; 2],
+    /// `None` for linear taps.
+    pub arithmetic: Option<Arithmetic>,
 }
 
-impl Resampling {
-    pub fn new(interpolation: Interpolation, axes: [&Scaling; 2]) -> Self {
-        // OpenCV snaps to the edge pixel at the left and right, but not at the top and bottom.
-        let linear = |position: fn(&Scaling, u64) -> (i64, f32)| {
-            Self::Linear([0, 1].map(|axis| axes[axis].linear_taps(position, axis == 0)))
-        };
-        let filtered = |taps: fn(&Scaling, u64) -> (i64, Vec<u32>), arithmetic| {
-            Self::Filtered(
-                axes.map(|axis| Filter::new(axis, |output| taps(axis, output))),
-                arithmetic,
-            )
-        };
-        let steps = axes.map(Scaling::step);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Taps {
+    Nearest,
+    Centre,
+    Overlap,
+    Cubic,
+    Triangle,
+    WideCubic,
+    Block,
+    Coverage,
+}
+
+impl Taps {
+    fn of(interpolation: Interpolation, steps: [f64; 2]) -> (Self, Option<Arithmetic>) {
+        let is_whole = |step: &f64| (step - step.round()).abs() < f64::EPSILON;
+        let reciprocal = 1.0 / (steps[0].round() * steps[1].round()) as f32;
         match interpolation {
-            _ if steps == [1.0; 2] => linear(Scaling::nearest),
-            Interpolation::Linear => linear(Scaling::centre),
-            Interpolation::Nearest => linear(Scaling::nearest),
-            Interpolation::Cubic => filtered(Scaling::cubic, Arithmetic::Cubic),
-            Interpolation::Antialias => filtered(Scaling::triangle, Arithmetic::Antialias),
-            Interpolation::Area if steps.iter().any(|&step| step < 1.0) => linear(Scaling::overlap),
+            _ if steps == [1.0; 2] => (Self::Nearest, None),
+            Interpolation::Linear => (Self::Centre, None),
+            Interpolation::Nearest => (Self::Nearest, None),
+            Interpolation::Cubic => (Self::Cubic, Some(Arithmetic::Cubic)),
+            Interpolation::Antialias => (Self::Triangle, Some(Arithmetic::Antialias)),
+            Interpolation::AntialiasCubic => (Self::WideCubic, Some(Arithmetic::Antialias)),
+            Interpolation::Area if steps.iter().any(|&step| step < 1.0) => (Self::Overlap, None),
             // OpenCV rounds half up when it halves a picture, and so do the linear taps.
-            Interpolation::Area if steps == [2.0; 2] => linear(Scaling::centre),
+            Interpolation::Area if steps == [2.0; 2] => (Self::Centre, None),
+            // A larger block would overflow the sum, in OpenCV too.
             Interpolation::Area
-                if steps.iter().all(|step| (step - step.round()).abs() < f64::EPSILON) =>
+                if steps.iter().all(is_whole) && reciprocal >= 255.0 / i32::MAX as f32 =>
             {
-                let reciprocal = 1.0 / (steps[0].round() * steps[1].round()) as f32;
-                // A larger block would overflow the sum, in OpenCV too.
-                if reciprocal < 255.0 / i32::MAX as f32 {
-                    return filtered(Scaling::coverage, Arithmetic::Coverage);
-                }
-                filtered(Scaling::block, Arithmetic::Mean { reciprocal })
+                (Self::Block, Some(Arithmetic::Mean { reciprocal }))
             }
-            Interpolation::Area => filtered(Scaling::coverage, Arithmetic::Coverage),
+            Interpolation::Area => (Self::Coverage, Some(Arithmetic::Coverage)),
         }
+    }
+
+    fn filter(self, scaling: &Scaling, axis: usize) -> Filter {
+        // OpenCV snaps to the edge pixel at the left and right, but not at the top and bottom.
+        let linear = |position| Filter::of_linear(scaling.linear_taps(position, axis == 0));
+        match self {
+            Self::Nearest => linear(Scaling::nearest),
+            Self::Centre => linear(Scaling::centre),
+            Self::Overlap => linear(Scaling::overlap),
+            Self::Cubic => Filter::new(scaling, Scaling::cubic),
+            Self::Triangle => Filter::new(scaling, |it, at| it.widened(at, 1.0, |x| 1.0 - x)),
+            Self::WideCubic => Filter::new(scaling, |it, at| it.widened(at, 2.0, pillow_cubic)),
+            Self::Block => Filter::new(scaling, Scaling::block),
+            Self::Coverage => Filter::new(scaling, Scaling::coverage),
+        }
+    }
+}
+
+fn pillow_cubic(x: f64) -> f64 {
+    const A: f64 = -0.5;
+    if x < 1.0 {
+        ((A + 2.0) * x - (A + 3.0)) * x * x + 1.0
+    } else {
+        (((x - 5.0) * x + 8.0) * x - 4.0) * A
+    }
+}
+
+/// Makes each table once, since crops come in the same sizes again and again.
+#[derive(Default)]
+pub struct TapCache {
+    filters: HashMap<(Taps, usize, Scaling), Filter>,
+    words: usize,
+}
+
+impl TapCache {
+    pub fn resampling(&mut self, interpolation: Interpolation, axes: [Scaling; 2]) -> Resampling {
+        if self.words > MAX_CACHED_WORDS {
+            *self = Self::default();
+        }
+        let (taps, arithmetic) = Taps::of(interpolation, axes.each_ref().map(Scaling::step));
+        let filter = |axis: usize| {
+            let make = || {
+                let filter = taps.filter(&axes[axis], axis);
+                self.words += filter.words.len();
+                filter
+            };
+            self.filters.entry((taps, axis, axes[axis].clone())).or_insert_with(make).clone()
+        };
+        Resampling { filters: [0, 1].map(filter), arithmetic }
     }
 }
 
@@ -215,15 +283,17 @@ impl Scaling {
         (index(0), weights)
     }
 
-    fn triangle(&self, output: u64) -> (i64, Vec<u32>) {
+    /// Pillow's filters. `shape` takes a distance below `support`.
+    fn widened(&self, output: u64, support: f64, shape: fn(f64) -> f64) -> (i64, Vec<u32>) {
         let step = self.length() / self.scaled as f64;
-        let (centre, radius) = ((output as f64 + 0.5) * step, step.max(1.0));
-        let first = ((centre - radius + 0.5) as i64).max(0);
-        let end = ((centre + radius + 0.5) as i64).min(self.last() + 1);
-        let shares = (first..end)
-            .map(|at| (1.0 - ((at as f64 - centre + 0.5) * (1.0 / radius)).abs()).max(0.0));
+        let (centre, scale) = ((output as f64 + 0.5) * step, step.max(1.0));
+        let first = ((centre - support * scale + 0.5) as i64).max(0);
+        let end = ((centre + support * scale + 0.5) as i64).min(self.last() + 1);
+        let distances = (first..end).map(|at| ((at as f64 - centre + 0.5) * (1.0 / scale)).abs());
+        let shares = distances.map(|x| if x < support { shape(x) } else { 0.0 });
         let total: f64 = shares.clone().sum();
-        (first, shares.map(|share| (0.5 + share / total * FINE_WEIGHT_ONE) as u32).collect())
+        let fixed = |share: f64| (share / total * FINE_WEIGHT_ONE).round() as i32 as u32;
+        (first, shares.map(fixed).collect())
     }
 
     fn block(&self, output: u64) -> (i64, Vec<u32>) {

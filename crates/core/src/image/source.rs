@@ -20,6 +20,8 @@ pub struct Source {
     /// The offset of chroma's grid from luma's, in quarters of a sample, if chroma is interpolated.
     pub chroma_lag: Option<[u32; 2]>,
     pub last_chroma: [u32; 2],
+    /// The pixel that counts as (0, 0). It is even, so that it starts a chroma sample.
+    origin: [u32; 2],
 }
 
 impl Source {
@@ -49,7 +51,19 @@ impl Source {
                 (picture.size.width - 1) >> shift[0],
                 (picture.size.height - 1) >> shift[1],
             ],
+            origin: [0; 2],
         }
+    }
+
+    /// Chroma must not be interpolated, and `origin` is even.
+    pub fn starting_at(self, origin: [u32; 2]) -> Self {
+        Self { origin, ..self }
+    }
+
+    /// The column and row of the origin among the samples of a component.
+    pub fn origin_in(&self, component: usize) -> [usize; 2] {
+        let shift = if component == 0 { [0, 0] } else { self.chroma_shift };
+        [0, 1].map(|axis| (self.origin[axis] >> shift[axis]) as usize)
     }
 
     /// Reads the pixels at `columns` of row `y` into `levels`, with one vector per channel.
@@ -64,7 +78,9 @@ impl Source {
         for (index, (samples, component)) in levels.iter_mut().zip(self.components).enumerate() {
             samples.resize(columns.len(), 0);
             let [across, down] = if index == 0 { [0, 0] } else { self.chroma_shift };
-            let row = |y| &planes[component.plane].row(y)[component.offset..];
+            let [left, top] = self.origin_in(index);
+            let first = component.offset + left * component.step;
+            let row = |y| &planes[component.plane].row(top + y)[first..];
             let pairs = samples.iter_mut().zip(columns);
             match self.chroma_lag {
                 Some(lag) if index > 0 => {

@@ -16,6 +16,8 @@ pub mod morph;
 pub mod motion;
 pub mod orient;
 pub mod overlay;
+pub mod paint;
+pub mod redact;
 pub mod rgb2yuv;
 pub mod roster;
 pub mod smooth;
@@ -24,8 +26,8 @@ pub mod yuv2rgb;
 use std::any::Any;
 
 use self::roster::Occupant;
-use crate::gpu::{self, DevicePlane, DeviceSpan, Queue};
-use crate::image::{Affine, Plane, PlaneMut, Rect, Tensor};
+use crate::gpu::{self, DevicePlane, Queue};
+use crate::image::{Affine, Plane, PlaneMut, Rect, Size};
 
 /// Parameters that cannot work, alone or on this picture.
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +45,32 @@ pub struct Mapping {
     pub to_source: Affine,
     /// `None` if the output holds plain levels.
     pub normalization: Option<letterbox::Normalization>,
+}
+
+impl Mapping {
+    /// Where its output is the part `place` of a larger picture.
+    pub fn moved_to(self, place: Rect) -> Self {
+        let shift = Affine([1.0, 0.0, place.x.into(), 0.0, 1.0, place.y.into()]);
+        let content =
+            Rect { x: self.content.x + place.x, y: self.content.y + place.y, ..self.content };
+        Self {
+            content,
+            to_output: self.to_output.then(shift),
+            to_source: shift.inverse().then(self.to_source),
+            ..self
+        }
+    }
+
+    pub fn identity(size: Size) -> Self {
+        let (whole, same) = (Rect::whole(size), Affine::IDENTITY);
+        Self {
+            source: whole,
+            content: whole,
+            to_output: same,
+            to_source: same,
+            normalization: None,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -82,18 +110,13 @@ pub trait Plan: Send {
         None
     }
 
-    /// `None` unless plans of this kind can fill the slots of one tensor together.
-    fn as_batched(&self) -> Option<&dyn Batched> {
-        None
-    }
-
     /// `None` if pixels stay where they are.
     fn mapping(&self) -> Option<Mapping> {
         None
     }
 
     /// Tells a plan for batches of grey pictures what the next one holds. Its planes are
-    /// [`Tensor::as_stack`], and it works on one slot for each occupant.
+    /// [`crate::image::Tensor::as_stack`], and it works on one slot for each occupant.
     fn set_occupants(&mut self, _occupants: &[Occupant]) {}
 
     /// Panics unless the planes have the shapes that were planned for.
@@ -125,29 +148,6 @@ pub trait LoadedPlan: Any + Send {
         queue: &Queue<'_>,
         input: &[DevicePlane],
         output: &[DevicePlane],
-    ) -> gpu::Result<()>;
-}
-
-/// A plan that writes one slot of a tensor, beside others of its kind.
-pub trait Batched {
-    /// Fills a slot that has no frame.
-    fn pad(&self, output: &mut [PlaneMut<'_>]);
-
-    fn load_batch(&self, queue: &Queue<'_>, tensor: Tensor) -> gpu::Result<Box<dyn BatchLauncher>>;
-}
-
-/// Drop it only once its launches have run.
-pub trait BatchLauncher: Send {
-    /// Fills the first slots with `frames`, of which there is at least one, and pads the rest.
-    ///
-    /// # Safety
-    /// As for [`LoadedPlan::launch`], with each plan made for the tensor that `output` holds.
-    #[allow(unsafe_code, reason = "kernels trust their arguments")]
-    unsafe fn launch_batch(
-        &mut self,
-        queue: &Queue<'_>,
-        frames: &[(&dyn LoadedPlan, &[DevicePlane])],
-        output: DeviceSpan,
     ) -> gpu::Result<()>;
 }
 

@@ -1,25 +1,10 @@
 //! Upright boxes, as left, top, right and bottom, and an index that finds them by place.
 
 use crate::image::BoxIndex;
-
-pub type Edges = [f64; 4];
+pub use crate::image::edges::{Edges, area, iou, overlap};
 
 /// A search ends after so many boxes, so that a pile of them costs no more than a crowd.
 const MAX_FOUND: usize = 256;
-
-pub fn area([left, top, right, bottom]: Edges) -> f64 {
-    (right - left) * (bottom - top)
-}
-
-pub fn overlap(a: Edges, b: Edges) -> f64 {
-    let side = |axis: usize| (a[axis + 2].min(b[axis + 2]) - a[axis].max(b[axis])).max(0.0);
-    side(0) * side(1)
-}
-
-pub fn iou(a: Edges, b: Edges) -> f64 {
-    let shared = overlap(a, b);
-    shared / (area(a) + area(b) - shared)
-}
 
 /// The centre across and down, the width and the height.
 pub fn measures([left, top, right, bottom]: Edges) -> [f64; 4] {

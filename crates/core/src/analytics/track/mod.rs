@@ -24,6 +24,7 @@ use self::scene::{Misses, Scene, Shift};
 use self::tuning::TUNING;
 pub use self::votes::Kind;
 use super::{Pace, Step};
+use crate::image::edges::has_centre_in;
 use crate::image::{Affine, Outline, Size};
 
 /// Boxes down to this confidence can keep a track alive.
@@ -159,6 +160,14 @@ fn identity_of(track: &Track) -> Option<Identity> {
     Some(Identity { number: track.number?, kind: track.votes.winner().clone() })
 }
 
+fn predict(track: &Track, travel: f64, size: Size) -> Option<Prediction> {
+    // What was missed has most likely gone, unless it is parked.
+    let identity = identity_of(track).filter(|_| track.misses <= u32::from(track.is_parked()))?;
+    let ((outline, confidence), [across, down]) = (&track.last_seen, track.drift(travel));
+    let outline = outline.clone().mapped(Affine([1.0, 0.0, across, 0.0, 1.0, down]), size)?;
+    Some(Prediction { identity, outline, confidence: *confidence })
+}
+
 impl Tracker {
     /// Takes a frame that a model has seen, and gives the identity of each detection. New tracks
     /// count `last_number` up.
@@ -168,6 +177,18 @@ impl Tracker {
         detections: &[Detection<'_>],
         last_number: &mut u64,
     ) -> Vec<Option<Identity>> {
+        self.look_at_part(frame, detections, &[], last_number).0
+    }
+
+    /// The same where the model has not seen the tiles `unseen`. Tracks in those are not missed,
+    /// and get predictions.
+    pub fn look_at_part(
+        &mut self,
+        frame: Frame,
+        detections: &[Detection<'_>],
+        unseen: &[Edges],
+        last_number: &mut u64,
+    ) -> (Vec<Option<Identity>>, Vec<Prediction>) {
         let frame_seconds = self.advance(frame);
         let seconds = std::mem::take(&mut self.elapsed);
         let boxes = detections.iter().enumerate().filter_map(Candidate::new).take(MAX_BOXES);
@@ -185,7 +206,12 @@ impl Tracker {
             boxes[column].track = Some(row);
         }
         self.scene.learn(&misses);
-        self.age_missed(&boxes, &mut index, frame_seconds);
+        let passed_over = self.age_missed(&boxes, &mut index, unseen, frame_seconds);
+        let predict = |&track: &usize| {
+            let track = &self.tracks[track];
+            predict(track, Transition::new(&TUNING.centre, track.unseen).travel, frame.size)
+        };
+        let predictions = passed_over.iter().filter_map(predict).collect();
         self.mark_suspects(&mut boxes, &mut index);
         self.start_tracks(&mut boxes, &mut index);
 
@@ -200,22 +226,14 @@ impl Tracker {
                 identity_of(track).filter(|_| !seen.is_echo(&boxes, &mut index));
         }
         self.tracks.retain(|track| lives_on(track, frame));
-        identities
+        (identities, predictions)
     }
 
     /// Takes a frame that no model has seen.
     pub fn skip(&mut self, frame: Frame) -> Vec<Prediction> {
         self.advance(frame);
         let travel = Transition::new(&TUNING.centre, self.elapsed).travel;
-        let predict = |track: &Track| {
-            let ((outline, confidence), [across, down]) = (&track.last_seen, track.drift(travel));
-            let moved = Affine([1.0, 0.0, across, 0.0, 1.0, down]);
-            let outline = outline.clone().mapped(moved, frame.size)?;
-            Some(Prediction { identity: identity_of(track)?, outline, confidence: *confidence })
-        };
-        // What was missed has most likely gone, unless it is parked.
-        let expected = self.tracks.iter().filter(|it| it.misses <= u32::from(it.is_parked()));
-        expected.filter_map(predict).collect()
+        self.tracks.iter().filter_map(|track| predict(track, travel, frame.size)).collect()
     }
 
     /// The numbers of the tracks that have not ended.
@@ -292,17 +310,29 @@ impl Tracker {
         shift
     }
 
-    fn age_missed(&mut self, boxes: &[Candidate<'_>], index: &mut Index, seconds: f64) {
-        let mut is_matched = vec![false; self.tracks.len()];
+    /// Gives the tracks that were not missed only because they lie in `unseen`.
+    fn age_missed(
+        &mut self,
+        boxes: &[Candidate<'_>],
+        index: &mut Index,
+        unseen: &[Edges],
+        seconds: f64,
+    ) -> Vec<usize> {
+        let (mut is_matched, mut passed_over) = (vec![false; self.tracks.len()], Vec::new());
         boxes.iter().filter_map(|it| it.track).for_each(|track| is_matched[track] = true);
-        for (track, _) in self.tracks.iter_mut().zip(is_matched).filter(|it| !it.1) {
+        for (at, track) in self.tracks.iter_mut().enumerate().filter(|it| !is_matched[it.0]) {
             let (edges, mut covered) = (track.edges(), 0.0);
+            if unseen.iter().any(|&tile| has_centre_in(edges, tile)) {
+                passed_over.push(at);
+                continue;
+            }
             if track.is_parked() && track.unseen < MAX_COVERED {
                 index.search(edges, |other| covered += boxes::overlap(edges, boxes[other].edges));
             }
             track.age += if covered > COVERED_SHARE * boxes::area(edges) { 0.0 } else { seconds };
             track.misses = track.misses.saturating_add(1);
         }
+        passed_over
     }
 
     fn mark_suspects(&self, boxes: &mut [Candidate<'_>], index: &mut Index) {

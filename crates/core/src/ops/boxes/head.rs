@@ -71,6 +71,17 @@ pub struct Keypoints {
     pub numbers: usize,
 }
 
+/// A mask is the sum of some pictures, each times one of its box's weights.
+#[derive(Clone, Copy, Debug)]
+pub struct Masks {
+    pub weights: Field,
+    /// Its anchors are the pictures' pixels, row by row.
+    pub prototypes: Field,
+    pub count: usize,
+    /// Of each prototype. It covers all of the input.
+    pub size: Size,
+}
+
 #[derive(Clone, Debug)]
 pub struct Head {
     /// Boxes are always floats. Scores have the same type, unless the scoring is
@@ -86,6 +97,7 @@ pub struct Head {
     /// Each box's rotation, in radians clockwise.
     pub angles: Option<Field>,
     pub keypoints: Option<Keypoints>,
+    pub masks: Option<Masks>,
     pub slots: usize,
     /// The rows per slot. A row is an anchor, a query or a listed box.
     pub rows: usize,
@@ -119,7 +131,8 @@ impl Head {
     }
 
     pub fn reads(&self, output: usize) -> bool {
-        let optional = [self.labels, self.count].into_iter().flatten();
+        let optional = [self.labels, self.count, self.masks.map(|it| it.prototypes)];
+        let optional = optional.into_iter().flatten();
         optional.chain([self.boxes, self.scores]).any(|field| field.output == output)
     }
 }

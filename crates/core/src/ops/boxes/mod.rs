@@ -7,6 +7,7 @@
 mod cpu;
 mod gpu;
 mod head;
+pub mod masks;
 mod maths;
 mod row;
 mod suppression;
@@ -14,7 +15,7 @@ mod suppression;
 use bytemuck::{Pod, Zeroable};
 
 pub use self::gpu::Loaded;
-pub use self::head::{Coding, Field, Head, Keypoints, NUMBER_TYPES, Scoring};
+pub use self::head::{Coding, Field, Head, Keypoints, Masks, NUMBER_TYPES, Scoring};
 pub use self::row::{Outputs, Row};
 use super::PlanError;
 use crate::image::MAX_BATCH;
@@ -46,7 +47,7 @@ pub struct Detection {
     pub edges: [f32; 4],
     pub score: f32,
     pub class: u32,
-    row: u32,
+    pub row: u32,
     /// The rotation about the box's centre, in radians clockwise.
     angle: f32,
 }

@@ -1,6 +1,6 @@
 use multiversion::multiversion;
 
-use super::Letterbox;
+use super::{Letterbox, Method};
 use crate::image::{Arithmetic, Filter, LinearTap, Luma, Plane, PlaneMut, Resampling, Source};
 
 type Channels<T> = [Vec<T>; 3];
@@ -18,28 +18,33 @@ pub fn run(plan: &Letterbox, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
     for y in (0..top).chain(top + plan.content.height as usize..extent.rows) {
         write_row(plan, &levels, output, y);
     }
-    match &plan.resampling {
-        Resampling::Linear([columns, rows]) => {
-            let mut resizer = Linear::new(&plan.source, input, columns);
-            for (y, tap) in (top..).zip(rows) {
+    match &plan.method {
+        Method::Blank => {}
+        Method::Resize(Resampling { filters: [columns, rows], arithmetic: None }, _) => {
+            let mut resizer = Linear::new(&plan.source, input, columns.linear_taps());
+            for (y, tap) in (top..).zip(rows.linear_taps()) {
                 resizer.resize(*tap, &mut levels, left);
                 write_row(plan, &levels, output, y);
             }
         }
-        Resampling::Filtered([columns, rows], arithmetic) => {
-            let mut resizer = Filtered::new(&plan.source, input, columns, rows, *arithmetic);
+        Method::Resize(Resampling { filters: [columns, rows], arithmetic: Some(sums) }, _) => {
+            let mut resizer = Filtered::new(&plan.source, input, columns, rows, *sums);
             for (y, (first, weights)) in (top..).zip(rows.entries()) {
                 resizer.resize(first, weights, &mut levels, left);
                 write_row(plan, &levels, output, y);
             }
         }
+        Method::Warp(warp) => {
+            let mut pair = channels(0, 2);
+            for y in 0..plan.content.height {
+                for x in 0..plan.content.width {
+                    let pixel = warp.pixel(&plan.source, input, [x, y], &mut pair);
+                    levels.iter_mut().zip(pixel).for_each(|(row, it)| row[left + x as usize] = it);
+                }
+                write_row(plan, &levels, output, top + y as usize);
+            }
+        }
     }
-}
-
-pub fn pad(plan: &Letterbox, output: &mut [PlaneMut<'_>]) {
-    let extent = output[0].extent();
-    let levels = channels(plan.pad, extent.row_bytes / (plan.pixel_elements * plan.element_bytes));
-    (0..extent.rows).for_each(|y| write_row(plan, &levels, output, y));
 }
 
 /// A source row that has been resized horizontally, and is kept for later output rows.

@@ -5,16 +5,21 @@ mod batch;
 mod cpu;
 mod gpu;
 mod placement;
+mod tiles;
+mod turned;
+
+use std::sync::Arc;
 
 pub use batch::{LoadedBatch, Slot};
-pub use gpu::Loaded;
 pub use placement::{Align, Fit, Geometry, Placement, Rounding};
+pub use tiles::{Tiling, cells};
 
-use super::{LoadedPlan, Mapping, Plan, PlanError};
+use self::turned::Warp;
+use super::{LoadedPlan, Mapping, Plan, PlanError, rgb2yuv};
 use crate::gpu::Queue;
 use crate::image::{
-    Colorimetry, ElementType, Family, Interpolation, Picture, Plane, PlaneMut, Rect, Resampling,
-    Scaling, Shape, Source,
+    Colorimetry, ElementType, Family, Format, Interpolation, LinearTap, Outline, Picture, Plane,
+    PlaneMut, Rect, Resampling, Scaling, Shape, Size, Source, Table, TapCache,
 };
 
 /// `value = (level / divisor - mean) / std`, with channels in the tensor's order.
@@ -63,40 +68,126 @@ pub struct Params {
     pub normalization: Normalization,
 }
 
+/// What the linear kernel has to do. `cuda/letterbox_linear.cu` mirrors it.
+#[derive(Clone, Copy)]
+enum Blending {
+    /// Every second tap has a weight of 0, so pixels are copied and not blended.
+    None,
+    Any,
+    /// Each output pixel is the mean of the four that share a sample of interleaved chroma.
+    Quads,
+}
+
+#[derive(Clone)]
+enum Method {
+    /// All of the output is padding.
+    Blank,
+    Resize(Resampling, Blending),
+    Warp(Warp),
+}
+
+impl Method {
+    fn resize(format: Format, resampling: Resampling) -> Self {
+        let is_pair = |tap: &LinearTap| {
+            tap.weight[0] == tap.weight[1]
+                && tap.index[0].is_multiple_of(2)
+                && tap.index[1] == tap.index[0] + 1
+        };
+        let taps = || resampling.filters.iter().flat_map(|it| it.linear_taps());
+        let blending = match format {
+            _ if resampling.arithmetic.is_some() => Blending::Any,
+            Format::Nv12 | Format::Nv21 if taps().all(is_pair) => Blending::Quads,
+            _ if taps().any(|tap| tap.blends()) => Blending::Any,
+            _ => Blending::None,
+        };
+        Self::Resize(resampling, blending)
+    }
+}
+
+/// It is cheap to make and to copy, since its tables are shared. They start at the part of the
+/// source that is read, so they do not depend on where that lies.
+#[derive(Clone)]
 pub struct Letterbox {
     source: Source,
-    resampling: Resampling,
+    method: Method,
     content: Rect,
     mapping: Option<Mapping>,
     pad: u8,
     /// Whether the resized picture is turned to grey, in one plane.
     is_grey: bool,
+    /// Set if it is turned to NV12.
+    nv12: Option<Colorimetry>,
     /// The elements that a pixel has in one plane: 1 for planar output, 3 or 4 for interleaved.
     pixel_elements: usize,
     element_bytes: usize,
-    values: Vec<u32>,
+    values: Table,
 }
 
-impl Letterbox {
-    /// A plan that converts to RGB and does not resize. `output` has the source's size.
-    pub(super) fn unscaled(source: Source, output: Picture) -> Self {
-        let whole =
-            |side: u32| Scaling { source: 0..side, scaled: side.into(), wanted: 0..side.into() };
-        let axes = [output.size.width, output.size.height].map(whole);
-        Self {
-            source,
-            resampling: Resampling::new(Interpolation::Nearest, axes.each_ref()),
-            content: Rect::whole(output.size),
-            mapping: None,
-            pad: 0,
-            is_grey: false,
-            pixel_elements: output.format.pixel_bytes()[0],
-            element_bytes: 1,
-            values: (0..3).flat_map(|_| 0..256).collect(),
-        }
+/// Makes plans that share their tables.
+#[derive(Default)]
+pub struct Planner {
+    taps: TapCache,
+    values: Option<((Normalization, ElementType), Table)>,
+    gains: Option<(Colorimetry, Table)>,
+}
+
+impl Planner {
+    pub fn plan(
+        &mut self,
+        params: &Params,
+        input: Picture,
+        output: Shape,
+    ) -> Result<Letterbox, PlanError> {
+        let placement = params.geometry.place(input.size)?;
+        let mut plan = self.blank(params, input, output, &placement)?;
+        let mut axes = [placement.columns.scaling(), placement.rows.scaling()];
+        let origin = axes.each_mut().map(|Scaling { source, .. }| {
+            let origin = source.start & !1;
+            *source = source.start - origin..source.end - origin;
+            origin
+        });
+        plan.source = plan.source.starting_at(origin);
+        plan.method =
+            Method::resize(input.format, self.taps.resampling(params.interpolation, axes));
+        Ok(plan)
     }
 
-    pub fn plan(params: &Params, input: Picture, output: Shape) -> Result<Self, PlanError> {
+    /// Sets a turned box upright, by bilinear interpolation. It runs only in a batch.
+    pub fn plan_turned(
+        &mut self,
+        params: &Params,
+        input: Picture,
+        outline: &Outline,
+        output: Shape,
+    ) -> Result<Letterbox, PlanError> {
+        let (upright, to_frame) = turned::upright(outline, input.size);
+        let placement = Geometry { crop: None, ..params.geometry }.place(upright)?;
+        let plan = self.blank(params, input, output, &placement)?;
+        let mapping = plan.mapping.expect("it was placed");
+        let to_source = mapping.to_source.then(to_frame);
+        Ok(Letterbox {
+            method: Method::Warp(Warp::new(to_source, plan.content, input.size)),
+            mapping: Some(Mapping { to_source, to_output: to_source.inverse(), ..mapping }),
+            ..plan
+        })
+    }
+
+    /// Has a plan for planar RGB of an even size write NV12. It then runs only in a batch.
+    pub fn to_nv12(&mut self, plan: Letterbox, colorimetry: Colorimetry) -> Letterbox {
+        self.gains.take_if(|(old, _)| *old != colorimetry);
+        let gains = || (colorimetry, Arc::from(rgb2yuv::gains(colorimetry)));
+        let values = self.gains.get_or_insert_with(gains).1.clone();
+        Letterbox { nv12: Some(colorimetry), values, ..plan }
+    }
+
+    /// All of a plan but its method.
+    fn blank(
+        &mut self,
+        params: &Params,
+        input: Picture,
+        output: Shape,
+        placement: &Placement,
+    ) -> Result<Letterbox, PlanError> {
         let (format, element, blue_first) = match output {
             Shape::Labels(_) => unreachable!("no caps of a letterbox have them"),
             Shape::Picture(picture) => {
@@ -115,42 +206,86 @@ impl Letterbox {
                 "mean is {mean:?} and std {std:?}, but a tensor of one channel takes one of each"
             )));
         }
-
-        let placement = params.geometry.place(input.size)?;
         if placement.output() != output.size() {
             let (made, wanted) = (placement.output(), output.size());
             return Err(PlanError(format!(
                 "the properties give {made}, but the caps say {wanted}"
             )));
         }
+        let key = (params.normalization, element);
+        let values = match self.values.take() {
+            Some((old, values)) if old == key => values,
+            _ => params.normalization.table(element)?.into(),
+        };
         let normalization = (element != ElementType::Uint8).then_some(params.normalization);
         let mapping = Mapping { normalization, ..placement.mapping() };
-        let axes = [placement.columns.scaling(), placement.rows.scaling()];
-        Ok(Self {
+        Ok(Letterbox {
             source: Source::new(input, params.colorimetry, None, blue_first),
-            resampling: Resampling::new(params.interpolation, axes.each_ref()),
+            method: Method::Blank,
             content: mapping.content,
             mapping: Some(mapping),
             pad: params.pad,
             is_grey,
+            nv12: None,
             pixel_elements: format.pixel_bytes()[0],
             element_bytes: element.bytes(),
-            values: params.normalization.table(element)?,
+            values: self.values.insert((key, values)).1.clone(),
         })
     }
 }
 
-impl Plan for Letterbox {
-    fn as_batched(&self) -> Option<&dyn super::Batched> {
-        Some(self)
+impl Letterbox {
+    /// A plan that converts to RGB and does not resize. `output` has the source's size.
+    pub(super) fn unscaled(source: Source, output: Picture) -> Self {
+        let whole =
+            |side: u32| Scaling { source: 0..side, scaled: side.into(), wanted: 0..side.into() };
+        let axes = [output.size.width, output.size.height].map(whole);
+        let resampling = TapCache::default().resampling(Interpolation::Nearest, axes);
+        Self {
+            source,
+            method: Method::resize(source.format, resampling),
+            content: Rect::whole(output.size),
+            mapping: None,
+            pad: 0,
+            is_grey: false,
+            nv12: None,
+            pixel_elements: output.format.pixel_bytes()[0],
+            element_bytes: 1,
+            values: (0..3).flat_map(|_| 0..256).collect(),
+        }
     }
 
+    pub fn plan(params: &Params, input: Picture, output: Shape) -> Result<Self, PlanError> {
+        Planner::default().plan(params, input, output)
+    }
+
+    /// The plan that reads nothing, and fills the same kind of output with padding.
+    pub fn blank(&self) -> Self {
+        Self { method: Method::Blank, content: Rect::new(0, 0, 0, 0), ..self.clone() }
+    }
+
+    /// The output may be larger than was planned. The rest is then padding.
+    pub fn run_on(&self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
+        let Some(colorimetry) = self.nv12 else { return cpu::run(self, input, output) };
+        let extent = output[0].extent();
+        let mut rgb = [(); 3].map(|()| Vec::new());
+        let mut rgb = rgb.each_mut().map(|bytes| PlaneMut::packed(bytes, extent));
+        let levels = (0..3).flat_map(|_| 0..256).collect();
+        cpu::run(&Self { values: levels, ..self.clone() }, input, &mut rgb);
+        let size = Size::new(extent.row_bytes as u32, extent.rows as u32);
+        let picture = Picture { format: Format::Nv12, size };
+        rgb2yuv::Rgb2Yuv::plan(picture, colorimetry, rgb2yuv::CENTRED)
+            .run(&rgb.each_ref().map(PlaneMut::as_plane), output);
+    }
+}
+
+impl Plan for Letterbox {
     fn mapping(&self) -> Option<Mapping> {
         self.mapping
     }
 
     fn run(&mut self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
-        cpu::run(self, input, output);
+        self.run_on(input, output);
     }
 
     fn load(&self, queue: &Queue<'_>) -> crate::gpu::Result<Box<dyn LoadedPlan>> {
@@ -161,7 +296,7 @@ impl Plan for Letterbox {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::image::{Format, MAX_SIDE, Size};
+    use crate::image::MAX_SIDE;
 
     fn random_size(random: &mut fastrand::Rng) -> Size {
         let mut side = || match random.u8(..4) {
@@ -202,7 +337,8 @@ mod tests {
             let normalization = Normalization { divisor: 1.0, mean: [0.0; 3], std: [1.0; 3] };
             let colorimetry = Colorimetry::assumed(1);
             use Interpolation::*;
-            let interpolation = random.choice([Linear, Nearest, Cubic, Area, Antialias]).unwrap();
+            let interpolation =
+                random.choice([Linear, Nearest, Cubic, Area, Antialias, AntialiasCubic]).unwrap();
             let params = Params {
                 geometry,
                 interpolation,
@@ -226,17 +362,23 @@ mod tests {
                 (content.height, source.y, source.height),
             ];
             for (axis, (count, start, length)) in axes.into_iter().enumerate() {
-                let reads: Vec<_> = match &plan.resampling {
-                    Resampling::Linear(taps) => {
-                        taps[axis].iter().map(|tap| tap.index.map(usize::from)).collect()
+                let Method::Resize(resampling, _) = &plan.method else { unreachable!() };
+                let filter = &resampling.filters[axis];
+                let reads: Vec<_> = match resampling.arithmetic {
+                    None => {
+                        filter.linear_taps().iter().map(|it| it.index.map(usize::from)).collect()
                     }
-                    Resampling::Filtered(filters, _) => {
+                    Some(_) => {
                         let ends =
                             |(first, weights): (usize, &[u32])| [first, first + weights.len() - 1];
-                        filters[axis].entries().map(ends).collect()
+                        filter.entries().map(ends).collect()
                     }
                 };
-                let allowed = start as usize..(start + length) as usize;
+                // The kernel finds a block's source rows by its first and last output row.
+                let is_sorted = |end: usize| reads.is_sorted_by_key(|it| it[end]);
+                assert!(resampling.arithmetic.is_none() || (is_sorted(0) && is_sorted(1)));
+                let start = start as usize - plan.source.origin_in(0)[axis];
+                let allowed = start..start + length as usize;
                 assert!(count > 0 && reads.len() == count as usize, "{params:?}");
                 assert!(reads.iter().flatten().all(|index| allowed.contains(index)), "{params:?}");
             }

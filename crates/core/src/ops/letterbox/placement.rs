@@ -115,6 +115,22 @@ impl Placement {
 }
 
 impl Geometry {
+    /// All of a picture, as large as it fits, in the centre of `target`.
+    pub fn containing(target: Size) -> Self {
+        let (fit, cover_size, align, stride, rounding, crop) = Default::default();
+        Self {
+            target,
+            fit,
+            cover_size,
+            align,
+            scale_up: true,
+            stride,
+            rounding,
+            crop,
+            pixel_aspect: 1.0,
+        }
+    }
+
     pub fn place(&self, input: Size) -> Result<Placement, PlanError> {
         let source = self.crop.unwrap_or(Rect::whole(input));
         if source.width == 0 || source.height == 0 || !source.lies_within(input) {

@@ -6,9 +6,9 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::families::Recognised;
-use super::huggingface;
 use super::labels::{self, Names};
 use super::preset::{Preparation, Preset, Sizing};
+use super::{huggingface, timm};
 use crate::image::{Array, Interpolation, MAX_SIDE, Size};
 
 /// Fragments of layer names that only one family has. They identify the model inside an export that
@@ -19,6 +19,17 @@ const LAYERS: [(&str, &str, Preset); 5] = [
     ("multi_level_conv_obj", "YOLOX", Preset::Yolox),
     ("rtm_cls", "RTMDet", Preset::RtmDet),
     ("dec_score_head", "RT-DETR", Preset::RtDetr),
+];
+
+/// The whole names of the last layer's weights in torchvision's and timm's classifiers.
+const CLASSIFIERS: [&str; 7] = [
+    "fc.weight",
+    "head.weight",
+    "head.fc.weight",
+    "heads.head.weight",
+    "classifier.weight",
+    "classifier.1.weight",
+    "classifier.3.weight",
 ];
 
 /// What [`Card::read`] needs of a model's file.
@@ -116,13 +127,16 @@ impl Card {
         let from = |key: &&str| labels::from_metadata(metadata.get(*key)?);
         let is_in_graph = |part| layers.iter().any(|layer| layer.contains(part));
         let size = metadata.get("imgsz").and_then(|text| pair_in(text));
+        let family = LAYERS.iter().find(|it| is_in_graph(it.0)).map(|it| (it.1, it.2));
+        let is_classifier = layers.iter().any(|layer| CLASSIFIERS.contains(layer));
         let mut card = Self {
             inputs,
             labels: ["names", "id2label", "labels"].iter().find_map(from).unwrap_or_default(),
             ultralytics: Ultralytics::read(&metadata),
             sizing: size
                 .map(|[down, across]| Sizing::Exactly(Size::new(across as u32, down as u32))),
-            layers: LAYERS.iter().find(|it| is_in_graph(it.0)).map(|it| (it.1, it.2)),
+            layers: family
+                .or(is_classifier.then_some(("a classifier from PyTorch", Preset::ImageNet))),
             ..Self::default()
         };
         if card.ultralytics.as_ref().is_some_and(|it| it.task == "classify") {
@@ -153,7 +167,14 @@ impl Card {
         if !self.has_own_labels {
             self.labels = huggingface::labels_beside(path)?.unwrap_or_default();
         }
-        if let Some((file, preparation)) = huggingface::preparation_beside(path)? {
+        let mut stated = huggingface::preparation_beside(path)?;
+        if let Some((file, config)) = timm::Config::beside(path)? {
+            stated = stated.or(Some((file, config.preparation()?)));
+            if self.labels.is_empty() {
+                self.labels = config.label_names;
+            }
+        }
+        if let Some((file, preparation)) = stated {
             self.sizing = self.sizing.or(preparation.sizing);
             self.stated = Some((file.display().to_string(), preparation));
         }

@@ -290,6 +290,7 @@ impl Family {
             owners: found.owners,
             angles: found.angles(),
             keypoints: found.keypoints(),
+            masks: found.masks(model),
             slots: found.slots,
             rows,
             classes,

@@ -13,7 +13,7 @@ use crate::ops::letterbox::{Align, Fit, Rounding};
 
 /// Finds the file `name` beside the model, and returns its path and text. The hub keeps models in a
 /// folder `onnx`, with these files one level up.
-fn beside(model: &Path, name: &str) -> Option<(PathBuf, Result<String, String>)> {
+pub(super) fn beside(model: &Path, name: &str) -> Option<(PathBuf, Result<String, String>)> {
     let model = std::path::absolute(model).ok()?;
     let folder = model.parent()?;
     let above = folder.parent().filter(|_| folder.ends_with("onnx"));
@@ -26,7 +26,10 @@ fn beside(model: &Path, name: &str) -> Option<(PathBuf, Result<String, String>)>
     Some((path, text))
 }
 
-fn parse<T: DeserializeOwned>(path: &Path, text: Result<String, String>) -> Result<T, String> {
+pub(super) fn parse<T: DeserializeOwned>(
+    path: &Path,
+    text: Result<String, String>,
+) -> Result<T, String> {
     text.and_then(|text| serde_json::from_str(&text).map_err(|error| error.to_string()))
         .map_err(|reason| format!("{path:?}, beside it: {reason}"))
 }
@@ -168,6 +171,7 @@ impl Processor {
             // `resample` is one of Pillow's filter numbers. All of them antialias except 0.
             interpolation: match self.resample {
                 Some(0) => Interpolation::Nearest,
+                Some(3) => Interpolation::AntialiasCubic,
                 _ => Interpolation::Antialias,
             },
             channel_order: if is_flipped { ChannelOrder::Bgr } else { ChannelOrder::Rgb },

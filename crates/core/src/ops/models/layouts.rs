@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use super::card::Signature;
-use crate::image::{Array, Scalar};
-use crate::ops::boxes::{Field, Keypoints, NUMBER_TYPES};
+use crate::image::{Array, Scalar, Size};
+use crate::ops::boxes::{Field, Keypoints, Masks, NUMBER_TYPES};
 
 /// The shape of COCO's person key points, which a model with no metadata most likely has.
 const PERSON: [usize; 2] = [17, 3];
@@ -122,7 +122,7 @@ impl<'a> Signature<'a> {
 /// What follows a box's scores.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tail {
-    /// This many numbers that we do not read, such as mask weights.
+    /// This many numbers that have no bearing on the box, such as mask weights.
     Unread(usize),
     Angle,
     /// The number of key points, and the number of values in each.
@@ -186,6 +186,36 @@ impl<'a> Found<'a> {
 
     pub fn angles(&self) -> Option<Field> {
         (self.tail == Tail::Angle).then(|| self.tail_field())
+    }
+
+    /// A segmenter's other output has a picture for each number of the tail.
+    pub fn masks(&self, model: &Signature<'_>) -> Option<Masks> {
+        let Tail::Unread(count @ 1..) = self.tail else { return None };
+        model.outputs.iter().enumerate().find_map(|(output, Array { scalar, sides, .. })| {
+            let (height, width, anchor_step, channel_step) = match sides[..] {
+                [_, first, height, width] if first == count => (height, width, 1, height * width),
+                [_, height, width, last] if last == count => (height, width, count, 1),
+                _ => return None,
+            };
+            let (scalar, slot_step) = (*scalar, count * height * width);
+            let is_usable = output != self.boxes.output
+                && sides[0] >= self.slots
+                && slot_step > 0
+                && [Scalar::FLOAT32, Scalar::FLOAT16].contains(&scalar);
+            is_usable.then(|| Masks {
+                weights: self.tail_field(),
+                prototypes: Field {
+                    output,
+                    scalar,
+                    offset: 0,
+                    slot_step,
+                    anchor_step,
+                    channel_step,
+                },
+                count,
+                size: Size::new(width as u32, height as u32),
+            })
+        })
     }
 
     pub fn keypoints(&self) -> Option<Keypoints> {

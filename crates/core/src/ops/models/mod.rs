@@ -11,6 +11,7 @@ pub mod labels;
 mod layouts;
 mod preset;
 mod survey;
+mod timm;
 
 pub use self::card::{Card, Contents, Signature};
 pub use self::families::{Activation, Candidate, Decoder, Recognised, candidates};

@@ -30,6 +30,11 @@ pub enum Preset {
     RfDetr,
     #[enum_value(name = "Ultralytics' classifiers", nick = "ultralytics-classify")]
     UltralyticsClassify,
+    #[enum_value(
+        name = "Classifiers from PyTorch: stretched, with ImageNet's mean and std",
+        nick = "imagenet"
+    )]
+    ImageNet,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
@@ -120,7 +125,7 @@ impl Preset {
                 std: [57.375, 57.12, 58.395],
                 ..raw_bgr
             },
-            Self::Detr => Preparation { mean, std, ..antialiased },
+            Self::Detr | Self::ImageNet => Preparation { mean, std, ..antialiased },
             Self::RtDetr => antialiased,
             Self::UltralyticsRtDetr => stretched,
             Self::RfDetr => Preparation { mean, std, ..stretched },

@@ -1,78 +1,78 @@
 #![allow(unsafe_code, reason = "launches a kernel")]
 
+use std::any::Any;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::Drawing;
-use crate::gpu::{ByteUploader, DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
+use super::atlas::Atlas;
+use crate::gpu::{ByteUploader, DevicePlane, Grid, GrowingMemory, Kernel, Ptx, Queue, Result};
 use crate::image::Extent;
-
-// As in `cuda/overlay.cu`.
-const WARPS: usize = 4;
-const TILE_ROWS: usize = 8;
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Channel {
-    address: u64,
-    pitch: u32,
-    step: u32,
-    shift: [u32; 2],
-}
+use crate::ops::paint::{DeviceSurface, Painter, Painting, TILE_SIDE, WARPS};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
-    channels: [Channel; 4],
+    surface: DeviceSurface,
     marks: u64,
-    coverage: u64,
-    channel_count: u32,
+    stencils: u64,
+    atlas: u64,
     mark_count: u32,
-    depth_shift: u32,
     unused: u32,
 }
 
-/// Use it on one stream only, and drop it only after its launches have run.
 pub struct Loaded {
     kernel: Kernel,
     uploader: ByteUploader,
+    atlas: GrowingMemory,
+    /// Which atlas that holds, and how many of its bytes.
+    uploaded: (u64, usize),
 }
 
 impl Loaded {
     pub fn new(queue: &Queue<'_>) -> Result<Self> {
-        let kernel = Kernel::load(queue, &Ptx::OVERLAY, "overlay")?;
-        Ok(Self { kernel, uploader: ByteUploader::default() })
+        let (uploader, atlas, uploaded) = Default::default();
+        Ok(Self {
+            kernel: Kernel::load(queue, &Ptx::OVERLAY, "overlay")?,
+            uploader,
+            atlas,
+            uploaded,
+        })
     }
 
-    /// # Safety
-    /// The planes are of the drawing's picture, and stay allocated until the work has run.
-    pub unsafe fn launch(
+    fn upload_new_pieces(&mut self, queue: &Queue<'_>, atlas: &Atlas) -> Result<()> {
+        let (id, bytes) = std::mem::take(&mut self.uploaded);
+        let has_grown = self.atlas.reserve(queue, atlas.coverage.len())?;
+        let known = if has_grown || id != atlas.id { 0 } else { bytes };
+        self.atlas.write(queue, known, &atlas.coverage[known..])?;
+        self.uploaded = (atlas.id, atlas.coverage.len());
+        Ok(())
+    }
+}
+
+impl Painter for Loaded {
+    unsafe fn launch(
         &mut self,
         queue: &Queue<'_>,
-        drawing: &Drawing,
+        painting: &dyn Painting,
         planes: &[DevicePlane],
     ) -> Result<()> {
-        let marks: &[u8] = bytemuck::cast_slice(&drawing.marks);
-        let address = self.uploader.upload(queue, &[marks, &drawing.coverage])?;
-        let mut args = Args {
-            marks: address,
-            coverage: address + marks.len() as u64,
-            channel_count: drawing.channels.len() as u32,
+        let drawing: &Drawing = (painting as &dyn Any).downcast_ref().expect("it loaded this");
+        self.upload_new_pieces(queue, &drawing.atlas)?;
+        let parts = [bytemuck::cast_slice(&drawing.marks), bytemuck::cast_slice(&drawing.stencils)];
+        let marks = self.uploader.upload(queue, &parts)?;
+        let args = Args {
+            surface: DeviceSurface::new(&drawing.surface, planes),
+            marks,
+            stencils: marks + parts[0].len() as u64,
+            atlas: self.atlas.address(),
             mark_count: drawing.marks.len() as u32,
-            depth_shift: drawing.depth_shift,
-            ..Args::zeroed()
+            unused: 0,
         };
-        for (argument, &super::Channel { at, shift }) in
-            args.channels.iter_mut().zip(&drawing.channels)
-        {
-            let plane = planes[at.plane];
-            let address = plane.address() + at.offset as u64;
-            *argument =
-                Channel { address, pitch: plane.pitch() as u32, step: at.step as u32, shift };
-        }
-        let size = drawing.picture.size;
+        let (size, side) = (drawing.surface.picture.size, TILE_SIDE as usize);
         let pixels = Extent { row_bytes: size.width as usize, rows: size.height as usize };
-        let grid = Grid::covering(pixels, WARP, WARPS * TILE_ROWS, WARPS);
-        // SAFETY: each mark lies within the picture, and its ink within the coverage.
-        unsafe { queue.launch(&self.kernel, grid, &args) }
+        // SAFETY: each mark lies within the picture, its ink within the atlas, and its stencil
+        // within the words.
+        unsafe { queue.launch(&self.kernel, Grid::covering(pixels, side, side, WARPS), &args) }
     }
 }

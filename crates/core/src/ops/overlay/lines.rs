@@ -22,7 +22,12 @@ impl Drawing {
     /// Clips these edges to the frame, and grows them to whole chroma samples.
     fn covering(&self, [left, top, right, bottom]: [f64; 4]) -> Option<Rect> {
         let [left, top, right, bottom] = [left, top, right, bottom].map(|it| it.round() as u32);
-        self.snapped(Rect::new(left, top, right.saturating_sub(left), bottom.saturating_sub(top)))
+        self.surface.snapped(Rect::new(
+            left,
+            top,
+            right.saturating_sub(left),
+            bottom.saturating_sub(top),
+        ))
     }
 
     /// Returns a rotated box's highest corner, where its caption goes.
@@ -32,8 +37,8 @@ impl Drawing {
     }
 
     pub(super) fn anchor_at(&self, (x, y): Point) -> Option<Rect> {
-        let size = self.picture.size;
-        self.snapped(Rect::new(
+        let size = self.surface.picture.size;
+        self.surface.snapped(Rect::new(
             (x as u32).min(size.width - 1),
             (y as u32).min(size.height - 1),
             1,
@@ -42,7 +47,7 @@ impl Drawing {
     }
 
     fn add_line(&mut self, from: Point, to: Point, fill: [u8; 4]) {
-        let grain = self.grain();
+        let grain = self.surface.grain();
         let radius = f64::from(self.line_width.max(grain[0])) / 2.0;
         let (across, down) = (to.0 - from.0, to.1 - from.1);
         let [left, top, right, bottom] =

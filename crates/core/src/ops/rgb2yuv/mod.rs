@@ -18,6 +18,9 @@ use crate::image::{
 /// The output formats, in order of preference.
 pub const FORMATS: [Format; 2] = [Format::Nv12, Format::I420];
 
+/// Each chroma sample is of exactly 2x2 pixels.
+pub const CENTRED: Siting = Siting { cosited: [false; 2] };
+
 const FRACTION_BITS: u32 = 16;
 /// The weights of the pixels that make one chroma sample add up to `1 << WEIGHT_BITS`.
 const WEIGHT_BITS: u32 = 4;
@@ -58,6 +61,12 @@ impl Coefficients {
             weights: siting.cosited.map(|cosited| if cosited { [1, 2, 1] } else { [0, 2, 2] }),
         }
     }
+}
+
+/// The nine gains and luma's bias, for a kernel that converts as it stores.
+pub(super) fn gains(colorimetry: Colorimetry) -> Vec<u32> {
+    let Coefficients { gains, luma_bias, .. } = Coefficients::new(colorimetry, CENTRED);
+    gains.into_iter().flatten().chain([luma_bias]).map(i32::cast_unsigned).collect()
 }
 
 /// The conversion itself. Its input is an RGBP picture of the output's size.
