@@ -215,7 +215,7 @@ def segmenter(request):
         logits = np.tensordot(column[5:], prototypes.astype(np.float32), 1)
         logits = cv2.resize(logits[top : 24 - top, left : 32 - left], (width, height))
         edges = (corners(column[None, :4])[0] - np.tile(pad, 2)) / gain
-        x0, y0, x1, y1 = np.floor(edges + 0.5).astype(int)
+        x0, y0, x1, y1 = np.ceil(edges).astype(int)
         masks.append(["".join(map(str, row)) for row in np.uint8(logits[y0:y1, x0:x1] > 0)])
     if request.get("channels-last"):
         prototypes = prototypes.transpose(1, 2, 0)

@@ -46,7 +46,7 @@ pub struct Region {
     pub attributes: Vec<Attribute>,
 }
 
-/// An object's pixels. They are stretched over its box, rounded to whole pixels.
+/// An object's pixels. They are stretched over its box, with each edge rounded up.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mask(image::Mask);
 

@@ -106,7 +106,7 @@ impl Region<'_> {
         Some((SIZE.array::<i32, 2>(fields)?.map(i32::cast_unsigned), COUNTS.get(fields)?))
     }
 
-    /// It is stretched over [`Self::rect`].
+    /// It is stretched over [`Outline::mask_rect`].
     pub fn mask(&self) -> Option<Mask> {
         let ([height, width], counts) = self.encoded_mask()?;
         Mask::parse(Size::new(width, height), counts)

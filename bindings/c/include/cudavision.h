@@ -76,7 +76,7 @@ typedef struct {
   const char *const *zones; /* those of cudarules that it is in; NULL ends the list */
   gint64 id, parent;        /* from cudacrop; a child was found in the crop of its parent */
   guint mask_rows, mask_columns;
-  const char *mask_counts; /* COCO's run lengths over the box, in whole pixels; NULL if it has none */
+  const char *mask_counts; /* COCO's run lengths over the box, edges rounded up; NULL if it has none */
   const CudaVisionAttribute *const *attributes; /* NULL ends the list */
 } CudaVisionRegion;
 

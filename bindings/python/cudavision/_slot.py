@@ -12,7 +12,7 @@ from . import _native
 
 @dataclass(frozen=True, slots=True)
 class Mask:
-    """An object's pixels, as COCO's run lengths. They lie over its box, rounded to whole pixels."""
+    """An object's pixels, as COCO's run lengths. They lie over its box, each edge rounded up."""
 
     size: tuple[int, int]
     """Rows and columns. Only a box with a side over 1,024 has more pixels than its mask."""

@@ -245,7 +245,7 @@ impl Planned {
                 object.parts().filter(|_| object.whole.outline.angle.is_none())
             {
                 let View { to_source, size, .. } = views[slot];
-                let Some(rect) = object.whole.outline.rect(size) else { continue };
+                let Some(rect) = object.whole.outline.mask_rect(size) else { continue };
                 jobs.push(Job::new(head, [slot as u32, row], to_source.inverse(), rect, edges));
                 owners.push(masks.len());
             }

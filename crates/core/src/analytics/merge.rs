@@ -12,6 +12,10 @@ const AGREEMENT: [f64; 2] = [0.45, 0.75];
 const SEAM: f64 = 0.006;
 /// A cut box that lies in another object by this share is a piece of that.
 const PIECE: f64 = 0.7;
+/// A small object gets several loose boxes from one tile. So one that overlaps a better one by more
+/// than this IoU is an echo, unless it has this score.
+const ECHO_IOU: f64 = 0.3;
+const ECHO_SCORE: f64 = 0.7;
 /// A search ends after so many boxes, so that a pile of them costs no more than a crowd.
 const MAX_NEIGHBOURS: usize = 256;
 
@@ -81,34 +85,38 @@ pub fn merge(views: &[Edges], all: &[Sighting]) -> Vec<Object> {
             is_near(edges) && !is_near(frame)
         })
     };
-    let object = |mut parts: Vec<usize>| {
-        parts.sort_by(|&a, &b| all[b].score.total_cmp(&all[a].score));
-        let score = all[parts[0]].score;
-        if let Some(&whole) = parts.iter().find(|&&it| !is_cut(it)) {
-            parts = vec![whole];
-        }
+    let mut groups = group(views, all);
+    groups.iter_mut().for_each(|it| it.sort_by(|&a, &b| all[b].score.total_cmp(&all[a].score)));
+    groups.sort_by(|a, b| all[b[0]].score.total_cmp(&all[a[0]].score));
+    let object = |members: &Vec<usize>| {
+        let whole = members.iter().find(|&&it| !is_cut(it));
+        let parts = whole.map_or_else(|| members.clone(), |&whole| vec![whole]);
         let edges = parts.iter().map(|&it| all[it].edges).reduce(union).expect("there is one");
-        Object { parts, edges, score }
+        Object { parts, edges, score: all[members[0]].score }
     };
-    let objects = Vec::from_iter(group(views, all).into_iter().map(object));
+    let objects = Vec::from_iter(groups.iter().map(object));
 
-    let mut index = BoxIndex::new(objects.iter().map(|it| it.edges));
-    let mut is_piece = |piece: &Object| {
-        let holds = |other: &Object| {
-            all[other.parts[0]].class == all[piece.parts[0]].class
-                && area(other.edges) > area(piece.edges)
-                && overlap(other.edges, piece.edges) > PIECE * area(piece.edges)
+    let (mut index, mut is_kept) = (BoxIndex::new(objects.iter().map(|it| it.edges)), Vec::new());
+    for own in &objects {
+        let stands_for_it = |other_at: usize| {
+            let other = &objects[other_at];
+            let holds_piece = is_cut(own.parts[0])
+                && area(other.edges) > area(own.edges)
+                && overlap(other.edges, own.edges) > PIECE * area(own.edges)
                 // A faint box must not take a clear one's place.
-                && 2.0 * other.score > piece.score
+                && 2.0 * other.score > own.score;
+            let has_echo = is_kept.get(other_at) == Some(&true)
+                && own.score < ECHO_SCORE
+                && iou(other.edges, own.edges) > ECHO_IOU;
+            all[other.parts[0]].class == all[own.parts[0]].class && (holds_piece || has_echo)
         };
-        is_cut(piece.parts[0])
-            && neighbours(&mut index, piece.edges).into_iter().any(|it| holds(&objects[it]))
-    };
-    let are_pieces = Vec::from_iter(objects.iter().map(&mut is_piece));
-    let kept = objects.into_iter().zip(are_pieces).filter(|(_, is_piece)| !is_piece);
-    let mut kept = Vec::from_iter(kept.map(|(object, _)| object));
-    kept.sort_by(|a, b| b.score.total_cmp(&a.score));
-    kept
+        is_kept.push(!neighbours(&mut index, own.edges).into_iter().any(stands_for_it));
+    }
+    objects
+        .into_iter()
+        .zip(is_kept)
+        .filter_map(|(object, is_kept)| is_kept.then_some(object))
+        .collect()
 }
 
 #[cfg(test)]
@@ -146,6 +154,20 @@ mod tests {
                 assert!(objects.iter().any(|it| iou(it.edges, edges) > 0.9), "{edges:?}");
             }
         }
+    }
+
+    #[test]
+    fn only_a_clear_box_stands_on_a_better_one() {
+        let count = |score| {
+            let pair = [(300.0, 0.9), (315.0, score)].map(|(x, score)| Sighting {
+                edges: [x, 50.0, x + 40.0, 150.0],
+                class: 0,
+                score,
+                view: 0,
+            });
+            merge(&[[0.0, 0.0, 500.0, 500.0]], &pair).len()
+        };
+        assert_eq!([count(0.5), count(0.8)], [1, 2]);
     }
 
     #[test]

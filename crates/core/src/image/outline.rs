@@ -62,6 +62,11 @@ impl Outline {
         Some(Rect::new(x, y, width, height))
     }
 
+    /// The pixels that its mask lies over. As in Ultralytics, they are those whose numbers lie in the box.
+    pub fn mask_rect(&self, size: Size) -> Option<Rect> {
+        Self::upright(self.bounds().map(f64::ceil)).rect(size)
+    }
+
     /// Maps the outline into a picture of `size`, or returns `None` if it falls outside. Key points
     /// and an upright box are clipped. A rotated box is not, since it would stop being a rectangle.
     pub fn mapped(mut self, map: Affine, size: Size) -> Option<Self> {

@@ -30,7 +30,6 @@ pub struct Figure {
     /// The upright bounding box of `outline`.
     pub rect: Rect,
     pub outline: Outline,
-    /// It lies over `rect`.
     pub mask: Option<Mask>,
     /// Decides the colour.
     pub class: u32,
@@ -142,7 +141,7 @@ impl Drawing {
         for path in paths {
             self.add_path(&path.points, self.surface.levels(colour_of(path.class)));
         }
-        visible.iter().for_each(|&(rect, figure)| self.add_mask(rect, figure));
+        figures.iter().for_each(|figure| _ = self.add_mask(figure));
         self.marks.reverse();
     }
 
@@ -150,14 +149,13 @@ impl Drawing {
         Mark { edges: self.surface.edges_of(rect), fill, ..Mark::zeroed() }
     }
 
-    fn add_mask(&mut self, snapped: Rect, Figure { rect, mask, class, .. }: &Figure) {
-        if let Some(mask) = mask.as_ref().filter(|_| self.stencils.len() < MAX_STENCIL_WORDS) {
-            let stencil = Stencil::append(*rect, &mask.to_bitmap(), &mut self.stencils);
-            self.marks.push(Mark {
-                stencil,
-                ..self.mark(snapped, self.surface.levels(colour_of(*class)))
-            });
-        }
+    fn add_mask(&mut self, Figure { outline, mask, class, .. }: &Figure) -> Option<()> {
+        let mask = mask.as_ref().filter(|_| self.stencils.len() < MAX_STENCIL_WORDS)?;
+        let rect = outline.mask_rect(self.surface.picture.size)?;
+        let mark = self.mark(self.surface.snapped(rect)?, self.surface.levels(colour_of(*class)));
+        let stencil = Stencil::append(rect, &mask.to_bitmap(), &mut self.stencils);
+        self.marks.push(Mark { stencil, ..mark });
+        Some(())
     }
 
     /// The lines lie inside `rect`.

@@ -27,7 +27,7 @@ impl Shape {
         let shape = Self::rect(outline.grown(margin).bounds(), size)?;
         // An empty mask is a segmenter's failure, and must not show the object.
         let mask = mask.filter(|mask| mask.spans().next().is_some());
-        let Some((mask, rect)) = mask.zip(outline.rect(size)) else { return Some(shape) };
+        let Some((mask, rect)) = mask.zip(outline.mask_rect(size)) else { return Some(shape) };
         let [left, top, right, bottom] = rect.edges();
         let (width, height) = (right - left, bottom - top);
         let [across, down] = [(width, mask.size().width), (height, mask.size().height)]

@@ -63,7 +63,7 @@ impl Job {
             (job.size[axis], job.gain[axis]) = (side, gain as f32);
             job.shift[axis] = (shift - f64::from(first)) as f32;
             for end in [axis, axis + 2] {
-                job.clip[end] = (((edges[end] - start) / step).round() as u32).min(side);
+                job.clip[end] = (((edges[end] - start) / step).ceil() as u32).min(side);
             }
         }
         job
