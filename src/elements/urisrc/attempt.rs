@@ -1,9 +1,12 @@
-//! One try at a camera or a file, through the stages: connect, parse, retime, thin and decode.
+//! One try at a camera or a file, through the stages: connect, parse, retime, split, thin and
+//! decode.
 
 use std::sync::Arc;
 
 use cudavision_core::ops::jpeg::KeptOpen;
+use cudavision_core::ops::orient::Orientation;
 use gst::prelude::*;
+use parking_lot::Mutex;
 
 use super::address::Kind;
 use super::connect::{Connection, factory_of};
@@ -12,7 +15,7 @@ use super::decode::decoders::Decoders;
 use super::decode::{Decode, upright};
 use super::feed::Feed;
 use super::stage::{link, make, pad};
-use super::{parse, retime, thin};
+use super::{parse, retime, split, thin};
 
 /// The choices that can differ from one attempt to the next.
 #[derive(Clone, Copy)]
@@ -26,7 +29,11 @@ pub struct Attempt {
     parent: gst::Bin,
     bin: AttemptBin,
     connection: Connection,
-    pub decode: Decode,
+    decoders: Decoders,
+    orientation: Arc<Mutex<Orientation>>,
+    /// The pad that gives the compressed frames.
+    compressed: gst::Pad,
+    pub decode: Option<Decode>,
     /// The pad that receives the decoded frames.
     pub intake: gst::Pad,
 }
@@ -39,35 +46,69 @@ pub fn check_installed(kind: &Kind) -> Result<(), String> {
 }
 
 impl Attempt {
-    /// Builds the attempt's elements. Errors that they post later are reported to `feed`.
+    /// Builds the elements up to the split. Errors that they post later are reported to `feed`.
     pub fn new(
         parent: &gst::Bin,
         feed: &Arc<Feed>,
         way: Way,
-        nvjpeg: KeptOpen,
         intake: gst::Pad,
     ) -> Result<Self, String> {
         let bin = AttemptBin::new(feed.config.context.as_ref());
-        let (retime, (queue, thin)) = (retime::new(feed), thin::new(feed)?);
-        bin.add_many([&retime, &queue, &thin]).map_err(|error| error.to_string())?;
+        let (retime, split) = (retime::new(feed), split::new(feed));
+        bin.add_many([&retime, &split]).map_err(|error| error.to_string())?;
         let orientation = upright::take_orientation(&pad(&retime, "sink"));
 
         let bytes = parse::build(bin.upcast_ref(), feed, pad(&retime, "sink"))?;
         let connection = Connection::new(parent.upcast_ref(), feed, way.is_second, bytes)?;
-        let decode =
-            Decode::new(bin.upcast_ref(), feed, way.decoders, nvjpeg, orientation, &intake)?;
-        link(&pad(&retime, "src"), &pad(&queue, "sink"));
-        link(&pad(&queue, "src"), &pad(&thin, "sink"));
-        link(&pad(&thin, "src"), &decode.input);
+        link(&pad(&retime, "src"), &pad(&split, "sink"));
+        let compressed = pad(&split, "src");
+        feed.state.lock().attempt.compressed = Some(compressed.clone());
 
         intake.set_active(true).map_err(|error| error.to_string())?;
         parent.add(&bin).map_err(|error| error.to_string())?;
-        Ok(Self { parent: parent.clone(), bin, connection, decode, intake })
+        let (parent, decoders) = (parent.clone(), way.decoders);
+        Ok(Self {
+            parent,
+            bin,
+            connection,
+            decoders,
+            orientation,
+            compressed,
+            decode: None,
+            intake,
+        })
+    }
+
+    /// Adds the last two stages once their frames are wanted, which may be while it plays.
+    pub fn decode_if_wanted(&mut self, feed: &Arc<Feed>, nvjpeg: &KeptOpen) -> Result<(), String> {
+        if !feed.lacks_decoder(&feed.state.lock()) {
+            return Ok(());
+        }
+        let (bin, (queue, thin)) = (self.bin.upcast_ref::<gst::Bin>(), thin::new(feed)?);
+        let earlier = bin.children();
+        bin.add_many([&queue, &thin]).map_err(|error| error.to_string())?;
+        let (nvjpeg, orientation) = (nvjpeg.clone(), self.orientation.clone());
+        let decode = Decode::new(bin, feed, self.decoders, nvjpeg, orientation, &self.intake)?;
+        link(&pad(&queue, "src"), &pad(&thin, "sink"));
+        link(&pad(&thin, "src"), &decode.input);
+        self.decode = Some(decode);
+        for element in bin.children().iter().filter(|it| !earlier.contains(it)) {
+            element.sync_state_with_parent().map_err(|error| error.to_string())?;
+        }
+        link(&self.compressed, &pad(&queue, "sink"));
+        feed.change(|state| state.attempt.decodes = true);
+        Ok(())
     }
 
     /// The source goes to READY first, since a demuxer in pull mode activates it by itself.
     pub fn play(&self) -> bool {
+        // Such a demuxer pushes as soon as it is paused, and stops for good at a pad that is not
+        // active yet. A bin starts its children in order only where they are linked already.
+        let pauses =
+            |it: &gst::Element| it.is::<gst::Bin>() || it.set_state(gst::State::Paused).is_ok();
         self.connection.set_state(gst::State::Ready)
+            && self.bin.set_state(gst::State::Ready).is_ok()
+            && self.bin.children().iter().all(pauses)
             && self.bin.set_state(gst::State::Playing).is_ok()
             && self.connection.set_state(gst::State::Playing)
     }
@@ -88,7 +129,7 @@ impl Attempt {
     pub fn rewind(&self) -> bool {
         use gst::{SeekFlags, SeekType};
         let (start, stop) = (Some(gst::ClockTime::ZERO), gst::ClockTime::NONE);
-        self.intake.push_event(gst::event::Seek::new(
+        self.intake.peer().as_ref().unwrap_or(&self.compressed).send_event(gst::event::Seek::new(
             1.0,
             SeekFlags::FLUSH,
             SeekType::Set,

@@ -8,6 +8,7 @@ use gst::prelude::*;
 use parking_lot::{Condvar, Mutex};
 
 use super::Config;
+use super::encoded::Encoded;
 use super::playout::Playout;
 use super::reason::reason_of;
 use super::retime::Origin;
@@ -46,6 +47,8 @@ impl Outcome {
 #[derive(Default)]
 pub struct Progress {
     pub intake: Option<gst::Pad>,
+    /// The pad that a decoder is linked to, if there is one.
+    pub compressed: Option<gst::Pad>,
     pub outcome: Option<Outcome>,
     /// It stays set once the supervisor has taken the outcome.
     pub has_failed: bool,
@@ -59,8 +62,10 @@ pub struct Progress {
     pub arrived: u64,
     pub taken: u64,
     pub has_key_frame: bool,
-    pub decoded: u64,
-    /// Since when a decoded frame has been awaited. `None` while one is being delivered.
+    /// Whether it has a decoder, and how many frames have come out: of that, or else compressed.
+    pub decodes: bool,
+    pub frames: u64,
+    /// Since when such a frame has been awaited. `None` while one is being delivered.
     pub waiting_since: Option<Instant>,
     /// The decoder's.
     pub segment: gst::FormattedSegment<gst::ClockTime>,
@@ -81,6 +86,7 @@ pub struct State {
     pub is_at_end: bool,
     /// The pad has had a peer since the start.
     pub was_linked: bool,
+    pub encoded: Option<Arc<Encoded>>,
     pub attempt: Progress,
     /// Our own, and the pipeline's.
     pub latency: gst::ClockTime,
@@ -118,6 +124,7 @@ impl State {
 pub struct Feed {
     pub config: Config,
     pub pad: gst::Pad,
+    pub group: gst::GroupId,
     pub state: Mutex<State>,
     /// Wakes the supervisor.
     pub news: Condvar,
@@ -134,7 +141,8 @@ impl Feed {
             (Selection::new(interval, keys_only), Playout::new(interval, keys_only));
         let state =
             Mutex::new(State { latency, was_linked, selection, playout, ..State::default() });
-        Arc::new(Self { config, pad, state, news: Condvar::new(), orders: Condvar::new() })
+        let group = gst::GroupId::next();
+        Arc::new(Self { config, pad, group, state, news: Condvar::new(), orders: Condvar::new() })
     }
 
     pub fn change(&self, change: impl FnOnce(&mut State)) {
@@ -183,8 +191,24 @@ impl Feed {
         refusal.map(|reason| self.report(Outcome::failed(reason))).is_some()
     }
 
-    pub fn intake(&self) -> Option<gst::Pad> {
-        self.state.lock().attempt.intake.clone()
+    /// The attempt's last source pad, which takes the events and queries that go upstream.
+    pub fn last_pad(&self) -> Option<gst::Pad> {
+        let attempt = &self.state.lock().attempt;
+        attempt.intake.as_ref()?.peer().or_else(|| attempt.compressed.clone())
+    }
+
+    pub fn encoded(&self) -> Option<Arc<Encoded>> {
+        self.state.lock().encoded.clone()
+    }
+
+    pub fn close_encoded(&self) {
+        let encoded = self.state.lock().encoded.take();
+        encoded.inspect(|it| it.close());
+    }
+
+    /// Whether decoded frames are wanted, and the attempt makes none yet.
+    pub fn lacks_decoder(&self, state: &State) -> bool {
+        !state.attempt.decodes && (state.encoded.is_none() || self.pad.is_linked())
     }
 
     /// `None` unless the source is live. Call it with the state unlocked.

@@ -8,20 +8,24 @@ mod address;
 mod attempt;
 mod connect;
 mod decode;
+mod encoded;
 mod feed;
 mod output;
+mod pads;
 mod parse;
 mod playout;
 mod reason;
 mod retime;
 mod secrets;
 mod settings;
+mod split;
 mod stage;
 mod supervisor;
 mod thin;
 mod timeline;
 mod watchdog;
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Instant;
@@ -31,19 +35,20 @@ use cudavision_core::image::Format;
 use glib::property::PropertySetNested;
 use gst::prelude::*;
 use gst::subclass::prelude::*;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 
 use self::address::Address;
 use self::connect::logins::Logins;
 use self::connect::open_files::Claim;
+use self::encoded::Encoded;
 use self::feed::{Feed, State};
 use self::settings::*;
 use self::supervisor::Supervisor;
 use super::JpegDec;
-use crate::base::{Stats, Watched, gaps, metadata};
+use crate::base::{Stats, Watched, metadata};
 use crate::caps;
 use crate::cuda::backend::{Backend, Request};
-use crate::cuda::gstcuda::{CONTEXT_TYPE, CudaContext};
+use crate::cuda::gstcuda::CudaContext;
 use crate::error::Error;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, glib::Enum)]
@@ -115,6 +120,8 @@ pub struct Imp {
     stats: PhantomData<Stats>,
     logins: Mutex<Logins>,
     pad: gst::Pad,
+    /// The last seek, and whether it succeeded. A probe may seek again from within one.
+    last_seek: ReentrantMutex<Cell<Option<(gst::Seqnum, bool)>>>,
     running: Mutex<Option<Running>>,
     context: Mutex<Option<CudaContext>>,
 }
@@ -126,15 +133,7 @@ impl ObjectSubclass for Imp {
     type ParentType = gst::Bin;
 
     fn with_class(class: &Self::Class) -> Self {
-        let pad =
-            gst::Pad::builder_from_template(&class.pad_template("src").expect("it is listed"))
-                .query_function(|_, parent, query| {
-                    Self::catch_panic_pad_function(parent, || false, |imp| imp.src_query(query))
-                })
-                .event_function(|_, parent, event| {
-                    Self::catch_panic_pad_function(parent, || false, |imp| imp.src_event(event))
-                })
-                .build();
+        let pad = Self::new_pad(&class.pad_template("src").expect("it is listed"));
         Self {
             settings: Watched::default(),
             request: Watched::default(),
@@ -142,6 +141,7 @@ impl ObjectSubclass for Imp {
             stats: PhantomData,
             logins: Mutex::default(),
             pad,
+            last_seek: ReentrantMutex::default(),
             running: Mutex::default(),
             context: Mutex::default(),
         }
@@ -160,6 +160,11 @@ impl ObjectImpl for Imp {
         );
         element.set_element_flags(Flags::SOURCE | Flags::REQUIRE_CLOCK);
         element.add_pad(&self.pad).expect("it is the first");
+        // The supervisor may have a decoder to add.
+        self.pad.connect_linked(|pad, _| {
+            let element = pad.parent().and_downcast::<UriSrc>();
+            element.and_then(|it| it.imp().feed()).inspect(|feed| feed.change(|_| ()));
+        });
     }
 }
 
@@ -175,12 +180,40 @@ impl ElementImpl for Imp {
     }
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
-        static TEMPLATES: LazyLock<[gst::PadTemplate; 1]> = LazyLock::new(|| {
+        static TEMPLATES: LazyLock<[gst::PadTemplate; 2]> = LazyLock::new(|| {
             let caps = caps::in_any_memory(&[caps::video(Format::all())]);
-            [gst::PadTemplate::new("src", gst::PadDirection::Src, gst::PadPresence::Always, &caps)
-                .expect("the name is valid")]
+            [
+                ("src", gst::PadPresence::Always, caps),
+                (encoded::NAME, gst::PadPresence::Request, encoded::caps()),
+            ]
+            .map(|(name, presence, caps)| {
+                gst::PadTemplate::new(name, gst::PadDirection::Src, presence, &caps)
+                    .expect("the name is valid")
+            })
         });
         &*TEMPLATES
+    }
+
+    fn request_new_pad(
+        &self,
+        template: &gst::PadTemplate,
+        _: Option<&str>,
+        _: Option<&gst::Caps>,
+    ) -> Option<gst::Pad> {
+        let pad =
+            self.obj().static_pad(encoded::NAME).is_none().then(|| Self::new_pad(template))?;
+        self.obj().add_pad(&pad).ok()?;
+        if let Some(feed) = self.feed() {
+            let _ = pad.set_active(true);
+            feed.change(|state| state.encoded = Some(Encoded::new(&feed, pad.clone())));
+        }
+        Some(pad)
+    }
+
+    fn release_pad(&self, pad: &gst::Pad) {
+        self.feed().inspect(|feed| feed.close_encoded());
+        let _ = pad.set_active(false);
+        let _ = self.obj().remove_pad(pad);
     }
 
     fn change_state(
@@ -290,6 +323,9 @@ impl Imp {
             gst::element_imp_warning!(self, gst::ResourceError::Settings, ("{text}"));
         }
         let (element, feed) = (self.obj().clone(), Feed::new(config, self.pad.clone()));
+        feed.state.lock().encoded =
+            element.static_pad(encoded::NAME).map(|it| Encoded::new(&feed, it));
+        self.last_seek.lock().set(None);
         let (supervisor, supervised) = Supervisor::new(element, feed.clone());
         watchdog::watch(&feed);
         *self.running.lock() = Some(Running { feed, supervised, _files: files });
@@ -311,7 +347,8 @@ impl Imp {
     fn stop(&self) {
         let Some(Running { feed, supervised, .. }) = self.running.lock().take() else { return };
         feed.change(|state| state.is_stopping = true);
-        let _ = self.pad.set_active(false);
+        feed.encoded().inspect(|it| it.close());
+        self.obj().src_pads().iter().for_each(|pad| _ = pad.set_active(false));
         let _ = supervised.recv();
         *self.context.lock() = None;
         self.set_connection(Connection::Stopped);
@@ -320,46 +357,5 @@ impl Imp {
     fn set_connection(&self, connection: Connection) {
         self.connection.set_nested(|old| *old = connection);
         self.obj().notify_connection();
-    }
-
-    fn src_query(&self, query: &mut gst::QueryRef) -> bool {
-        let feed = self.feed();
-        match query.view_mut() {
-            gst::QueryViewMut::Latency(query) => {
-                let known = feed.map(|feed| (feed.config.is_live(), feed.state.lock().latency));
-                let known =
-                    known.filter(|&(is_live, _)| !(is_live && gaps::withholds_latency(&self.pad)));
-                known.map(|(is_live, latency)| query.set(is_live, latency, None)).is_some()
-            }
-            gst::QueryViewMut::Context(asked) if asked.context_type() == CONTEXT_TYPE => self
-                .context_for_peer()
-                .map(|context| asked.set_context(&context.to_gst_context()))
-                .is_some(),
-            gst::QueryViewMut::Caps(_) | gst::QueryViewMut::AcceptCaps(_) => {
-                gst::Pad::query_default(&self.pad, Some(&*self.obj()), query)
-            }
-            gst::QueryViewMut::Uri(_) => false,
-            // A decoder would offer its dummy display to a video sink.
-            gst::QueryViewMut::Context(_) => false,
-            _ => feed
-                .filter(|feed| feed.config.is_plain_file())
-                .and_then(|feed| feed.intake())
-                .is_some_and(|intake| intake.peer_query(query)),
-        }
-    }
-
-    fn src_event(&self, event: gst::Event) -> bool {
-        let Some(feed) = self.feed() else { return false };
-        match event.type_() {
-            // Only a plain file keeps its own timestamps, to which these refer.
-            gst::EventType::Seek | gst::EventType::Qos if !feed.config.is_plain_file() => false,
-            gst::EventType::Latency => {
-                if let gst::EventView::Latency(event) = event.view() {
-                    feed.state.lock().pipeline_latency = event.latency();
-                }
-                true
-            }
-            _ => feed.intake().is_some_and(|intake| intake.push_event(event)),
-        }
     }
 }

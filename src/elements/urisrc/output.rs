@@ -25,7 +25,6 @@ const RELINK_PERIOD: Duration = Duration::from_millis(20);
 
 pub struct Output {
     feed: Arc<Feed>,
-    group: gst::GroupId,
     /// Held while pushing, since both an attempt and the supervisor do.
     turn: Mutex<()>,
 }
@@ -48,7 +47,7 @@ fn stream_time(
 
 impl Output {
     pub fn new(feed: Arc<Feed>) -> Arc<Self> {
-        Arc::new(Self { feed, group: gst::GroupId::next(), turn: Mutex::default() })
+        Arc::new(Self { feed, turn: Mutex::default() })
     }
 
     /// Begins an attempt, and gives the pad for its frames.
@@ -66,6 +65,9 @@ impl Output {
             .build();
         let config = &self.feed.config;
         self.feed.change(|state| {
+            // A camera that gives one picture for each request has not been away.
+            let is_snapshot = state.attempt.arrived == 1 && !state.attempt.has_failed;
+            state.encoded.iter().for_each(|it| it.start_attempt(config.is_file() || is_snapshot));
             state.attempt = Progress {
                 intake: Some(intake.clone()),
                 is_paced: config.is_file(),
@@ -122,7 +124,7 @@ impl Output {
         // demuxer sends after an error, which would otherwise reach the application first.
         let is_passed_on = feed.config.is_plain_file()
             && !state.wants_eos
-            && (!is_end || (state.attempt.decoded > 0 && !state.attempt.has_failed));
+            && (!is_end || (state.attempt.frames > 0 && !state.attempt.has_failed));
         drop(state);
         match event.view() {
             Eos(_) | FlushStop(_) if is_passed_on => feed.change(|state| state.is_at_end = is_end),
@@ -143,7 +145,7 @@ impl Output {
     fn start_stream(&self) {
         let pad = &self.feed.pad;
         if pad.sticky_event::<gst::event::StreamStart>(0).is_none() {
-            pad.push_event(gaps::stream_start(pad, self.group));
+            pad.push_event(gaps::stream_start(pad, self.feed.group));
         }
     }
 
@@ -157,10 +159,10 @@ impl Output {
     fn deliver(&self, mut frame: gst::Buffer) -> Flow {
         let feed = &self.feed;
         let mut state = feed.state.lock();
-        if state.attempt.decoded == 0 {
+        if state.attempt.frames == 0 {
             feed.news.notify_all();
         }
-        state.attempt.decoded += 1;
+        state.attempt.frames += 1;
         state.decoded += 1;
         let time = frame.pts().unwrap_or(USUAL_STEP * state.decoded).into();
         if !state.selection.as_mut().is_none_or(|selection| selection.admits(time)) {
@@ -243,6 +245,10 @@ impl Output {
 
         let Some(clock) = feed.clock() else { return false };
         let mut state = feed.state.lock();
+        if is_paced && state.playout.offset.is_none() {
+            // The compressed frames wait for the offset that is about to be set.
+            feed.orders.notify_all();
+        }
         let time = match is_paced {
             true => state.playout.pace(given, duration, clock),
             false => state.playout.follow(given, duration, Some(clock.now)),
@@ -281,21 +287,21 @@ impl Output {
 
     /// Says that there is no frame, unless one is just being pushed.
     pub fn push_gap(&self) {
-        let (Some(_turn), Some(Clock { now, .. })) = (self.turn.try_lock(), self.feed.clock())
-        else {
-            return;
-        };
-        self.start_stream();
+        let Some(Clock { now, .. }) = self.feed.clock() else { return };
         // It ends where a frame that came now would begin.
         let period = gaps::clock_time(gaps::GAP_PERIOD);
         let end = now.saturating_sub(self.feed.state.lock().latency);
         let start = end.saturating_sub(period);
+        self.feed.encoded().inspect(|it| it.push_gap(start, end));
+        let Some(_turn) = self.turn.try_lock() else { return };
+        self.start_stream();
         let gap = gst::event::Gap::builder(start).duration(end - start).build();
         gaps::push_gap(&self.feed.pad, || self.start_segment(), Some(gap));
     }
 
     /// Call it with no attempt running.
     pub fn push_eos(&self) {
+        self.feed.encoded().inspect(|it| it.end(gst::event::Eos::new()));
         self.start_stream();
         self.feed.pad.push_event(gst::event::Eos::new());
     }

@@ -87,6 +87,17 @@ impl Playout {
         self.shown(time, duration)
     }
 
+    /// Sets the offset by a compressed frame that is due at `time`, where none is decoded.
+    pub fn keep_pace(&mut self, time: i128, clock: Clock) {
+        let ahead = self.offset.map(|offset| time + offset - signed(clock.now));
+        let is_late = ahead.is_some_and(|it| it < -signed(clock.latency + MAX_LATENESS));
+        if self.lateness.has_lasted(is_late, clock.now)
+            || ahead.is_none_or(|it| it > signed(MAX_PAUSE))
+        {
+            self.offset = Some(signed(clock.now) - time);
+        }
+    }
+
     /// Allows stale frames to be dropped for as long again as this push blocked. Dropping helps
     /// only if downstream caused the delay; with a slow decoder it would lose every frame.
     pub fn note_push(&mut self, start: ClockTime, end: ClockTime) {

@@ -36,7 +36,7 @@ struct Watched {
     attempt: Attempt,
     is_connected: bool,
     was_at_end: bool,
-    decoded_at_rewind: u64,
+    frames_at_rewind: u64,
 }
 
 /// Why a supervisor leaves its thread.
@@ -101,6 +101,7 @@ impl Supervisor {
             && !state.is_called_off()
             && state.attempt.outcome.is_none()
             && !self.feed.is_overdue(state)
+            && !self.feed.lacks_decoder(state)
     }
 
     fn keep_trying(&mut self) -> Exit {
@@ -115,7 +116,7 @@ impl Supervisor {
                 Ok(report) => report,
                 Err(exit) => return exit,
             };
-            let had_frames = feed.state.lock().attempt.decoded > 0;
+            let had_frames = feed.state.lock().attempt.frames > 0;
             self.way.decoders = config.decoders;
             let (reason, blame) = match outcome {
                 Outcome::Refused => return Exit::Ended,
@@ -208,25 +209,27 @@ impl Supervisor {
             return Err(Exit::Rests);
         }
         let watched = self.watched.take();
-        let admission = watched.as_ref().map(|it| &it.attempt.decode.admission);
+        let admission =
+            watched.as_ref().and_then(|it| Some(&it.attempt.decode.as_ref()?.admission));
         let report = outcome.map(|outcome| Report {
             outcome,
             used_gpu: admission.is_some_and(|it| it.uses_gpu()),
             shortage: admission.and_then(|it| it.shortage()),
         });
-        self.feed.change(|state| state.attempt.intake = None);
+        self.feed.change(|state| (state.attempt.intake, state.attempt.compressed) = (None, None));
         report
     }
 
     fn start_attempt(&mut self) -> Result<(), String> {
         self.announce(Connection::Connecting, None);
         let (parent, intake) = (self.element.upcast_ref(), self.output.new_intake());
-        let attempt = Attempt::new(parent, &self.feed, self.way, self.nvjpeg.clone(), intake)?;
+        let mut attempt = Attempt::new(parent, &self.feed, self.way, intake)?;
+        attempt.decode_if_wanted(&self.feed, &self.nvjpeg)?;
         if !attempt.play() {
             self.feed.report(Outcome::failed("its source did not start"));
         }
         self.watched =
-            Some(Watched { attempt, is_connected: false, was_at_end: false, decoded_at_rewind: 0 });
+            Some(Watched { attempt, is_connected: false, was_at_end: false, frames_at_rewind: 0 });
         Ok(())
     }
 
@@ -257,28 +260,32 @@ impl Supervisor {
             if round > 0
                 && !state.is_called_off()
                 && state.attempt.outcome.is_none()
-                && (watched.is_connected || state.attempt.decoded == 0)
+                && (watched.is_connected || state.attempt.frames == 0)
             {
                 feed.news.wait_for(&mut state, GAP_PERIOD);
             }
             if state.is_called_off() {
                 return Err(Exit::CalledOff);
             }
-            let (outcome, decoded) = (state.attempt.outcome.take(), state.attempt.decoded);
+            let (outcome, frames) = (state.attempt.outcome.take(), state.attempt.frames);
             let (is_at_end, silence) = (state.is_at_end, state.silence());
-            let starts_over = decoded > watched.decoded_at_rewind
+            let starts_over = frames > watched.frames_at_rewind
                 && config.is_file()
                 && config.settings.looping
                 && matches!(outcome, Some(Outcome::Ended));
             if starts_over {
-                (state.timeline.offset, watched.decoded_at_rewind) = (None, decoded);
+                (state.timeline.offset, watched.frames_at_rewind) = (None, frames);
             }
-            let connects = decoded > 0 && !std::mem::replace(&mut watched.is_connected, true);
+            let connects = frames > 0 && !std::mem::replace(&mut watched.is_connected, true);
             let reaches_or_leaves_end =
                 std::mem::replace(&mut watched.was_at_end, is_at_end) != is_at_end;
             let timed_out = self.time_out(&state.attempt, silence.unwrap_or_default());
             drop(state);
 
+            let attempt = &mut self.watched.as_mut().expect("an attempt is under way").attempt;
+            if let Err(reason) = attempt.decode_if_wanted(&feed, &self.nvjpeg) {
+                return Ok(Outcome::failed(reason));
+            }
             let attempt = &self.watched.as_ref().expect("an attempt is under way").attempt;
             if connects {
                 (self.failures, self.warned_of) = (0, None);

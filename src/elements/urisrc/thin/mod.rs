@@ -1,4 +1,4 @@
-//! The fourth stage: a queue that lets a camera go on while its decoder waits, and the choice of the
+//! The fifth stage: a queue that lets a camera go on while its decoder waits, and the choice of the
 //! frames that are worth decoding.
 
 mod coding;
@@ -89,7 +89,9 @@ impl Step for Thin {
         let (is_camera, is_first) = (!state.attempt.is_paced, state.attempt.taken == 0);
         let number =
             if is_camera && time.is_some() { frame.offset() } else { state.attempt.taken + 1 };
-        let lost = number.saturating_sub(std::mem::replace(&mut state.attempt.taken, number) + 1);
+        let last = std::mem::replace(&mut state.attempt.taken, number);
+        // A decoder may join a stream that is under way.
+        let lost = if is_first { 0 } else { number.saturating_sub(last + 1) };
         let is_overloaded = clock.zip(time).filter(|_| is_camera).is_some_and(|(clock, time)| {
             let is_late = state.attempt.has_backlog() && clock.is_later_than(time, OVERLOAD);
             self.lateness.has_lasted(is_late, clock.now)
