@@ -63,6 +63,7 @@ fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         ("cudaredact", elements::Redact::static_type()),
         ("cudamosaic", elements::Mosaic::static_type()),
         ("cudaoverlay", elements::Overlay::static_type()),
+        ("cudarecord", elements::Record::static_type()),
         ("cudaregions2json", elements::Regions2Json::static_type()),
         ("cudajson2regions", elements::Json2Regions::static_type()),
         ("cudamotion", elements::Motion::static_type()),

@@ -208,6 +208,11 @@ fn cases_of(name: &str) -> Vec<Case> {
         "cudaregions2json" => {
             Case::new(&format!("cudamorph ! {CUDA_VIDEO} ! {name}"), &samples[..2])
         }
+        "cudarecord" => {
+            // With no video it writes nothing.
+            let branch = "t. ! record.events cudarecord name=record folder=unused";
+            Case::new(&format!("cudamorph ! {CUDA_VIDEO} ! tee name=t {branch} t."), &samples[..2])
+        }
         "cudatrack" | "cudarules" | "cudajson2regions" => {
             let replay = "cudaregions2json ! cudajson2regions ! cudatrack ! cudaregions2json";
             let rest = if name == "cudajson2regions" { replay } else { name };

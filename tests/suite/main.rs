@@ -42,6 +42,7 @@ mod multicam;
 mod negotiation;
 mod overlay;
 mod pinned;
+mod record;
 mod redact;
 mod reference;
 mod replay;
@@ -100,6 +101,7 @@ fn main() -> std::process::ExitCode {
         overlay::trials(),
         pinned::trials(),
         redact::trials(),
+        record::trials(),
         reference::trials(),
         replay::trials(),
         restore::trials(),

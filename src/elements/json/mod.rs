@@ -1,6 +1,6 @@
 //! Regions and events as JSON Lines, and back.
 
-mod line;
+pub(super) mod line;
 mod read;
 mod write;
 

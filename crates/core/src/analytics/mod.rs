@@ -1,6 +1,7 @@
 //! Decisions over time. They are told the time, and have no threads.
 
 mod classes;
+pub mod clips;
 pub mod gate;
 pub mod merge;
 mod pace;
