@@ -92,8 +92,10 @@ impl File {
     }
 
     pub fn push(&mut self, sample: Sample, Cadence { reordering, interval }: Cadence) {
-        // What is shown before the first frame may refer to frames that the file lacks.
-        let Some(muxer) = self.muxer.as_ref().filter(|_| sample.time >= self.start) else { return };
+        // A file that starts after a failure may start in an open group, whose first frames refer
+        // to the group before.
+        let is_leading = self.frames == 1 && sample.time < self.start;
+        let Some(muxer) = self.muxer.as_ref().filter(|_| !is_leading) else { return };
         let [decoded, shown] = self.times.next(sample.time, reordering, interval);
         let zero = *self.zero.get_or_insert(decoded);
         let mut buffer = sample.buffer;

@@ -37,10 +37,10 @@ pub fn encoded_is_whole_and_on_the_timeline_of_the_frames(_: Backend) {
         pipeline.play().unwrap();
         let mut times = Vec::from_iter((0..count).map(|_| running_time(&pull(&pipeline, "sink"))));
         times.sort();
-        let decoded = [(); 5].map(|()| running_time(&pull(&pipeline, "frames")));
-        assert_eq!(decoded[0], times[0], "{options}");
-        // On a busy machine a live file's clock may be set anew.
+        assert_eq!(running_time(&pull(&pipeline, "frames")), times[0], "{options}");
+        // On a busy machine a live file may drop frames, and have its clock set anew.
         if options != "live=true" {
+            let decoded = [(); 4].map(|()| running_time(&pull(&pipeline, "frames")));
             assert_eq!(times, Vec::from_iter((0..count).map(|number| STEP * number)), "{options}");
             assert!(decoded.iter().all(|time| times.contains(time)), "{options}: {decoded:?}");
         }
@@ -93,7 +93,8 @@ pub fn another_codec_costs_one_warning_and_no_picture(_: Backend) {
     for options in ["", "live=true"] {
         let pipeline = with_both_pads(&footage.source(options));
         assert_eq!(pipeline.play().and_then(|()| pipeline.drain()).unwrap().len(), 0);
-        assert_eq!(stat(&pipeline, "frames"), 10);
+        assert_eq!(stat(&pipeline, "decoded"), 10);
+        pull(&pipeline, "frames");
         assert!(matches!(&pipeline.warnings()[..], [one] if one.contains("is video/mpeg")));
     }
     let alone = Recorder::of(&footage, "loop=true", "");

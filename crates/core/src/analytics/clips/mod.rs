@@ -277,8 +277,9 @@ impl<F: Clone, N: Clone> Clips<F, N> {
             }
             clip.last_key = frame.time;
         }
-        // What is shown before a clip's first frame may refer to frames that the clip lacks.
-        if frame.time >= clip.start {
+        // Frames that follow a clip's first and are shown before it refer to the group before. A
+        // later one that seems to be such has only a wrong time, as B-frames over RTP may.
+        if frame.time >= clip.start || clip.reach > clip.start {
             clip.reach = clip.reach.max(frame.time);
             self.steps.push(Step::Frame(clip.number, frame.payload.clone()));
         }

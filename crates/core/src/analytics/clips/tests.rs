@@ -155,6 +155,13 @@ fn a_clip_with_b_frames_has_no_hole_at_either_end() {
 }
 
 #[test]
+fn a_b_frame_whose_time_is_too_early_is_kept() {
+    let mut rig = Rig::new(continuous(1000));
+    rig.play([10, 13, 9, 12], 10);
+    assert_eq!(rig.finish()[0].frames, [10, 13, 9, 12]);
+}
+
+#[test]
 fn a_movement_extends_a_clip_and_starts_none() {
     let mut rig = Rig::new(settings(0, 10, 1000));
     rig.clips.trigger(at(20));
