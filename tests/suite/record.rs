@@ -24,6 +24,7 @@ trials! {
         a_file_waits_for_the_events_of_its_own_frames,
         a_track_that_moves_in_a_zone_extends_a_clip,
         the_signal_triggers_a_clip,
+        a_group_larger_than_the_buffer_costs_one_warning,
         a_change_of_size_parameters_or_codec_starts_a_file,
         a_seek_finishes_the_file_and_starts_another,
         any_name_stays_in_the_folder_and_nothing_is_overwritten,

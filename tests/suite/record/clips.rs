@@ -126,20 +126,36 @@ pub fn a_track_that_moves_in_a_zone_extends_a_clip(_: Backend) {
     }
 }
 
-pub fn the_signal_triggers_a_clip(_: Backend) {
-    let (footage, recorder) =
-        (Footage::new("a.mp4", 60, H264), Recorder::fed(false, "before=200 after=400"));
+/// Emits the signal when that frame is the newest that the recorder has.
+fn trigger_after(recorder: &Recorder, number: u64) {
     let element = recorder.element.downgrade();
-    // Frame 33 is then the newest that the recorder has.
     watch(&recorder.element, "video", move |frame| {
-        if frame.pts() == Some(STEP * 34) {
+        if frame.pts() == Some(STEP * (number + 1)) {
             element.upgrade().unwrap().emit_by_name::<()>("trigger", &[]);
         }
     });
+}
+
+pub fn the_signal_triggers_a_clip(_: Backend) {
+    let (footage, recorder) =
+        (Footage::new("a.mp4", 60, H264), Recorder::fed(false, "before=200 after=400"));
+    trigger_after(&recorder, 33);
     recorder.play().unwrap();
     recorder.feed(0, &footage.samples());
     recorder.end();
     assert_eq!(recorder.spans_in(&footage), [(20, 43)]);
+}
+
+pub fn a_group_larger_than_the_buffer_costs_one_warning(_: Backend) {
+    let footage = Footage::new("a.mp4", 300, &H264.replace("-g 10", "-g 100"));
+    let size = footage.path.metadata().unwrap().len() / 10;
+    let recorder = Recorder::fed(false, &format!("before=200 after=2000 buffer-size={size}"));
+    trigger_after(&recorder, 190);
+    recorder.play().unwrap();
+    recorder.feed(0, &footage.samples());
+    recorder.end();
+    assert_eq!(recorder.spans_in(&footage), [(200, 240)]);
+    assert!(matches!(&recorder.warnings()[..], [one] if one.contains("buffer-size")));
 }
 
 pub fn a_change_of_size_parameters_or_codec_starts_a_file(_: Backend) {
