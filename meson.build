@@ -31,6 +31,20 @@ libraries = custom_target(
   install: true,
   install_dir: [plugins_dir, get_option('libdir')],
 )
+if get_option('program')
+  custom_target(
+    output: 'cudavision',
+    command: [
+      'sh', '-c', '''"$1" build --locked --release --manifest-path "$2" -p cudavision-daemon && cp "$CARGO_TARGET_DIR/release/cudavision" "$3"''',
+      'build', cargo, files('Cargo.toml'), '@OUTPUT@',
+    ],
+    env: {'CARGO_TARGET_DIR': target_dir},
+    build_always_stale: true,
+    console: true,
+    install: true,
+    install_dir: get_option('bindir'),
+  )
+endif
 install_symlink('libcudavision.so', pointing_to: 'libcudavision.so.0', install_dir: get_option('libdir'))
 install_headers('bindings/c/include/cudavision.h')
 import('pkgconfig').generate(

@@ -7,6 +7,9 @@
 standin=$target/standin
 # shellcheck disable=SC2034 # For the scripts that source this.
 quick=(--release --target-dir "$target/quick" --config "$root/scripts/quick.toml")
+# The program is built by itself, so that the features of its dependencies never reach the plugin's.
+# shellcheck disable=SC2034 # Likewise.
+but_the_program=(--workspace --exclude cudavision-daemon) program=(-p cudavision-daemon)
 started=()
 
 run_job() {
@@ -87,6 +90,12 @@ test_python() {
   PYTHONPATH=$python_path pytest -q -rs -p no:cacheprovider --basetemp "$(mktemp -dp "$scratch")" \
     "$root"/{bindings/python,benches}/tests "$target/python/cudavision/__init__.py" --doctest-modules \
     ${1:+-k "${1//:/}"} || [[ $? == 5 && $1 ]]
+}
+
+# Takes the folder with the program, and a filter. The tests mostly wait for their cameras.
+test_program() {
+  CUDAVISION_PROGRAM=$1/cudavision CUDAVISION_STANDIN=$standin pytest -q -rs -p no:cacheprovider -n 2 \
+    --basetemp "$(mktemp -dp "$scratch")" "$root/crates/daemon/tests" ${2:+-k "${2//:/}"} || [[ $? == 5 && ${2-} ]]
 }
 
 # Starts the leg $1 of the suite, with the rest for its arguments. The tests that go by the clock mostly

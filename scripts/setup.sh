@@ -117,8 +117,23 @@ need_nvcc() {
   need_conda_packages nvcc cuda-nvcc-impl=12.9 cuda-driver-dev
 }
 
+# Prints the path of the MQTT broker.
+need_mosquitto() {
+  echo "$(need_conda_packages mosquitto mosquitto)/sbin/mosquitto"
+}
+
+# Unpacks promtool and prints its path. Installing its package would start a server.
+need_promtool() {
+  local folder=$target/prometheus
+  if [[ ! -x $folder/usr/bin/promtool ]]; then
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get download -qq prometheus >&2 && dpkg-deb -x ./*.deb .) || return
+  fi
+  echo "$folder/usr/bin/promtool"
+}
+
 need_package_tools() {
-  need_packages meson ninja-build dpkg-dev qt6-base-dev qt6-qpa-plugins python3-gi gir1.2-gstreamer-1.0
+  need_packages meson ninja-build dpkg-dev qt6-base-dev qt6-qpa-plugins python3-gi gir1.2-gstreamer-1.0 ffmpeg systemd
 }
 
 # Takes a source, the program to make, and pkg-config's flags.

@@ -38,7 +38,6 @@ mod morph_steps;
 mod mosaic;
 mod motion;
 mod motion_batches;
-mod multicam;
 mod negotiation;
 mod overlay;
 mod pinned;
@@ -96,7 +95,6 @@ fn main() -> std::process::ExitCode {
         mosaic::trials(),
         motion::trials(),
         motion_batches::trials(),
-        multicam::trials(),
         negotiation::trials(),
         overlay::trials(),
         pinned::trials(),

@@ -1,0 +1,84 @@
+//! How a camera is doing, and when one that has failed is tried again. Time is an argument.
+
+use std::time::{Duration, Instant};
+
+use crate::store::Event;
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LAST_RETRY: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Health {
+    /// As `cudaurisrc` names it, or `failed`.
+    pub connection: String,
+    /// Why it does not play. It stays while the camera connects again.
+    pub reason: Option<String>,
+    failures: u32,
+    failed_at: Option<Instant>,
+}
+
+impl Health {
+    /// Gives the event, if the camera has gone or come back.
+    pub fn learn(&mut self, camera: &str, connection: &str, reason: Option<&str>) -> Option<Event> {
+        let was_offline = self.reason.is_some();
+        self.connection = connection.into();
+        if connection == "playing" {
+            self.reason = None;
+        } else if let Some(reason) = reason {
+            self.reason = Some(crate::log::clean(reason));
+        }
+        let kind = if was_offline { "online" } else { "offline" };
+        (self.reason.is_some() != was_offline)
+            .then(|| Event::of_state(kind, Some(camera), self.reason.as_deref()))
+    }
+
+    /// Notes that its elements have failed.
+    pub fn fail(&mut self, now: Instant) {
+        let is_repeat = self.failed_at.is_some_and(|last| now - last < 2 * LAST_RETRY);
+        (self.failures, self.failed_at) =
+            (if is_repeat { self.failures + 1 } else { 0 }, Some(now));
+    }
+
+    pub fn may_start(&self, now: Instant) -> bool {
+        let pause = (FIRST_RETRY * (1 << self.failures.min(16))).min(LAST_RETRY);
+        self.failed_at.is_none_or(|last| now >= last + pause)
+    }
+
+    /// Its settings have changed, which may be the cure.
+    pub fn forgive(&mut self) {
+        self.failed_at = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_is_two_events_however_often_it_is_retried() {
+        let (mut health, refused) = (Health::default(), ("retrying", Some("refused")));
+        let steps = [
+            ("connecting", None),
+            ("playing", None),
+            refused,
+            ("connecting", None),
+            refused,
+            ("playing", None),
+        ];
+        let events = steps.iter().filter_map(|it| health.learn("a", it.0, it.1));
+        assert_eq!(Vec::from_iter(events.map(|it| it.kind)), ["offline", "online"]);
+    }
+
+    #[test]
+    fn the_pause_doubles_up_to_a_minute_and_is_forgotten() {
+        let (mut health, mut now) = (Health::default(), Instant::now());
+        for (pause, played) in
+            [(1, 0), (2, 0), (4, 0), (8, 0), (16, 0), (32, 0), (60, 0), (60, 600), (1, 0)]
+        {
+            health.fail(now);
+            now += Duration::from_secs(pause);
+            assert!(health.may_start(now) && !health.may_start(now - Duration::from_millis(1)));
+            now += Duration::from_secs(played);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Keeps a connection to the broker, and publishes the events and the retained topics.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use rumqttc::mqttbytes::QoS;
+use rumqttc::mqttbytes::v5::{LastWill, Packet};
+use rumqttc::{AsyncClient, EventLoop, MqttOptions, PublishOptions, TlsConfiguration, Transport};
+use tokio::task::block_in_place;
+use url::{Host, Url};
+
+use super::{back_off, login, topics};
+use crate::log::Trouble;
+use crate::site::schema::Mqtt;
+use crate::state::State;
+use crate::store::Feed;
+
+/// The note that lists the retained topics, so that those of a camera that left while we were down are cleared.
+const RETAINED: &str = "retained topics";
+const KEEP_ALIVE_SECONDS: u16 = 15;
+
+fn options(broker: &Mqtt, state: &State) -> Result<MqttOptions> {
+    let url = Url::parse(&broker.uri)?;
+    let has_tls = url.scheme() == "mqtts";
+    let host = match url.host() {
+        Some(Host::Ipv6(address)) => address.to_string(),
+        _ => url.host_str().unwrap_or_default().into(),
+    };
+    let address = (&*host, url.port().unwrap_or(if has_tls { 8883 } else { 1883 }));
+    let mut options = MqttOptions::new(format!("cudavision-{}", state.store.name), address);
+    if has_tls {
+        options.set_transport(Transport::Tls(TlsConfiguration::try_default_rustls()?));
+    }
+    if let Some([user, password]) = login(&url) {
+        options.set_credentials(user, password);
+    }
+    let mut network = options.network_options();
+    network.set_tcp_nodelay(true);
+    let will = LastWill::new(topics::available(broker), "offline", QoS::AtLeastOnce, true, None);
+    options.set_network_options(network).set_keep_alive(KEEP_ALIVE_SECONDS).set_last_will(will);
+    Ok(options)
+}
+
+async fn publish_events(
+    client: &AsyncClient,
+    broker: &Mqtt,
+    feed: &mut Feed,
+    trouble: &mut Trouble,
+) -> Result<Infallible> {
+    loop {
+        let mut notices = Vec::new();
+        for event in feed.next().await {
+            let (topic, payload) =
+                (format!("{}/events", broker.prefix), serde_json::to_vec(&event)?);
+            notices.push((
+                event.number,
+                client.publish_tracked(topic, payload, PublishOptions::at_least_once()).await?,
+            ));
+        }
+        for (number, notice) in notices {
+            notice.wait_completion_async().await?;
+            feed.confirm(number);
+            trouble.end();
+        }
+    }
+}
+
+/// Publishes all retained topics, and then those that change. An empty payload clears one.
+async fn publish_states(client: &AsyncClient, broker: &Mqtt, state: &State) -> Result<Infallible> {
+    let retain = |topic: &String, payload: &str| {
+        client.publish(
+            topic.clone(),
+            payload.to_owned(),
+            PublishOptions::at_least_once().retained(),
+        )
+    };
+    let saved = block_in_place(|| state.store.note::<String>(RETAINED))?.unwrap_or_default();
+    let mut published =
+        topics::Retained::from_iter(saved.lines().map(|it| (it.into(), String::new())));
+    let mut status = state.status.subscribe();
+    status.wait_for(|it| it.is_ready).await?;
+    loop {
+        let current = topics::retained(broker, &state.store.name, &state.status().cameras);
+        for topic in published.keys().filter(|it| !current.contains_key(*it)) {
+            retain(topic, "").await?;
+        }
+        for (topic, payload) in current.iter().filter(|it| published.get(it.0) != Some(it.1)) {
+            retain(topic, payload).await?;
+        }
+        if !current.keys().eq(published.keys()) {
+            let list = Vec::from_iter(current.keys().map(String::as_str)).join("\n");
+            // A full disk is reported elsewhere, and is no reason to hang up.
+            let _ = block_in_place(|| state.store.set_note(RETAINED, list));
+        }
+        published = current;
+        status.changed().await?;
+    }
+}
+
+async fn drive(connection: &mut EventLoop) -> Result<Infallible> {
+    loop {
+        connection.poll().await?;
+    }
+}
+
+/// Each connection starts afresh, at the first event that the broker has not confirmed.
+async fn serve(
+    broker: &Mqtt,
+    feed: &mut Feed,
+    state: &State,
+    trouble: &mut Trouble,
+) -> Result<Infallible> {
+    let (client, mut connection) =
+        AsyncClient::builder(options(broker, state)?).capacity(256).try_build()?;
+    while !matches!(connection.poll().await?, rumqttc::Event::Incoming(Packet::ConnAck(_))) {}
+    tokio::select! {
+        ended = drive(&mut connection) => ended,
+        ended = publish_events(&client, broker, feed, trouble) => ended,
+        ended = publish_states(&client, broker, state) => ended,
+    }
+}
+
+pub async fn run(broker: Mqtt, mut feed: Feed, state: Arc<State>) {
+    let (mut trouble, mut pause) = (Trouble::of("The MQTT broker"), Duration::ZERO);
+    loop {
+        let Err(error) = serve(&broker, &mut feed, &state, &mut trouble).await;
+        if trouble.begin(error.to_string()) {
+            pause = Duration::ZERO;
+        }
+        back_off(&mut pause).await;
+    }
+}

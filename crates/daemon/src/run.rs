@@ -1,0 +1,74 @@
+//! Runs a site until a signal ends it.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{block_in_place, spawn_blocking};
+
+use crate::log::log;
+use crate::site::Source;
+use crate::state::{Command, State};
+use crate::supervisor::Supervisor;
+use crate::{http, outputs, video};
+
+/// From the signal on: until the clips are finished, until all is stored, and until receivers have it.
+const DEADLINES: [Duration; 3] =
+    [Duration::from_secs(7), Duration::from_secs(8), Duration::from_millis(8500)];
+
+async fn wait_until(deadline: Instant, is_done: impl Fn() -> bool) {
+    while !is_done() && Instant::now() < deadline {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+pub async fn run(mut source: Source) -> Result<()> {
+    let [mut hangup, mut terminate, mut interrupt] = [
+        signal(SignalKind::hangup())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    ];
+    let site = source.load()?;
+    let listener = tokio::net::TcpListener::bind(site.http.listen).await;
+    let listener = listener.with_context(|| {
+        format!("cannot listen on {}; --listen names another address", site.http.listen)
+    })?;
+    let (address, count) = (listener.local_addr()?, site.cameras.len());
+    let (state, commands) = State::open(site)?;
+    outputs::start(state.clone())?;
+    tokio::spawn(axum::serve(listener, http::router(state.clone())).into_future());
+
+    let (gpus, _) = video::gpus()?;
+    log!("Cameras: {count}. GPUs: {}. Storage: {}", gpus.len(), state.store.folder.display());
+    let _ = writeln!(std::io::stdout(), "The page is at http://{address}/");
+    let supervisor = Supervisor::new(source, state.clone(), &gpus);
+    let mut supervisor = spawn_blocking(move || supervisor.run(&commands));
+    loop {
+        tokio::select! {
+            _ = hangup.recv() => state.send(Command::Reload),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = &mut supervisor => bail!("the cameras' supervisor has failed"),
+        }
+    }
+
+    let [finished, stored, sent] = DEADLINES.map(|it| Instant::now() + it);
+    state.send(Command::Stop);
+    if let Ok(Ok(lanes)) = tokio::time::timeout_at(finished.into(), supervisor).await {
+        wait_until(finished, || lanes.iter().all(|it| it.is_finished())).await;
+    }
+    block_in_place(|| {
+        state.journal.flush(stored);
+        state.archivist.flush(stored);
+    });
+    let brief = sent.min(Instant::now() + Duration::from_secs(1));
+    wait_until(brief, || state.store.backlog().values().all(|&it| it == 0)).await;
+    // If the disk hangs, some events are sent again after the next start.
+    let _ = tokio::time::timeout(
+        Duration::from_millis(500),
+        spawn_blocking(move || state.store.save_cursors()),
+    )
+    .await;
+    Ok(())
+}

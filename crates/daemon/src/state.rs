@@ -1,0 +1,123 @@
+//! What the program's threads share.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+
+use anyhow::Result;
+use serde::Serialize;
+use tokio::sync::{oneshot, watch};
+
+use crate::log::log;
+use crate::site::{Rules, Site};
+use crate::store::{Archivist, Journal, Store};
+use crate::video::Tap;
+
+/// What the supervisor is asked to do.
+pub enum Command {
+    Reload,
+    SaveRules {
+        camera: String,
+        rules: Rules,
+        reply: oneshot::Sender<Result<()>>,
+    },
+    /// From the lane with that id.
+    Message(u64, gst::Message),
+    Stop,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Crossings {
+    pub left: u64,
+    pub right: u64,
+}
+
+/// Its counters start anew with the camera.
+#[derive(Clone, Default, Serialize)]
+pub struct CameraStatus {
+    pub name: String,
+    pub connection: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<i32>,
+    pub rate: f64,
+    pub decoded: u64,
+    pub frames: u64,
+    pub drops: u64,
+    pub unrecorded: u64,
+    pub lines: BTreeMap<String, Crossings>,
+    pub zones: BTreeMap<String, u64>,
+    #[serde(skip)]
+    pub tap: Arc<Tap>,
+}
+
+impl CameraStatus {
+    pub fn is_playing(&self) -> bool {
+        self.connection == "playing"
+    }
+}
+
+pub struct LaneStatus {
+    pub title: String,
+    /// Each element's name, a counter's name, and its value.
+    pub stages: Vec<(String, String, u64)>,
+}
+
+#[derive(Default)]
+pub struct Status {
+    pub cameras: BTreeMap<String, CameraStatus>,
+    pub lanes: Vec<LaneStatus>,
+    /// Why the site file, as it is now, was refused.
+    pub refusal: Option<String>,
+    pub reloads: u64,
+    /// From when the cameras have been started until the program is told to stop.
+    pub is_ready: bool,
+}
+
+pub struct State {
+    pub site: watch::Sender<Arc<Site>>,
+    pub status: watch::Sender<Arc<Status>>,
+    pub store: Arc<Store>,
+    pub journal: Arc<Journal>,
+    pub archivist: Arc<Archivist>,
+    commands: mpsc::Sender<Command>,
+    pictures: AtomicU64,
+}
+
+impl State {
+    pub fn open(site: Site) -> Result<(Arc<Self>, mpsc::Receiver<Command>)> {
+        let store = Arc::new(Store::open(&site.storage.folder)?);
+        if let Err(error) = store.recover_clips() {
+            log!("Cannot take in the clips that were left open: {error:#}");
+        }
+        let (site, journal) = (watch::Sender::new(Arc::new(site)), Journal::start(store.clone()));
+        let archivist = Archivist::start(store.clone(), journal.clone(), site.subscribe());
+        let ((commands, receiver), (status, pictures)) = (mpsc::channel(), Default::default());
+        Ok((
+            Arc::new(Self { site, status, store, journal, archivist, commands, pictures }),
+            receiver,
+        ))
+    }
+
+    pub fn site(&self) -> Arc<Site> {
+        self.site.borrow().clone()
+    }
+
+    pub fn status(&self) -> Arc<Status> {
+        self.status.borrow().clone()
+    }
+
+    /// Does nothing once the supervisor has stopped.
+    pub fn send(&self, command: Command) {
+        let _ = self.commands.send(command);
+    }
+
+    pub fn count_picture(&self) {
+        self.pictures.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn pictures(&self) -> u64 {
+        self.pictures.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,327 @@
+//! The thread that makes what runs agree with the site, and starts again what has failed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::health::Health;
+use crate::log::{self, log};
+use crate::site::schema::Camera;
+use crate::site::{Site, Source, rules};
+use crate::state::{CameraStatus, Command, State, Status};
+use crate::video::{Analysis, Lane, Notice, Tap};
+
+const TICK: Duration = Duration::from_millis(500);
+/// The least time over which a camera's rate is taken.
+const RATE_PERIOD: Duration = Duration::from_secs(2);
+/// For so long, cameras prefer other GPUs to one on which a lane has failed.
+const SHUN: Duration = Duration::from_secs(90);
+
+/// A lane's id, and a camera's number in it.
+type Seat = (u64, u32);
+
+struct Entry {
+    settings: Camera,
+    seat: Option<Seat>,
+    health: Health,
+    tap: Arc<Tap>,
+    /// When its frames were last counted, how many there were, and the rate until then.
+    meter: (Instant, u64, f64),
+    last_warning: String,
+}
+
+pub struct Supervisor {
+    source: Source,
+    state: Arc<State>,
+    cameras: BTreeMap<String, Entry>,
+    lanes: BTreeMap<u64, Lane>,
+    next_lane: u64,
+    /// Each GPU, or `None` for the CPU, and when a lane on it last failed.
+    devices: BTreeMap<Option<i32>, Option<Instant>>,
+    stopping: Vec<JoinHandle<()>>,
+    /// The minute for which the lanes have their rules, unless those have changed.
+    rules_minute: Option<i64>,
+    refusal: Option<String>,
+    reloads: u64,
+}
+
+impl Supervisor {
+    pub fn new(source: Source, state: Arc<State>, gpus: &[i32]) -> Self {
+        let mut devices = BTreeMap::from_iter(gpus.iter().map(|&gpu| (Some(gpu), None)));
+        if devices.is_empty() {
+            devices.insert(None, None);
+        }
+        let (cameras, lanes, next_lane, stopping, rules_minute, refusal, reloads) =
+            Default::default();
+        Self {
+            source,
+            state,
+            cameras,
+            lanes,
+            next_lane,
+            devices,
+            stopping,
+            rules_minute,
+            refusal,
+            reloads,
+        }
+    }
+
+    /// Returns when it is told to stop, with the threads that stop the lanes.
+    pub fn run(mut self, commands: &Receiver<Command>) -> Vec<JoinHandle<()>> {
+        self.adopt();
+        let mut next_tick = Instant::now();
+        loop {
+            match commands.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
+                Ok(Command::Stop) => break,
+                Ok(Command::Reload) => _ = self.reload(),
+                Ok(Command::SaveRules { camera, rules, reply }) => {
+                    let _ = reply
+                        .send(self.source.save_rules(&camera, &rules).and_then(|()| self.reload()));
+                }
+                Ok(Command::Message(lane, message)) => self.read(lane, &message),
+                Err(_) => {}
+            }
+            if Instant::now() >= next_tick {
+                if self.source.has_changed() {
+                    let _ = self.reload();
+                }
+                self.reconcile(Vec::new());
+                self.lanes.values_mut().for_each(Lane::settle_latency);
+                self.publish(true);
+                next_tick = Instant::now() + TICK;
+            }
+        }
+        self.publish(false);
+        self.stopping.extend(self.lanes.into_values().map(Lane::stop));
+        self.stopping
+    }
+
+    /// A site that is refused leaves the running one alone.
+    fn reload(&mut self) -> Result<()> {
+        let old = self.state.site();
+        let site = self.source.load().and_then(|new| {
+            ensure!(new.http.listen == old.http.listen, "a new `listen` needs a restart");
+            ensure!(new.storage.folder == old.storage.folder, "a new `folder` needs a restart");
+            Ok(new)
+        });
+        self.refusal = site.as_ref().err().map(|error| log::clean(&format!("{error:#}")));
+        self.refusal.as_ref().inspect(|reason| log!("Keeping the site as it is: {reason}"));
+        self.state.site.send_replace(Arc::new(site?));
+        self.reloads += 1;
+        log!("The site has been read again");
+        self.adopt();
+        self.publish(true);
+        Ok(())
+    }
+
+    /// Takes over the site's cameras. Only those whose settings have changed restart.
+    fn adopt(&mut self) {
+        let (site, mut vacated) = (self.state.site(), Vec::new());
+        for (_, gone) in self.cameras.extract_if(.., |name, _| site.camera(name).is_none()) {
+            vacated.extend(gone.seat);
+        }
+        for settings in site.cameras.iter().map(|it| &it.settings) {
+            let entry = self.cameras.entry(settings.name.clone()).or_insert_with(|| {
+                let (seat, health, tap, last_warning) = Default::default();
+                let (settings, meter) = (settings.clone(), (Instant::now(), 0, 0.0));
+                Entry { settings, seat, health, tap, meter, last_warning }
+            });
+            if entry.settings != *settings {
+                entry.settings = settings.clone();
+                entry.health.forgive();
+                vacated.extend(entry.seat.take());
+            }
+            if settings.enabled == Some(false) {
+                entry.health = Health::default();
+                entry.health.connection = "stopped".into();
+            }
+        }
+        self.rules_minute = None;
+        self.reconcile(vacated);
+    }
+
+    /// The GPU with the fewest cameras, for each of those that are due to start.
+    fn assign(&self, now: Instant) -> Vec<(Analysis, Option<i32>, Vec<String>)> {
+        let (mut loads, mut groups) = (HashMap::<_, usize>::new(), Vec::<(_, _, Vec<_>)>::new());
+        for (lane, _) in self.cameras.values().filter_map(|it| it.seat) {
+            *loads.entry(self.lanes[&lane].gpu).or_default() += 1;
+        }
+        let is_due = |it: &&Entry| {
+            it.seat.is_none() && it.settings.enabled != Some(false) && it.health.may_start(now)
+        };
+        for Entry { settings, .. } in self.cameras.values().filter(is_due) {
+            let rank = |(gpu, failed): &(&Option<i32>, &Option<Instant>)| {
+                (failed.filter(|&at| now - at < SHUN), loads.get(gpu).copied())
+            };
+            let (analysis, gpu) = (
+                Analysis::of(settings),
+                *self.devices.iter().min_by_key(rank).expect("there is one").0,
+            );
+            *loads.entry(gpu).or_default() += 1;
+            match groups.iter_mut().find(|it| it.0 == analysis && it.1 == gpu) {
+                Some(group) => group.2.push(settings.name.clone()),
+                None => groups.push((analysis, gpu, vec![settings.name.clone()])),
+            }
+        }
+        groups
+    }
+
+    /// Gives the lane's id.
+    fn seat(&mut self, analysis: Analysis, gpu: Option<i32>, names: &[String]) -> Result<u64> {
+        let present = self.lanes.iter().find(|(_, it)| it.analysis == analysis && it.gpu == gpu);
+        let id = present.map_or(self.next_lane, |it| *it.0);
+        if present.is_none() {
+            self.lanes.insert(id, Lane::new(id, analysis, gpu, names.len(), &self.state)?);
+            self.next_lane += 1;
+        }
+        let lane = self.lanes.get_mut(&id).expect("it was just found or made");
+        for name in names {
+            let entry = self.cameras.get_mut(name).expect("it is of the site");
+            entry.seat = Some((id, lane.add(&entry.settings, entry.tap.clone())?));
+            entry.health.connection = "connecting".into();
+        }
+        Ok(id)
+    }
+
+    /// New cameras join before the `vacated` seats are given up, since a lane ends with its last camera.
+    fn reconcile(&mut self, mut vacated: Vec<Seat>) {
+        let mut joined = Vec::new();
+        for (analysis, gpu, names) in self.assign(Instant::now()) {
+            match self.seat(analysis, gpu, &names) {
+                Ok(lane) => joined.push((lane, names)),
+                Err(error) => vacated
+                    .extend(names.iter().filter_map(|it| self.fail(it, &format!("{error:#}")))),
+            }
+            self.rules_minute = None;
+        }
+        let is_used =
+            |id: u64| self.cameras.values().any(|it| it.seat.is_some_and(|seat| seat.0 == id));
+        self.stopping.retain(|thread| !thread.is_finished());
+        self.stopping
+            .extend(self.lanes.extract_if(.., |&id, _| !is_used(id)).map(|it| it.1.stop()));
+        for (lane, number) in vacated {
+            self.lanes.entry(lane).and_modify(|lane| lane.remove(number));
+        }
+        self.apply_rules(&self.state.site());
+        for (id, names) in joined {
+            let lane = self.lanes.get_mut(&id).expect("it has cameras");
+            if lane.play() {
+                names
+                    .iter()
+                    .filter_map(|it| self.cameras[it].seat)
+                    .for_each(|seat| lane.start(seat.1));
+            }
+        }
+    }
+
+    fn apply_rules(&mut self, site: &Site) {
+        let now = jiff::Timestamp::now();
+        let minute = Some(now.as_second() / 60);
+        if std::mem::replace(&mut self.rules_minute, minute) != minute {
+            for lane in self.lanes.values_mut() {
+                let cameras =
+                    lane.cameras().filter_map(|name| Some((name, &site.camera(name)?.rules)));
+                let text = rules::text_at(cameras, site.time_zone.to_datetime(now));
+                lane.set_rules(text);
+            }
+        }
+    }
+
+    fn learn(&mut self, camera: &str, connection: &str, reason: Option<&str>) {
+        let Some(entry) = self.cameras.get_mut(camera) else { return };
+        if let Some(event) = entry.health.learn(camera, connection, reason) {
+            log!(
+                "{camera} is {}{}",
+                event.kind,
+                reason.map(|it| format!(": {it}")).unwrap_or_default()
+            );
+            self.state.journal.add([event]);
+        }
+    }
+
+    /// Gives the seat that the camera has left.
+    fn fail(&mut self, camera: &str, reason: &str) -> Option<Seat> {
+        self.learn(camera, "failed", Some(reason));
+        let entry = self.cameras.get_mut(camera)?;
+        entry.health.fail(Instant::now());
+        entry.seat.take()
+    }
+
+    fn read(&mut self, id: u64, message: &gst::Message) {
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        match lane.interpret(message) {
+            Some((Some(camera), Notice::Connection { state, reason })) => {
+                self.learn(&camera, &state, reason.as_deref())
+            }
+            Some((Some(camera), Notice::Warning(text))) => {
+                // An outage has been logged already.
+                let entry = self.cameras.get_mut(&camera).filter(|it| it.health.reason.is_none());
+                if let Some(entry) = entry.filter(|it| it.last_warning != text) {
+                    log!("{camera}: {text}");
+                    entry.last_warning = text;
+                }
+            }
+            Some((Some(camera), Notice::Failure(reason))) => {
+                let vacated = Vec::from_iter(self.fail(&camera, &reason));
+                self.reconcile(vacated);
+            }
+            Some((None, Notice::Failure(reason))) => {
+                self.devices.insert(lane.gpu, Some(Instant::now()));
+                for camera in Vec::from_iter(lane.cameras().map(String::from)) {
+                    self.fail(&camera, &reason);
+                }
+                self.reconcile(Vec::new());
+            }
+            // A rule whose camera is silent is no slip of the pen here.
+            Some((None, Notice::Warning(text))) if !text.ends_with("has sent no frame") => {
+                log!("{}: {text}", lane.title())
+            }
+            _ => {}
+        }
+    }
+
+    fn publish(&mut self, is_ready: bool) {
+        let site = self.state.site();
+        let blank = |(name, entry): (&String, &Entry)| {
+            let rules = site.camera(name).map(|it| it.rules.or_whole_frame()).unwrap_or_default();
+            let status = CameraStatus {
+                name: name.clone(),
+                connection: entry.health.connection.clone(),
+                reason: entry.health.reason.clone(),
+                lines: rules
+                    .line
+                    .into_iter()
+                    .filter_map(|it| Some((it.name?, Default::default())))
+                    .collect(),
+                zones: rules.zone.into_iter().filter_map(|it| Some((it.name?, 0))).collect(),
+                tap: entry.tap.clone(),
+                ..CameraStatus::default()
+            };
+            (name.clone(), status)
+        };
+        let mut cameras = BTreeMap::from_iter(self.cameras.iter().map(blank));
+        let lanes = self.lanes.values().map(|lane| lane.report(&mut cameras)).collect();
+        for (entry, status) in self.cameras.values_mut().zip(cameras.values_mut()) {
+            let (since, frames, _) = entry.meter;
+            if since.elapsed() >= RATE_PERIOD {
+                let rate =
+                    status.frames.saturating_sub(frames) as f64 / since.elapsed().as_secs_f64();
+                entry.meter = (Instant::now(), status.frames, (rate * 10.0).round() / 10.0);
+            }
+            status.rate = entry.meter.2;
+        }
+        let (refusal, reloads) = (self.refusal.clone(), self.reloads);
+        self.state.status.send_replace(Arc::new(Status {
+            cameras,
+            lanes,
+            refusal,
+            reloads,
+            is_ready,
+        }));
+    }
+}
