@@ -94,7 +94,7 @@ test_python() {
 
 # Takes the folder with the program, and a filter. The tests mostly wait for their cameras.
 test_program() {
-  CUDAVISION_PROGRAM=$1/cudavision CUDAVISION_STANDIN=$standin pytest -q -rs -p no:cacheprovider -n 2 \
+  CUDAVISION_PROGRAM=$1/cudavision CUDAVISION_STANDIN=$standin pytest -q -rs -p no:cacheprovider -n 2 --dist loadfile \
     --basetemp "$(mktemp -dp "$scratch")" "$root/crates/daemon/tests" ${2:+-k "${2//:/}"} || [[ $? == 5 && ${2-} ]]
 }
 

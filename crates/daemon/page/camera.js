@@ -7,7 +7,7 @@ const KINDS = { line: "Line", zone: "Zone", ignore: "Ignored area" };
 /** Draws on `svg`, and puts its controls in `panel`. */
 async function edit(path, svg, panel, close) {
   const rules = await api(`${path}/rules`);
-  const list = h("div");
+  const [list, toPaste] = [h("div"), h("div")];
   let [growing, dragged] = [];
 
   function place(event) {
@@ -52,8 +52,13 @@ async function edit(path, svg, panel, close) {
   }
 
   async function save() {
-    await api(`${path}/rules`, { method: "PUT", body: rules });
-    close();
+    try {
+      await api(`${path}/rules`, { method: "PUT", body: rules });
+      close();
+    } catch (error) {
+      if (!error.cause?.toml) throw error;
+      toPaste.replaceChildren(h("p", {}, `Not saved, since ${error.message}.`), h("pre", {}, error.cause.toml));
+    }
   }
 
   svg.onpointerdown = (event) => {
@@ -67,7 +72,7 @@ async function edit(path, svg, panel, close) {
     h("div", { class: "row" },
       Object.entries(KINDS).map(([kind, title]) => h("button", { click: () => add(kind) }, `Add ${title.toLowerCase()}`)),
       h("button", { class: "primary", click: save }, "Save"), h("button", { click: close }, "Cancel")),
-    h("small", {}, "Add a rule, then click its points on the picture. Drag a point to move it."), list);
+    h("small", {}, "Add a rule, then click its points on the picture. Drag a point to move it."), list, toPaste);
   refresh();
 }
 

@@ -22,7 +22,9 @@ export async function api(path, { method = "GET", body, signal } = {}) {
   const reply = await fetch(`api/${path}`, { method, headers, signal, body: JSON.stringify(body) });
   const text = await reply.text();
   const value = reply.headers.get("Content-Type") === "application/json" ? JSON.parse(text) : text;
-  if (!reply.ok) throw new (reply.status === 401 ? Unauthorized : Error)(value.error ?? text);
+  if (!reply.ok) throw new (reply.status === 401 ? Unauthorized : Error)(value.error ?? text, { cause: value });
+  const missing = reply.headers.get("Cudavision-Missing");
+  if (missing !== null) notify("pods", missing && `These pods did not answer, so their part is missing: ${missing}`);
   return value;
 }
 
@@ -55,9 +57,12 @@ export async function repeat(signal, period, work) {
 
 export const cameraPath = (name) => `cameras/${encodeURIComponent(name)}`;
 
+export const isSound = (camera) => camera.connection === "playing" && !camera.record_reason;
+
 export function showState(element, camera) {
-  element.dataset.connection = camera.connection;
+  element.dataset.connection = isSound(camera) ? "playing" : "faulty";
   const cause = camera.reason ? `: ${camera.reason}` : "";
-  const text = camera.connection === "playing" ? `${camera.rate} frames/s` : camera.connection + cause;
+  const unrecorded = camera.record_reason ? `, but not recorded: ${camera.record_reason}` : "";
+  const text = camera.connection === "playing" ? `${camera.rate} frames/s${unrecorded}` : camera.connection + cause;
   if (element.textContent !== text) element.textContent = text;
 }

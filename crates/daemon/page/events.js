@@ -4,7 +4,7 @@ import { api, h, repeat } from "./common.js";
 
 const PAGE = 48;
 const HOUR = 3600000;
-const TYPES = ["cross", "enter", "dwell", "exit", "offline", "online", "disk-full"];
+const TYPES = ["cross", "enter", "dwell", "exit", "offline", "online", "record-offline", "record-online", "disk-full"];
 // Each period's number of bars, and a bar's milliseconds.
 const PERIODS = { hour: [60, HOUR / 60], day: [48, HOUR / 2], week: [56, 3 * HOUR], month: [60, 12 * HOUR] };
 

@@ -1,7 +1,7 @@
 // Chooses the view, and shows the wall of cameras.
 
 import { showCamera } from "./camera.js";
-import { Unauthorized, api, attempt, cameraPath, h, notify, repeat, showState } from "./common.js";
+import { Unauthorized, api, attempt, cameraPath, h, isSound, notify, repeat, showState } from "./common.js";
 import { showCounts, showEvents } from "./events.js";
 
 // A browser opens six connections to a host.
@@ -27,8 +27,8 @@ function showWall(main, _, signal) {
   main.append(h("div", { class: "row" }, search, h("label", {}, faulty, " Only faults"), summary), grid);
 
   function filter() {
-    for (const { name, element, plays } of cards.values()) {
-      element.hidden = !name.toLowerCase().includes(search.value.toLowerCase()) || (faulty.checked && plays);
+    for (const { name, element, sound } of cards.values()) {
+      element.hidden = !name.toLowerCase().includes(search.value.toLowerCase()) || (faulty.checked && sound);
     }
   }
 
@@ -55,7 +55,7 @@ function showWall(main, _, signal) {
     const known = cards.size;
     for (const camera of cameras) {
       const card = cards.get(camera.name) ?? makeCard(camera.name);
-      cards.set(camera.name, Object.assign(card, { plays: camera.connection === "playing" }));
+      cards.set(camera.name, Object.assign(card, { plays: camera.connection === "playing", sound: isSound(camera) }));
       showState(card.state, camera);
       // An old picture would pass for a live one.
       card.image.hidden = !card.plays;

@@ -13,6 +13,8 @@ pub struct Health {
     pub connection: String,
     /// Why it does not play. It stays while the camera connects again.
     pub reason: Option<String>,
+    /// Whether its last event was `offline`, which may have been before the program started.
+    pub is_offline: bool,
     failures: u32,
     failed_at: Option<Instant>,
 }
@@ -20,16 +22,15 @@ pub struct Health {
 impl Health {
     /// Gives the event, if the camera has gone or come back.
     pub fn learn(&mut self, camera: &str, connection: &str, reason: Option<&str>) -> Option<Event> {
-        let was_offline = self.reason.is_some();
         self.connection = connection.into();
-        if connection == "playing" {
-            self.reason = None;
-        } else if let Some(reason) = reason {
-            self.reason = Some(crate::log::clean(reason));
+        let is_playing = connection == "playing";
+        if !is_playing && reason.is_none() {
+            return None;
         }
-        let kind = if was_offline { "online" } else { "offline" };
-        (self.reason.is_some() != was_offline)
-            .then(|| Event::of_state(kind, Some(camera), self.reason.as_deref()))
+        self.reason = reason.filter(|_| !is_playing).map(crate::log::clean);
+        let kind = if is_playing { "online" } else { "offline" };
+        let has_changed = std::mem::replace(&mut self.is_offline, !is_playing) == is_playing;
+        has_changed.then(|| Event::of_state(kind, Some(camera), self.reason.as_deref()))
     }
 
     /// Notes that its elements have failed.

@@ -1,5 +1,6 @@
 //! The program `cudavision` runs a site of cameras from one file. It only arranges the plugin's elements.
 
+mod cluster;
 mod doctor;
 mod health;
 mod http;
@@ -13,13 +14,12 @@ mod supervisor;
 mod video;
 
 use std::io::Write;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 
-use crate::site::Source;
+use crate::site::{Overrides, Source};
 
 /// Runs a site of cameras, with events, clips, a page, MQTT and metrics.
 #[derive(Parser)]
@@ -36,9 +36,10 @@ enum Arguments {
         /// The names of that model's classes
         #[arg(long, value_name = "FILE", requires = "model")]
         labels: Option<String>,
-        /// The page's address, in place of the site file's or 127.0.0.1:8470
-        #[arg(long, value_name = "IP:PORT")]
-        listen: Option<SocketAddr>,
+        #[command(flatten)]
+        overrides: Overrides,
+        #[command(flatten)]
+        cluster: cluster::Options,
     },
     /// Looks for mistakes in a site file
     Check { site: PathBuf },
@@ -53,10 +54,10 @@ fn digest(text: &str) -> String {
     glib::compute_checksum_for_string(glib::ChecksumType::Sha256, text).unwrap_or_default().into()
 }
 
-fn serve(source: Source) -> Result<()> {
+fn serve(source: Source, cluster: &cluster::Options) -> Result<()> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let result = runtime.block_on(run::run(source));
+    let result = runtime.block_on(run::run(source, cluster));
     runtime.shutdown_background();
     result
 }
@@ -64,7 +65,7 @@ fn serve(source: Source) -> Result<()> {
 fn execute(arguments: Arguments) -> Result<()> {
     let mut out = std::io::stdout();
     match arguments {
-        Arguments::Run { inputs, model, labels, listen } => {
+        Arguments::Run { inputs, model, labels, overrides, cluster } => {
             video::load_plugin()?;
             let is_site =
                 |it: &&String| !it.contains("://") && it.to_lowercase().ends_with(".toml");
@@ -73,21 +74,17 @@ fn execute(arguments: Arguments) -> Result<()> {
                     inputs.len() == 1 && model.is_none(),
                     "with a site file, videos and the model go into that file"
                 );
-                return serve(Source::file(Path::new(site), listen)?);
+                return serve(Source::file(Path::new(site), overrides)?, &cluster);
             }
             let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
             let storage =
                 tempfile::Builder::new().prefix("cudavision-").permissions(private).tempdir()?;
-            serve(Source::trial(
-                &inputs,
-                [("model", model), ("labels", labels)],
-                storage.path(),
-                listen,
-            )?)?
+            let files = [("model", model), ("labels", labels)];
+            serve(Source::trial(&inputs, files, storage.path(), overrides)?, &cluster)?
         }
         Arguments::Check { site } => {
             video::load_plugin()?;
-            let cameras = Source::file(&site, None)?.load()?.cameras.len();
+            let cameras = Source::file(&site, Overrides::default())?.load()?.cameras.len();
             writeln!(out, "{} is valid. Cameras: {cameras}", site.display())?
         }
         Arguments::Doctor => {

@@ -1,6 +1,6 @@
 //! What the program's threads share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 
@@ -8,8 +8,9 @@ use anyhow::Result;
 use serde::Serialize;
 use tokio::sync::{oneshot, watch};
 
+use crate::cluster::Cluster;
 use crate::log::log;
-use crate::site::{Rules, Site};
+use crate::site::{Camera, Rules, Site};
 use crate::store::{Archivist, Journal, Store};
 use crate::video::Tap;
 
@@ -21,6 +22,8 @@ pub enum Command {
         rules: Rules,
         reply: oneshot::Sender<Result<()>>,
     },
+    /// Run only these cameras.
+    Share(BTreeSet<String>),
     /// From the lane with that id.
     Message(u64, gst::Message),
     Stop,
@@ -39,6 +42,9 @@ pub struct CameraStatus {
     pub connection: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Why its `record-uri` does not play.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu: Option<i32>,
     pub rate: f64,
@@ -53,6 +59,19 @@ pub struct CameraStatus {
 }
 
 impl CameraStatus {
+    /// With all its counts at 0.
+    pub fn of(camera: &Camera) -> Self {
+        let rules = camera.rules.or_whole_frame();
+        let [lines, zones] =
+            [rules.line, rules.zone].map(|all| all.into_iter().filter_map(|it| it.name));
+        Self {
+            name: camera.settings.name.clone(),
+            lines: lines.map(|name| (name, Crossings::default())).collect(),
+            zones: zones.map(|name| (name, 0)).collect(),
+            ..Self::default()
+        }
+    }
+
     pub fn is_playing(&self) -> bool {
         self.connection == "playing"
     }
@@ -81,12 +100,16 @@ pub struct State {
     pub store: Arc<Store>,
     pub journal: Arc<Journal>,
     pub archivist: Arc<Archivist>,
+    pub cluster: Option<Arc<Cluster>>,
     commands: mpsc::Sender<Command>,
     pictures: AtomicU64,
 }
 
 impl State {
-    pub fn open(site: Site) -> Result<(Arc<Self>, mpsc::Receiver<Command>)> {
+    pub fn open(
+        site: Site,
+        cluster: Option<Cluster>,
+    ) -> Result<(Arc<Self>, mpsc::Receiver<Command>)> {
         let store = Arc::new(Store::open(&site.storage.folder)?);
         if let Err(error) = store.recover_clips() {
             log!("Cannot take in the clips that were left open: {error:#}");
@@ -95,7 +118,16 @@ impl State {
         let archivist = Archivist::start(store.clone(), journal.clone(), site.subscribe());
         let ((commands, receiver), (status, pictures)) = (mpsc::channel(), Default::default());
         Ok((
-            Arc::new(Self { site, status, store, journal, archivist, commands, pictures }),
+            Arc::new(Self {
+                site,
+                status,
+                store,
+                journal,
+                archivist,
+                cluster: cluster.map(Arc::new),
+                commands,
+                pictures,
+            }),
             receiver,
         ))
     }

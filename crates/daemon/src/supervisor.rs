@@ -1,6 +1,6 @@
 //! The thread that makes what runs agree with the site, and starts again what has failed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
@@ -21,13 +21,19 @@ const RATE_PERIOD: Duration = Duration::from_secs(2);
 /// For so long, cameras prefer other GPUs to one on which a lane has failed.
 const SHUN: Duration = Duration::from_secs(90);
 
+/// What the types of events start with, for the stream that is analysed and for the one that is only recorded.
+const STREAMS: [&str; 2] = ["", "record-"];
+
 /// A lane's id, and a camera's number in it.
 type Seat = (u64, u32);
 
 struct Entry {
     settings: Camera,
     seat: Option<Seat>,
-    health: Health,
+    /// By [`STREAMS`].
+    health: [Health; 2],
+    /// Its source plays, but its lane has yet to show that it works.
+    awaits_lane: bool,
     tap: Arc<Tap>,
     /// When its frames were last counted, how many there were, and the rate until then.
     meter: (Instant, u64, f64),
@@ -37,8 +43,12 @@ struct Entry {
 pub struct Supervisor {
     source: Source,
     state: Arc<State>,
+    /// In a cluster, the cameras that are ours.
+    share: Option<BTreeSet<String>>,
     cameras: BTreeMap<String, Entry>,
     lanes: BTreeMap<u64, Lane>,
+    /// By [`STREAMS`], the cameras that were offline when the program last ran.
+    were_offline: [HashSet<String>; 2],
     next_lane: u64,
     /// Each GPU, or `None` for the CPU, and when a lane on it last failed.
     devices: BTreeMap<Option<i32>, Option<Instant>>,
@@ -59,6 +69,8 @@ impl Supervisor {
             Default::default();
         Self {
             source,
+            were_offline: STREAMS.map(|it| state.store.offline_cameras(it).unwrap_or_default()),
+            share: state.cluster.as_ref().map(|_| BTreeSet::new()),
             state,
             cameras,
             lanes,
@@ -83,6 +95,10 @@ impl Supervisor {
                     let _ = reply
                         .send(self.source.save_rules(&camera, &rules).and_then(|()| self.reload()));
                 }
+                Ok(Command::Share(cameras)) => {
+                    self.share = Some(cameras);
+                    self.adopt();
+                }
                 Ok(Command::Message(lane, message)) => self.read(lane, &message),
                 Err(_) => {}
             }
@@ -91,6 +107,11 @@ impl Supervisor {
                     let _ = self.reload();
                 }
                 self.reconcile(Vec::new());
+                let awaiting =
+                    self.cameras.iter().filter(|it| it.1.awaits_lane).map(|it| it.0.clone());
+                Vec::from_iter(awaiting)
+                    .iter()
+                    .for_each(|camera| self.learn(camera, 0, "playing", None));
                 self.lanes.values_mut().for_each(Lane::settle_latency);
                 self.publish(true);
                 next_tick = Instant::now() + TICK;
@@ -122,23 +143,31 @@ impl Supervisor {
     /// Takes over the site's cameras. Only those whose settings have changed restart.
     fn adopt(&mut self) {
         let (site, mut vacated) = (self.state.site(), Vec::new());
-        for (_, gone) in self.cameras.extract_if(.., |name, _| site.camera(name).is_none()) {
+        let is_ours = |name: &String| self.share.as_ref().is_none_or(|it| it.contains(name));
+        for (_, gone) in
+            self.cameras.extract_if(.., |name, _| site.camera(name).is_none() || !is_ours(name))
+        {
             vacated.extend(gone.seat);
         }
-        for settings in site.cameras.iter().map(|it| &it.settings) {
+        for settings in site.cameras.iter().map(|it| &it.settings).filter(|it| is_ours(&it.name)) {
             let entry = self.cameras.entry(settings.name.clone()).or_insert_with(|| {
-                let (seat, health, tap, last_warning) = Default::default();
+                let mut health = <[Health; 2]>::default();
+                for (health, offline) in health.iter_mut().zip(&mut self.were_offline) {
+                    health.is_offline = offline.remove(&settings.name);
+                }
+                let (seat, awaits_lane, tap, last_warning) = Default::default();
                 let (settings, meter) = (settings.clone(), (Instant::now(), 0, 0.0));
-                Entry { settings, seat, health, tap, meter, last_warning }
+                Entry { settings, seat, health, awaits_lane, tap, meter, last_warning }
             });
             if entry.settings != *settings {
                 entry.settings = settings.clone();
-                entry.health.forgive();
+                entry.health[0].forgive();
+                (entry.health[1].reason, entry.awaits_lane) = (None, false);
                 vacated.extend(entry.seat.take());
             }
             if settings.enabled == Some(false) {
-                entry.health = Health::default();
-                entry.health.connection = "stopped".into();
+                entry.health[0].reason = None;
+                entry.health[0].connection = "stopped".into();
             }
         }
         self.rules_minute = None;
@@ -152,7 +181,7 @@ impl Supervisor {
             *loads.entry(self.lanes[&lane].gpu).or_default() += 1;
         }
         let is_due = |it: &&Entry| {
-            it.seat.is_none() && it.settings.enabled != Some(false) && it.health.may_start(now)
+            it.seat.is_none() && it.settings.enabled != Some(false) && it.health[0].may_start(now)
         };
         for Entry { settings, .. } in self.cameras.values().filter(is_due) {
             let rank = |(gpu, failed): &(&Option<i32>, &Option<Instant>)| {
@@ -183,7 +212,7 @@ impl Supervisor {
         for name in names {
             let entry = self.cameras.get_mut(name).expect("it is of the site");
             entry.seat = Some((id, lane.add(&entry.settings, entry.tap.clone())?));
-            entry.health.connection = "connecting".into();
+            entry.health[0].connection = "connecting".into();
         }
         Ok(id)
     }
@@ -232,11 +261,21 @@ impl Supervisor {
         }
     }
 
-    fn learn(&mut self, camera: &str, connection: &str, reason: Option<&str>) {
+    /// `stream` is an index of [`STREAMS`].
+    fn learn(&mut self, camera: &str, stream: usize, connection: &str, reason: Option<&str>) {
         let Some(entry) = self.cameras.get_mut(camera) else { return };
-        if let Some(event) = entry.health.learn(camera, connection, reason) {
+        if stream == 0 {
+            // Else a model that fails on its first frame would bring the camera online at each try.
+            entry.awaits_lane =
+                connection == "playing" && !entry.seat.is_some_and(|it| self.lanes[&it.0].works());
+            if entry.awaits_lane {
+                return;
+            }
+        }
+        if let Some(mut event) = entry.health[stream].learn(camera, connection, reason) {
+            event.kind.insert_str(0, STREAMS[stream]);
             log!(
-                "{camera} is {}{}",
+                "{camera}: {}{}",
                 event.kind,
                 reason.map(|it| format!(": {it}")).unwrap_or_default()
             );
@@ -246,9 +285,9 @@ impl Supervisor {
 
     /// Gives the seat that the camera has left.
     fn fail(&mut self, camera: &str, reason: &str) -> Option<Seat> {
-        self.learn(camera, "failed", Some(reason));
+        self.learn(camera, 0, "failed", Some(reason));
         let entry = self.cameras.get_mut(camera)?;
-        entry.health.fail(Instant::now());
+        entry.health[0].fail(Instant::now());
         entry.seat.take()
     }
 
@@ -256,11 +295,15 @@ impl Supervisor {
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         match lane.interpret(message) {
             Some((Some(camera), Notice::Connection { state, reason })) => {
-                self.learn(&camera, &state, reason.as_deref())
+                self.learn(&camera, 0, &state, reason.as_deref())
+            }
+            Some((Some(camera), Notice::Recording { state, reason })) => {
+                self.learn(&camera, 1, &state, reason.as_deref())
             }
             Some((Some(camera), Notice::Warning(text))) => {
                 // An outage has been logged already.
-                let entry = self.cameras.get_mut(&camera).filter(|it| it.health.reason.is_none());
+                let entry =
+                    self.cameras.get_mut(&camera).filter(|it| it.health[0].reason.is_none());
                 if let Some(entry) = entry.filter(|it| it.last_warning != text) {
                     log!("{camera}: {text}");
                     entry.last_warning = text;
@@ -288,19 +331,12 @@ impl Supervisor {
     fn publish(&mut self, is_ready: bool) {
         let site = self.state.site();
         let blank = |(name, entry): (&String, &Entry)| {
-            let rules = site.camera(name).map(|it| it.rules.or_whole_frame()).unwrap_or_default();
             let status = CameraStatus {
-                name: name.clone(),
-                connection: entry.health.connection.clone(),
-                reason: entry.health.reason.clone(),
-                lines: rules
-                    .line
-                    .into_iter()
-                    .filter_map(|it| Some((it.name?, Default::default())))
-                    .collect(),
-                zones: rules.zone.into_iter().filter_map(|it| Some((it.name?, 0))).collect(),
+                connection: entry.health[0].connection.clone(),
+                reason: entry.health[0].reason.clone(),
+                record_reason: entry.health[1].reason.clone(),
                 tap: entry.tap.clone(),
-                ..CameraStatus::default()
+                ..site.camera(name).map(CameraStatus::of).unwrap_or_default()
             };
             (name.clone(), status)
         };

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import Broker, Hook, Site, make_video
+from harness import Broker, Hook, RtspCamera, Site, make_video
 
 ROOT = Path(__file__).parents[3]
 
@@ -42,11 +42,14 @@ def marker(tmp_path_factory):
 def site(tmp_path):
     site = Site(tmp_path)
     yield site
-    if site.process:
-        site.process.kill()
-        site.process.wait()
-        print(site.log)
-        assert "CRITICAL" not in site.log and "panicked" not in site.log
+    site.close()
+
+
+@pytest.fixture
+def rtsp(tool, video, tmp_path):
+    server = RtspCamera(tool("mediamtx"), video, tmp_path)
+    yield server
+    server.stop()
 
 
 @pytest.fixture

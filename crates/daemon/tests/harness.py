@@ -16,6 +16,7 @@ import paho.mqtt.client as mqtt
 PROGRAM = os.environ.get("CUDAVISION_PROGRAM", "cudavision")
 PATIENCE = 60
 LINE = 'line = [{ name = "middle", points = [[0.5, 0], [0.5, 1]] }]\n'
+NO_CAMERAS = "version = 1"
 BRIEF_CLIPS = "record-before = 1000\nrecord-after = 500\n"
 
 
@@ -94,6 +95,13 @@ class Site:
         self.process.send_signal(how)
         return self.process.wait(PATIENCE)
 
+    def close(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+            print(self.log)
+            assert "CRITICAL" not in self.log and "panicked" not in self.log
+
     def reload(self, text):
         before = self.get("/api/site")["reloads"]
         self.write(text)
@@ -165,6 +173,37 @@ class Server:
         if self.process:
             self.process.kill()
             self.process.wait()
+
+
+class RtspCamera(Server):
+    """MediaMTX with a login. It has the video at /sub, and twice as large at /main."""
+
+    password = "s3cr@t#$*"
+
+    def __init__(self, program, video, folder):
+        port, self.video, self.senders = free_port(), video, []
+        anyone = {"user": "any", "permissions": [{"action": "publish"}]}
+        viewer = {"user": "viewer", "pass": self.password, "permissions": [{"action": "read"}]}
+        config = dict.fromkeys(["rtmp", "srt", "hls", "webrtc"], False)
+        config |= {"rtspAddress": f"127.0.0.1:{port}", "rtspTransports": ["tcp"]}
+        config |= {"paths": {"all_others": {}}, "authInternalUsers": [anyone, viewer]}
+        (folder / "mediamtx.yml").write_text(json.dumps(config))
+        super().__init__(port, [program, folder / "mediamtx.yml"])
+
+    def start(self):
+        super().start()
+        larger = ["libx264", "-g", "5", "-tune", "zerolatency", "-s", "640x480"]
+        for path, codec in [("sub", ["copy"]), ("main", larger)]:
+            command = ["ffmpeg", "-v", "quiet", "-re", "-stream_loop", "-1", "-i", self.video]
+            command += ["-c:v", *codec, "-f", "rtsp", "-rtsp_transport", "tcp"]
+            command.append(f"rtsp://127.0.0.1:{self.port}/{path}")
+            self.senders.append(subprocess.Popen(command, stdin=subprocess.DEVNULL))
+
+    def stop(self):
+        super().stop()
+        for sender in self.senders:
+            sender.kill()
+            sender.wait()
 
 
 class Broker(Server):

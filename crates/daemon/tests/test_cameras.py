@@ -1,5 +1,4 @@
 import datetime
-import json
 import os
 import shutil
 import signal
@@ -10,7 +9,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from harness import BRIEF_CLIPS, LINE, Server, camera, decoded, free_port, until
+from harness import BRIEF_CLIPS, LINE, NO_CAMERAS, camera, decoded, free_port, until
 
 COLOUR = """<ir_version: 8, opset_import: ["": 13]>
 colour (float[n, 3, 8, 8] x) => (float[n, 3] y) {
@@ -25,7 +24,7 @@ def test_a_video_needs_nothing_and_leaves_nothing(site, video, tmp_path):
     events = until(lambda: len(found := site.events("type=enter")) > 1 and found)
     assert (events[0]["camera"], events[0]["rule"]) == ("camera1", "frame")
     assert list((tmp_path / "tmp").iterdir())
-    assert site.stop() == 0
+    assert site.stop(signal.SIGHUP) == 0
     assert not list((tmp_path / "tmp").iterdir())
 
 
@@ -85,7 +84,7 @@ def test_sigterm_finishes_the_clips_and_the_visits(site, video):
     (clip,) = site.data.glob("clips/*/*/*.mp4")
     stated = ["ffprobe", "-v", "error", "-show_entries", "format=duration", "-of", "csv=p=0", clip]
     assert float(subprocess.check_output(stated)) == pytest.approx(len(decoded(clip)) / 10, abs=0.2)
-    site.start("")
+    site.start(NO_CAMERAS)
     assert len(site.events("type=enter")) == len(site.events("type=exit"))
     assert "clip" in site.events("type=enter")[0]
 
@@ -165,68 +164,43 @@ def test_a_failed_model_or_file_is_retried_and_the_rest_go_on(site, video, marke
         lambda: site.events("camera=model&label=walker") and site.events("camera=file&type=enter")
     )
     for name in ("model", "file"):
-        assert [it["type"] for it in site.events(f"camera={name}")][:2] == ["offline", "online"]
+        until(lambda it=name: site.events(f"camera={it}&type=online"))
+        assert len(site.events(f"camera={name}&type=offline")) == 1
 
 
-def test_a_camera_with_a_password_goes_and_comes_back(site, video, tool, tmp_path):
-    port, password = free_port(), "s3cr@t#$*"
-    anyone = {"user": "any", "permissions": [{"action": "publish"}]}
-    viewer = {"user": "viewer", "pass": password, "permissions": [{"action": "read"}]}
-    config = dict.fromkeys(["rtmp", "srt", "hls", "webrtc"], False)
-    config |= {"rtspAddress": f"127.0.0.1:{port}", "rtspTransports": ["tcp"]}
-    config |= {"paths": {"all_others": {}}, "authInternalUsers": [anyone, viewer]}
-    (tmp_path / "mediamtx.yml").write_text(json.dumps(config))
-    server, senders = Server(port, [tool("mediamtx"), tmp_path / "mediamtx.yml"]), []
+def test_a_fault_is_one_event_and_its_end_another_also_across_a_restart(site, video, marker):
+    def states(name):
+        return [it["type"] for it in site.events(f"camera={name}") if "rule" not in it]
 
-    def serve():
-        server.start()
-        for path, codec in [
-            ("sub", ["copy"]),
-            ("main", ["libx264", "-g", "5", "-tune", "zerolatency", "-s", "640x480"]),
-        ]:
-            command = [
-                "ffmpeg",
-                "-v",
-                "quiet",
-                "-re",
-                "-stream_loop",
-                "-1",
-                "-i",
-                video,
-                "-c:v",
-                *codec,
-                "-f",
-                "rtsp",
-            ]
-            command += ["-rtsp_transport", "tcp", f"rtsp://127.0.0.1:{port}/{path}"]
-            senders.append(subprocess.Popen(command, stdin=subprocess.DEVNULL))
-
-    def states():
-        return [it["type"] for it in site.events() if "rule" not in it]
-
-    uri = f"rtsp://viewer:${{KEY}}@127.0.0.1:{port}"
-    site.start(
-        LINE + BRIEF_CLIPS + camera("gate", f"{uri}/sub", f'record-uri = "{uri}/main"'),
-        KEY=password,
+    unrecorded = camera("b", video, f'record-uri = "rtsp://127.0.0.1:{free_port()}"')
+    site.start(camera("a", video, f'model = "{marker}"\nclasses = "wlker"') + unrecorded)
+    until(
+        lambda: site.log.count("Built with") > 1 and site.cameras()["a"]["connection"] == "failed"
     )
-    try:
-        until(states)
-        serve()
-        event = until(lambda: [it for it in site.events("type=cross") if "clip" in it])[0]
-        (tmp_path / "clip.mp4").write_bytes(site.request(event["clip"])[1])
-        assert (event["width"], set(decoded(tmp_path / "clip.mp4"))) == (320, {(640, 480)})
-        server.stop()
-        until(lambda: states() == ["offline", "online", "offline"])
-        until(lambda: site.cameras()["gate"].get("reason"))
-        assert site.request("/api/cameras/gate/snapshot.jpg")[0] == 503
-        seen = [
-            site.request(it)[1] for it in ("/api/cameras", "/api/events", "/api/site", "/metrics")
-        ]
-        assert site.stop(signal.SIGINT) == 0
-    finally:
-        server.stop()
-        for sender in senders:
-            sender.kill()
-            sender.wait()
+    until(lambda: site.cameras()["b"].get("record_reason") and site.events("camera=b&type=enter"))
+    site.stop()
+    site.start(camera("a", video))
+    until(lambda: states("a") == ["offline", "online"])
+    assert states("b") == ["record-offline"]
+
+
+def test_a_camera_with_a_password_goes_and_comes_back(site, rtsp, tmp_path):
+    def states():
+        return [it["type"] for it in site.events() if it["type"] in ("offline", "online")]
+
+    uri = f"rtsp://viewer:${{KEY}}@127.0.0.1:{rtsp.port}"
+    gate = camera("gate", f"{uri}/sub", f'record-uri = "{uri}/main"')
+    site.start(LINE + BRIEF_CLIPS + gate, KEY=rtsp.password)
+    until(states)
+    rtsp.start()
+    event = until(lambda: [it for it in site.events("type=cross") if "clip" in it])[0]
+    (tmp_path / "clip.mp4").write_bytes(site.request(event["clip"])[1])
+    assert (event["width"], set(decoded(tmp_path / "clip.mp4"))) == (320, {(640, 480)})
+    rtsp.stop()
+    until(lambda: states()[-3:] == ["offline", "online", "offline"])
+    until(lambda: site.cameras()["gate"].get("reason"))
+    assert site.request("/api/cameras/gate/snapshot.jpg")[0] == 503
+    seen = [site.request(it)[1] for it in ("/api/cameras", "/api/events", "/api/site", "/metrics")]
+    assert site.stop(signal.SIGINT) == 0
     seen += [it.read_bytes() for it in [site.log_file, *site.data.rglob("*")] if it.is_file()]
     assert not [it for it in seen if b"s3cr" in it]

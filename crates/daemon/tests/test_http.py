@@ -6,7 +6,7 @@ import jsonschema
 import numpy as np
 import openapi_spec_validator
 from conftest import ROOT
-from harness import BRIEF_CLIPS, LINE, camera, until
+from harness import BRIEF_CLIPS, LINE, NO_CAMERAS, camera, until
 
 
 def test_every_address_answers_as_described(site, video):
@@ -28,7 +28,7 @@ def test_every_address_answers_as_described(site, video):
                         jsonschema.validate(
                             json.load(reply), content["schema"] | {"components": spec["components"]}
                         )
-    site.reload("")
+    site.reload(NO_CAMERAS)
     (count,) = site.get("/api/counts?step=86400000")
     assert (count["rule"], count["direction"]) == ("middle", "left")
     assert 0 < count["count"] <= len(site.events("type=cross"))

@@ -18,7 +18,8 @@ def test_receivers_get_each_event_in_order_after_an_outage_and_a_restart(site, v
     site.start(receivers + camera("a", video) + camera("b", video))
     until(lambda: len(site.events()) > 2 and hook.refused > 1)
     site.stop(signal.SIGKILL)
-    site.start()
+    # The webhook's address was wrong.
+    site.start(site.file.read_text().replace("/hunter3", "/hunter4"))
     hook.status = 200
     broker.start(frozen=site.process)
     missed = len(site.events())

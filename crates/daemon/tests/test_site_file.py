@@ -6,7 +6,7 @@ import tomllib
 import jsonschema
 import pytest
 from conftest import ROOT
-from harness import PROGRAM, camera
+from harness import LINE, PROGRAM, camera
 
 GATE = camera("gate", "rtsp://viewer:hunter2@127.0.0.1:1/live")
 
@@ -53,6 +53,18 @@ def check(site, content):
         ('time-zone = "Mars"', 1, "`time-zone`"),
         ("[storage]\nmax-size = 500", 2, "with a unit"),
         ('[mqtt]\nuri = "tcp://me:hunter2@b"', 2, "`uri`: expected mqtt://"),
+        ("# nothing\n", 1, "it is empty"),
+        ('storage.min-free = "900 PB"', None, "more than the disk has"),
+        ('storage.folder = "~/clips"', 1, "${HOME}"),
+        ("tiles = [17, 1]\n" + GATE, 1, "up to 16 each"),
+        ("tiles = [2, 2, 2]\n" + GATE, 1, "columns and rows"),
+        (GATE + 'time-zone = "UTC"', 5, "belongs at the top"),
+        (GATE + 'password = "hunter2"', 5, "a login goes into `uri`"),
+        (GATE + LINE.replace(" }", ', classes = "car" }'), 5, "`classes`: it needs a `model`"),
+        ("record = false", 1, "'events', 'continuous' or 'off'"),
+        ('http.listen = "localhost:1"', 1, "an IP address and a port"),
+        ('mqtt.uri = "mqtt://u:12/hunter2@b"', 1, "%2F"),
+        ('webhook = [{ uri = "http://a@c" }, { uri = "http://b@c" }]', 1, "another webhook"),
         ("version = 2", 1, "reads only 1"),
         ('[http]\nlisten = "0.0.0.0:8470"', None, "needs a token"),
     ],
@@ -67,9 +79,8 @@ def test_a_mistake_is_named(site, text, line, words):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_it_is_read_as_people_save_it(site, encoding):
-    rule = (
-        '[[Camera.Line]]\nName = "a"\nPoints = [[0, 0], [1, 1]]\nclasses = "car"\nhours = "Mon-Fri"'
-    )
+    rule = '[[Camera.Line]]\nName = "a"\nPoints = [[0, 0], [1, 1]]\n'
+    rule += 'classes = "blob"\nhours = "Mon, Fri"'
     text = f'# Süd\n\nRecord = "Off"\nMAX_RATE = 5\n{GATE.replace("camera", "Camera")}{rule}'
     assert "Cameras: 1" in check(site, text.replace("\n", "\r\n").encode(encoding)).stdout
 

@@ -1,12 +1,13 @@
 import contextlib
 import random
 import resource
+import shutil
 import signal
 import sqlite3
 import subprocess
 import time
 
-from harness import BRIEF_CLIPS, PROGRAM, camera, decoded, first_arrivals, until
+from harness import BRIEF_CLIPS, NO_CAMERAS, PROGRAM, camera, decoded, first_arrivals, until
 
 
 def test_what_was_seen_survives_kills_and_every_clip_plays(site, video, hook):
@@ -57,7 +58,7 @@ def test_retention_spares_what_is_kept_and_what_is_not_ours(site, video):
             for name in "ab"
         )
     )
-    site.reload("")
+    site.reload(NO_CAMERAS)
     kept = until(
         lambda: [it for it in site.events("camera=a") if "snapshot" in it and "clip" in it]
     )[0]
@@ -67,7 +68,7 @@ def test_retention_spares_what_is_kept_and_what_is_not_ours(site, video):
     mine.write_text("mine")
     site.stop()
 
-    site.start('[storage]\nmin-free = "900 PB"')
+    site.start(f"[storage]\nmin-free = {shutil.disk_usage(site.data).total - 1}")
     until(lambda: site.events("type=disk-full"))
     assert [it["id"] for it in site.events() if "snapshot" in it] == [kept["id"]]
     assert [it for it in site.data.glob("clips/b/*/*") if it.suffix != ".part"] == [mine]
@@ -83,7 +84,7 @@ def test_a_folder_in_use_or_of_a_newer_version_is_refused_untouched(site):
         assert result.returncode == 1
         return result.stderr
 
-    site.start("")
+    site.start(NO_CAMERAS)
     assert "another cudavision is using it" in refusal()
     site.stop()
     database = site.data / "events.sqlite"

@@ -43,7 +43,7 @@ impl Classes {
             if numbers.len() == before {
                 numbers.push(number.ok_or_else(|| {
                     PlanError(format!(
-                        "classes has {text:?}, which is neither a number from 0 on nor one of the {} labels",
+                        "classes has {text:?}, which is neither a number from 0 on nor one of the {} labels that the model or `labels` gives",
                         labels.len()
                     ))
                 })?);

@@ -57,12 +57,6 @@ pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
-/// An example, which Cargo puts in a folder of its own and the GPU bundle beside the tests.
-pub fn example(name: &str) -> PathBuf {
-    let beside = plugin_path().with_file_name(name);
-    if beside.exists() { beside } else { plugin_path().with_file_name("../examples").join(name) }
-}
-
 /// Writes what `chain` makes on the CPU to `path`, which may hold any characters.
 pub fn write_file(chain: &str, path: &Path) {
     let writer = Pipeline::new(Backend::Cpu, &format!("{chain} ! filesink name=file"));

@@ -8,12 +8,13 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
+use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Refusal, Reply, Shared};
-use crate::site::Rules;
+use crate::site::{Rules, rules};
 use crate::state::{CameraStatus, Command, State};
 
 /// How long a picture waits for a frame. Key frames may be so far apart.
@@ -103,10 +104,17 @@ pub async fn set_rules(
     state: Shared,
     Path(camera): Path<String>,
     Json(rules): Json<Rules>,
-) -> Reply<StatusCode> {
-    status(&state, &camera)?;
+) -> Reply<Response> {
+    state.site().camera(&camera).ok_or_else(|| Refusal::no_such("camera"))?;
+    if state.cluster.is_some() {
+        rules::check(&[(&camera, &rules)])
+            .map_err(|(_, reason)| Refusal(StatusCode::BAD_REQUEST, reason))?;
+        let error = "the site file is a ConfigMap: put these lines under the camera there, in place of its rules";
+        return Ok((StatusCode::CONFLICT, Json(json!({"error": error, "toml": rules.to_toml()})))
+            .into_response());
+    }
     let (reply, saved) = tokio::sync::oneshot::channel();
     state.send(Command::SaveRules { camera, rules, reply });
     saved.await?.map_err(Refusal::bad_request)?;
-    Ok(StatusCode::NO_CONTENT)
+    Ok(StatusCode::NO_CONTENT.into_response())
 }

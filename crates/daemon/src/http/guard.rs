@@ -9,8 +9,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
-use super::{Refusal, Reply, Shared};
-use crate::state::State;
+use super::{Refusal, Reply, Shared, peers};
 
 /// On every reply, so that no other site can show or frame one, and the page loads nothing from outside.
 const HEADERS: [(&str, &str); 5] = [
@@ -54,16 +53,21 @@ pub async fn refuse_other_sites(state: Shared, request: Request, next: Next) -> 
     Ok((HEADERS, next.run(request).await).into_response())
 }
 
-fn is_same(given: &str, secret: &str) -> bool {
+pub fn is_same(given: &str, secret: &str) -> bool {
     given.as_bytes().ct_eq(secret.as_bytes()).into()
 }
 
+/// An HMAC, in Base64.
+pub fn sign(token: &str, text: &str) -> String {
+    let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, token.as_bytes());
+    glib::base64_encode(ring::hmac::sign(&key, text.as_bytes()).as_ref()).into()
+}
+
 /// Pictures and videos in a page cannot send a header. The cookie does not reveal the token, and its
-/// name is the store's, since a host's ports share their cookies.
-fn cookie(state: &State, token: &str) -> String {
-    let store = &state.store.name;
-    let digest = crate::digest(&format!("{store} {token}"));
-    format!("cudavision-{store}={digest}")
+/// name differs for each token, since a host's ports share their cookies.
+fn cookie(token: &str) -> String {
+    let value = sign(token, "cookie");
+    format!("cudavision-{}={value}", &crate::digest(&value)[..8])
 }
 
 fn unauthorized() -> Response {
@@ -73,11 +77,14 @@ fn unauthorized() -> Response {
 
 pub async fn need_token(state: Shared, request: Request, next: Next) -> Response {
     if let Some(token) = &state.site().http.token {
+        if let Some(proof) = peers::recognise(&state, token, &request) {
+            return ([(peers::PROOF, proof)], next.run(request).await).into_response();
+        }
         let login = text(request.headers(), AUTHORIZATION).and_then(|it| it.split_once(' '));
         let has_header = login
             .is_some_and(|it| it.0.eq_ignore_ascii_case("bearer") && is_same(it.1.trim(), token));
         let mut cookies = text(request.headers(), COOKIE).unwrap_or_default().split(';');
-        if !has_header && !cookies.any(|it| is_same(it.trim(), &cookie(&state, token))) {
+        if !has_header && !cookies.any(|it| is_same(it.trim(), &cookie(token))) {
             return unauthorized();
         }
     }
@@ -92,10 +99,8 @@ pub struct Login {
 pub async fn log_in(state: Shared, Json(login): Json<Login>) -> Response {
     match &state.site().http.token {
         Some(token) if is_same(&login.token, token) => {
-            let cookie = format!(
-                "{}; Path=/; Max-Age=2592000; HttpOnly; SameSite=Strict",
-                cookie(&state, token)
-            );
+            let cookie =
+                format!("{}; Path=/; Max-Age=2592000; HttpOnly; SameSite=Strict", cookie(token));
             (StatusCode::NO_CONTENT, [(SET_COOKIE, cookie)]).into_response()
         }
         _ => unauthorized(),

@@ -37,7 +37,10 @@ impl Page {
 /// A metric's name, its help, and its value for a camera.
 type OfCamera = (&'static str, &'static str, fn(&CameraStatus) -> u64);
 
-const OF_CAMERAS: [OfCamera; 5] = [
+const OF_CAMERAS: [OfCamera; 6] = [
+    ("camera_record_down", "Whether its record-uri has a fault.", |it| {
+        it.record_reason.is_some().into()
+    }),
     ("camera_up", "Whether the camera plays.", |it| it.is_playing().into()),
     ("camera_decoded_frames_total", "Frames that were decoded.", |it| it.decoded),
     ("camera_frames_total", "Frames that were batched for analysis.", |it| it.frames),
@@ -111,6 +114,24 @@ fn render(state: &State) -> Result<String> {
         ),
     ] {
         page.add::<0, &str>(name, help, [], [([], value)])?;
+    }
+    if let Some(view) = state.cluster.as_ref().map(|it| it.view()) {
+        let (plan, pods) = (&view.plan, 1 + view.others.iter().filter(|it| it.is_alive()).count());
+        for (name, help, value) in [
+            ("pods", "The pods that live, as this one sees it.", pods as u64),
+            (
+                "capacity_used_percent",
+                "All cameras' load, over all pods' capacity.",
+                100 * plan.load / plan.capacity.max(1),
+            ),
+            (
+                "unplaced_cameras",
+                "Cameras that no pod has room for.",
+                plan.unplaced().count() as u64,
+            ),
+        ] {
+            page.add::<0, &str>(name, help, [], [([], value)])?;
+        }
     }
     Ok(TextEncoder::new().encode_to_string(&page.0.gather())?)
 }

@@ -2,8 +2,10 @@
 
 mod cameras;
 mod events;
+mod federation;
 mod guard;
 mod metrics;
+mod peers;
 
 use std::sync::Arc;
 
@@ -59,9 +61,9 @@ async fn ready(state: Shared) -> StatusCode {
 }
 
 async fn site(state: Shared) -> Json<serde_json::Value> {
-    let status = state.status();
+    let (status, pod) = (state.status(), state.cluster.as_ref().map(|it| &it.own.name));
     Json(
-        json!({"version": env!("CARGO_PKG_VERSION"), "reloads": status.reloads, "refusal": status.refusal}),
+        json!({"version": env!("CARGO_PKG_VERSION"), "reloads": status.reloads, "pod": pod, "refusal": status.refusal}),
     )
 }
 
@@ -82,6 +84,7 @@ pub fn router(state: Arc<State>) -> Router {
         .route("/api/events/{id}/keep", put(events::keep).delete(events::keep))
         .route("/api/events/{id}/{file}", get(events::file))
         .route("/api/counts", get(events::counts))
+        .route_layer(middleware::from_fn_with_state(state.clone(), federation::answer_for_all))
         .route_layer(middleware::from_fn_with_state(state.clone(), guard::need_token));
     private
         .route("/", fixed("text/html; charset=utf-8", include_str!("../../page/index.html")))

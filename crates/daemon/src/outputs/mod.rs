@@ -39,20 +39,21 @@ fn update(running: &mut Running, state: &Arc<State>) -> Result<()> {
     let mut wanted = HashMap::<_, _>::from_iter(
         site.mqtt.clone().map(|it| ("mqtt".to_owned(), Receiver::Mqtt(it))),
     );
-    wanted
-        .extend(site.webhooks.iter().map(|it| (webhook::name(it), Receiver::Webhook(it.clone()))));
+    wanted.extend(
+        site.webhooks.iter().filter_map(|it| Some((it.name()?, Receiver::Webhook(it.clone())))),
+    );
     for (_, (_, task)) in
         running.extract_if(|name, (receiver, _)| wanted.get(name) != Some(receiver))
     {
         task.abort();
     }
-    state.store.keep_receivers(|name| wanted.contains_key(name));
+    state.store.set_receivers(&Vec::from_iter(wanted.keys()))?;
     wanted.retain(|name, _| !running.contains_key(name));
     for (name, receiver) in wanted {
-        let feed = Feed::resume(state.store.clone(), &name)?;
+        let feed = Feed::resume(state.store.clone(), &name);
         let task = match receiver.clone() {
             Receiver::Mqtt(broker) => tokio::spawn(mqtt::run(broker, feed, state.clone())),
-            Receiver::Webhook(hook) => tokio::spawn(webhook::run(hook, feed)),
+            Receiver::Webhook(hook) => tokio::spawn(webhook::run(hook, name.clone(), feed)),
         };
         running.insert(name, (receiver, task));
     }
@@ -61,8 +62,6 @@ fn update(running: &mut Running, state: &Arc<State>) -> Result<()> {
 
 /// Call it before any camera starts, so that a new receiver gets the first event.
 pub fn start(state: Arc<State>) -> Result<()> {
-    #[expect(deprecated, reason = "the other provider is a large C library to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let (mut running, mut site) = (Running::new(), state.site.subscribe());
     update(&mut running, &state)?;
     tokio::spawn(async move {

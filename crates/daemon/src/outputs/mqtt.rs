@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rumqttc::mqttbytes::QoS;
@@ -14,11 +14,13 @@ use url::{Host, Url};
 use super::{back_off, login, topics};
 use crate::log::Trouble;
 use crate::site::schema::Mqtt;
-use crate::state::State;
+use crate::state::{CameraStatus, State};
 use crate::store::Feed;
 
 /// The note that lists the retained topics, so that those of a camera that left while we were down are cleared.
 const RETAINED: &str = "retained topics";
+/// In a cluster all is published again so often, since another pod may have had a camera meanwhile.
+const REFRESH: Duration = Duration::from_secs(60);
 const KEEP_ALIVE_SECONDS: u16 = 15;
 
 fn options(broker: &Mqtt, state: &State) -> Result<MqttOptions> {
@@ -38,7 +40,8 @@ fn options(broker: &Mqtt, state: &State) -> Result<MqttOptions> {
     }
     let mut network = options.network_options();
     network.set_tcp_nodelay(true);
-    let will = LastWill::new(topics::available(broker), "offline", QoS::AtLeastOnce, true, None);
+    let will =
+        LastWill::new(topics::available(broker, state), "offline", QoS::AtLeastOnce, true, None);
     options.set_network_options(network).set_keep_alive(KEEP_ALIVE_SECONDS).set_last_will(will);
     Ok(options)
 }
@@ -47,7 +50,6 @@ async fn publish_events(
     client: &AsyncClient,
     broker: &Mqtt,
     feed: &mut Feed,
-    trouble: &mut Trouble,
 ) -> Result<Infallible> {
     loop {
         let mut notices = Vec::new();
@@ -62,7 +64,6 @@ async fn publish_events(
         for (number, notice) in notices {
             notice.wait_completion_async().await?;
             feed.confirm(number);
-            trouble.end();
         }
     }
 }
@@ -81,10 +82,21 @@ async fn publish_states(client: &AsyncClient, broker: &Mqtt, state: &State) -> R
         topics::Retained::from_iter(saved.lines().map(|it| (it.into(), String::new())));
     let mut status = state.status.subscribe();
     status.wait_for(|it| it.is_ready).await?;
+    let mut refreshed = Instant::now();
     loop {
-        let current = topics::retained(broker, &state.store.name, &state.status().cameras);
-        for topic in published.keys().filter(|it| !current.contains_key(*it)) {
-            retain(topic, "").await?;
+        if state.cluster.is_some() && refreshed.elapsed() > REFRESH {
+            published.values_mut().for_each(String::clear);
+            refreshed = Instant::now();
+        }
+        let current = topics::retained(broker, state, state.status().cameras.values());
+        let gone = Vec::from_iter(published.keys().filter(|it| !current.contains_key(*it)));
+        if !gone.is_empty() {
+            // Those of a camera that has moved to another pod stay.
+            let cameras = Vec::from_iter(state.site().cameras.iter().map(CameraStatus::of));
+            let of_site = topics::retained(broker, state, cameras.iter());
+            for topic in gone.into_iter().filter(|it| !of_site.contains_key(*it)) {
+                retain(topic, "").await?;
+            }
         }
         for (topic, payload) in current.iter().filter(|it| published.get(it.0) != Some(it.1)) {
             retain(topic, payload).await?;
@@ -115,9 +127,16 @@ async fn serve(
     let (client, mut connection) =
         AsyncClient::builder(options(broker, state)?).capacity(256).try_build()?;
     while !matches!(connection.poll().await?, rumqttc::Event::Incoming(Packet::ConnAck(_))) {}
+    // A broker that takes the connection and refuses the events has not recovered.
+    let recover = async {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        trouble.end();
+        std::future::pending().await
+    };
     tokio::select! {
         ended = drive(&mut connection) => ended,
-        ended = publish_events(&client, broker, feed, trouble) => ended,
+        ended = publish_events(&client, broker, feed) => ended,
+        ended = recover => ended,
         ended = publish_states(&client, broker, state) => ended,
     }
 }

@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::site::schema::Mqtt;
-use crate::state::CameraStatus;
+use crate::state::{CameraStatus, State};
 
 /// What has a meaning in a topic.
 const SPECIAL: &AsciiSet = &CONTROLS.add(b'/').add(b'+').add(b'#').add(b'%');
@@ -14,8 +14,9 @@ const SPECIAL: &AsciiSet = &CONTROLS.add(b'/').add(b'+').add(b'#').add(b'%');
 /// Payloads by topic.
 pub type Retained = BTreeMap<String, String>;
 
-pub fn available(broker: &Mqtt) -> String {
-    format!("{}/available", broker.prefix)
+pub fn available(broker: &Mqtt, state: &State) -> String {
+    let pod = state.cluster.as_ref().map(|it| format!("/{}", it.own.name));
+    format!("{}/available{}", broker.prefix, pod.unwrap_or_default())
 }
 
 /// Home Assistant's ids have only letters, digits, `_` and `-`.
@@ -24,20 +25,27 @@ fn id(text: &str) -> String {
     format!("cudavision_{}", &digest[..16])
 }
 
-pub fn retained(broker: &Mqtt, store: &str, cameras: &BTreeMap<String, CameraStatus>) -> Retained {
-    let mut all = Retained::from([(available(broker), "online".into())]);
-    for (camera, status) in cameras {
+pub fn retained<'a>(
+    broker: &Mqtt,
+    state: &State,
+    cameras: impl Iterator<Item = &'a CameraStatus>,
+) -> Retained {
+    let site = state.cluster.as_ref().map_or(&state.store.name, |it| &it.name);
+    let available = available(broker, state);
+    let mut all = Retained::from([(available.clone(), "online".into())]);
+    for status in cameras {
+        let camera = &status.name;
         let mut add = |levels: &[&str], payload: String, component: &str, mut config: Value| {
             let levels = [&**camera].into_iter().chain(levels.iter().copied());
             let topic = levels.fold(broker.prefix.clone(), |topic, it| {
                 format!("{topic}/{}", utf8_percent_encode(it, SPECIAL))
             });
             if !broker.discovery.is_empty() {
-                let unique = id(&format!("{store} {topic}"));
+                let unique = id(&format!("{site} {topic}"));
                 config["device"] =
-                    json!({"identifiers": [id(&format!("{store} {camera}"))], "name": camera});
+                    json!({"identifiers": [id(&format!("{site} {camera}"))], "name": camera});
                 (config["state_topic"], config["availability_topic"]) =
-                    (json!(topic), json!(available(broker)));
+                    (json!(topic), json!(available));
                 config["unique_id"] = json!(unique);
                 all.insert(
                     format!("{}/{component}/{unique}/config", broker.discovery),

@@ -13,14 +13,6 @@ use crate::store::Feed;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Its host and a digest of the rest, which often holds a secret. A new login keeps the name.
-pub fn name(hook: &Webhook) -> String {
-    let url = Url::parse(&hook.uri).expect("the site has been checked");
-    let address = &url[url::Position::BeforeHost..];
-    let digest = crate::digest(address);
-    format!("webhook {} {}", url.host_str().unwrap_or_default(), &digest[..8])
-}
-
 fn post(agent: &ureq::Agent, hook: &Webhook, body: &str) -> Result<()> {
     let mut url = Url::parse(&hook.uri)?;
     let authorization = match (&hook.token, super::login(&url)) {
@@ -45,15 +37,14 @@ fn post(agent: &ureq::Agent, hook: &Webhook, body: &str) -> Result<()> {
     Ok(())
 }
 
-pub async fn run(hook: Webhook, mut feed: Feed) {
+pub async fn run(hook: Webhook, name: String, mut feed: Feed) {
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
     // A redirect would turn the POST into a GET, whose success means nothing.
     let config = ureq::Agent::config_builder()
         .tls_config(tls)
         .timeout_global(Some(TIMEOUT))
         .max_redirects(0);
-    let (agent, mut trouble) =
-        (config.build().new_agent(), Trouble::of(format!("The {}", name(&hook))));
+    let (agent, mut trouble) = (config.build().new_agent(), Trouble::of(format!("The {name}")));
     loop {
         for event in feed.next().await {
             let mut pause = Duration::ZERO;

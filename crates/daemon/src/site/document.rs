@@ -13,7 +13,7 @@ use super::rules::KINDS;
 use super::schema::File;
 use super::secrets;
 
-/// The keys whose lists may be written as their one item.
+/// The keys whose lists may be written with no brackets.
 const LISTS: [&str; 2] = ["classes", "hours"];
 
 /// A key as the schema spells it.
@@ -44,7 +44,12 @@ fn normalise<'a>(
             for (mut key, mut value) in std::mem::take(table) {
                 let (name, place) = (canonical(key.get_ref()), key.span());
                 if LISTS.contains(&&*name) && !value.get_ref().is_array() {
-                    let list = DeValue::Array(DeArray::from_iter([value]));
+                    let item = |text: &str| {
+                        Spanned::new(place.clone(), DeValue::String(text.trim().to_owned().into()))
+                    };
+                    let items =
+                        value.get_ref().as_str().map(|all| all.split(',').map(item).collect());
+                    let list = DeValue::Array(items.unwrap_or_else(|| DeArray::from_iter([value])));
                     value = Spanned::new(place.clone(), list);
                 }
                 // Rules are also written through HTTP, which must not reach the secrets.
@@ -75,6 +80,14 @@ fn explain(message: &str) -> String {
     if let Some(rest) = unknown[0].or(unknown[1]) {
         let mut names = rest.split('`').step_by(2).filter(|it| !it.is_empty());
         let given = names.next().unwrap_or_default();
+        if ["user", "username", "password"].contains(&given) {
+            return "a login goes into `uri`, as USER:PASSWORD@HOST".into();
+        }
+        if unknown[0].is_some()
+            && schemars::schema_for!(File).pointer(&format!("/properties/{given}")).is_some()
+        {
+            return "it belongs at the top, above the first [table]".into();
+        }
         let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(given, name));
         let what = if unknown[0].is_some() { "key" } else { "value" };
         return format!(
@@ -90,6 +103,12 @@ fn explain(message: &str) -> String {
         Some((_, "u8")) => "expected a whole number from 0 to 255".into(),
         Some((_, "u32")) => "expected a whole number from 0 on".into(),
         Some((_, wanted)) => format!("expected {}", wanted.replace("sequence", "list")),
+        None if message.starts_with("wanted string") => {
+            "expected 'events', 'continuous' or 'off'".into()
+        }
+        None if message.contains("socket address") => {
+            "expected an IP address and a port, as '127.0.0.1:8470'".into()
+        }
         None => message.replace("missing field", "it lacks"),
     }
 }
@@ -99,6 +118,11 @@ impl<'a> Document<'a> {
     pub fn read(text: &'a str, folder: &Path) -> Result<(Self, File)> {
         let table = DeTable::parse(text)
             .map_err(|error| at(text, error.span().unwrap_or_default(), error.message()))?;
+        // A save that fails leaves such a file, and its defaults might delete what the site keeps.
+        anyhow::ensure!(
+            !table.get_ref().is_empty(),
+            "line 1: it is empty; for a site with no cameras, write `version = 1`"
+        );
         let mut root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
         normalise(text, "", &mut root, Some(folder))?;
         let file = serde_path_to_error::deserialize(root.clone().into_deserializer());

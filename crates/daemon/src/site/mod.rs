@@ -1,5 +1,6 @@
 //! The site: what its file says, checked, with the defaults and secrets filled in.
 
+mod checks;
 mod document;
 mod edit;
 mod hours;
@@ -8,27 +9,25 @@ pub mod schema;
 mod secrets;
 mod source;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
-use url::Url;
 
 use self::document::Document;
 pub use self::rules::Rules;
-pub use self::source::Source;
+use self::schema::Class;
+pub use self::source::{Overrides, Source};
 use crate::log;
 
 const MAX_BYTES: u64 = 16 << 20;
-const MAX_NAME: usize = 128;
-/// With the whole picture, they fill the largest batch.
-const MAX_TILES: u32 = 127;
 
 pub struct Camera {
-    /// All but its rules, which change with no restart.
+    /// All but its rules and its load, which change with no restart.
     pub settings: schema::Camera,
     pub rules: Rules,
+    pub load: u32,
 }
 
 pub struct Site {
@@ -72,33 +71,13 @@ impl schema::Camera {
             second.model = folder.join(&second.model);
             second.labels = second.labels.take().map(|it| folder.join(it));
         }
+        self.record_uri.take_if(|it| it.trim().is_empty());
         for uri in [Some(&mut self.uri), self.record_uri.as_mut()].into_iter().flatten() {
             *uri = uri.trim().into();
             if !uri.contains("://") {
                 *uri = folder.join(&uri).to_string_lossy().into();
             }
         }
-    }
-
-    /// The first key that has a wrong value, and what it must be.
-    fn mistake(&self) -> Option<(&'static str, &'static str)> {
-        let is_within =
-            |value: Option<f64>, most| value.is_none_or(|it| (0.0..=most).contains(&it));
-        let has_nul = |text: &String| text.contains('\0');
-        let tiles = self.tiles.map_or(1, |[columns, rows]| u32::from(columns) * u32::from(rows));
-        let name = &self.name;
-        let is_name = !matches!(name.trim(), "" | "." | "..")
-            && name.len() <= MAX_NAME
-            && !name.contains(char::is_control);
-        let checks = [
-            ("name", is_name, "expected up to 128 bytes of text, with more than dots or spaces"),
-            ("uri", !self.uri.trim().is_empty() && !has_nul(&self.uri), "expected a URI or a path"),
-            ("record-uri", !self.record_uri.iter().any(has_nul), "expected a URI or a path"),
-            ("confidence", is_within(self.confidence, 1.0), "expected a number from 0 to 1"),
-            ("max-rate", is_within(self.max_rate, 1000.0), "expected a number from 0 to 1000"),
-            ("tiles", (1..=MAX_TILES).contains(&tiles), "expected from 1 to 127 tiles in all"),
-        ];
-        checks.into_iter().find(|it| !it.1).map(|(key, _, reason)| (key, reason))
     }
 
     /// The models and other files that it needs, with their keys.
@@ -115,10 +94,6 @@ impl schema::Camera {
         }
         files
     }
-}
-
-fn has_scheme(uri: &str, schemes: [&str; 2]) -> bool {
-    Url::parse(uri).is_ok_and(|it| schemes.contains(&it.scheme()) && it.has_host())
 }
 
 impl Site {
@@ -148,39 +123,32 @@ impl Site {
                     &format!("there is no file {}", file.display()),
                 )?;
             }
-            cameras.push(Camera { rules: settings.take_rules(), settings });
+            let (rules, load) = (settings.take_rules(), settings.load.take().unwrap_or(1));
+            for (kind, all) in
+                rules::KINDS.iter().zip(rules.by_kind()).filter(|_| settings.model.is_none())
+            {
+                let blob = [Class::Label("blob".into())];
+                if let Some(at) =
+                    all.iter().position(|it| !it.classes.is_empty() && it.classes != blob)
+                {
+                    return Err(document
+                        .mistake(&path(&format!("{kind}.{at}.classes")), "it needs a `model`"));
+                }
+            }
+            cameras.push(Camera { settings, rules, load });
         }
         rules::check(&Vec::from_iter(cameras.iter().map(|it| (&*it.settings.name, &it.rules))))
             .map_err(|(path, reason)| document.mistake(&path, reason))?;
 
-        let time_zone = file.time_zone.map_or(Ok(TimeZone::system()), |name| TimeZone::get(&name));
+        let time_zone =
+            file.time_zone.take().map_or(Ok(TimeZone::system()), |name| TimeZone::get(&name));
         let time_zone = time_zone.map_err(|_| {
             document.mistake("time-zone", "expected a name such as 'Europe/Berlin'")
         })?;
-        require(file.storage.keep_days >= 0.0, "storage.keep-days", "expected 0 or more")?;
-        // Whoever writes `max-size = 500` does not mean bytes, and would lose every clip.
-        let is_roomy = file.storage.max_size.is_none_or(|it| it.as_u64() >= 100_000);
-        require(is_roomy, "storage.max-size", "expected 100 kB or more, with a unit, as '500 GB'")?;
+        require(!file.storage.folder.starts_with("~"), "storage.folder", "write ${HOME} for ~")?;
         file.storage.folder = folder.join(&file.storage.folder);
-        if let Some(mqtt) = &file.mqtt {
-            let is_broker = has_scheme(&mqtt.uri, ["mqtt", "mqtts"]);
-            require(is_broker, "mqtt.uri", "expected mqtt://HOST or mqtts://HOST")?;
-            for (path, topic) in
-                [("mqtt.prefix", &mqtt.prefix), ("mqtt.discovery", &mqtt.discovery)]
-            {
-                require(!topic.contains(['+', '#', '\0']), path, "a topic has no + and no #")?;
-            }
-            require(!mqtt.prefix.is_empty(), "mqtt.prefix", "it is empty")?;
-        }
-        let mut seen = HashSet::new();
-        for (index, webhook) in file.webhook.iter().enumerate() {
-            let path = format!("webhook.{index}.uri");
-            require(
-                has_scheme(&webhook.uri, ["http", "https"]),
-                &path,
-                "expected an HTTP address",
-            )?;
-            require(seen.insert(&webhook.uri), &path, "another webhook has this address")?;
+        if let Some((path, reason)) = file.mistake() {
+            return Err(document.mistake(&path, reason));
         }
         let mut http = file.http;
         http.token =

@@ -24,6 +24,17 @@ impl Rules {
         [&self.line, &self.zone, &self.ignore]
     }
 
+    /// The lines that give a camera just these rules.
+    pub fn to_toml(&self) -> String {
+        let list = |(kind, rules): (&str, &[Rule])| {
+            format!(
+                "{kind} = [{}]\n",
+                String::from_iter(rules.iter().map(|it| format!("\n  {},", it.to_toml())))
+            )
+        };
+        KINDS.into_iter().zip(self.by_kind()).map(list).collect()
+    }
+
     /// With no line and no zone, the whole frame is a zone.
     pub fn or_whole_frame(&self) -> Self {
         let mut rules = self.clone();

@@ -67,7 +67,7 @@ with_settings! {
     /// Whether still scenes are kept from the model. The default is true.
     gate: bool,
     /// Columns and rows of tiles, for small things in a large picture.
-    tiles: [u8; 2],
+    tiles: Vec<u8>,
     /// Classifiers for what the detector has found.
     second_model: Vec<SecondModel>,
     /// The most frames a second that are analysed. The default, 0, is all.
@@ -84,6 +84,8 @@ with_settings! {
     record_before: u32,
     /// Milliseconds of a clip after its last event. The default is 5000.
     record_after: u32,
+    /// How much of a pod's capacity the camera takes, in a cluster. The default is 1.
+    load: u32,
     /// Lines, which give `cross` events.
     line: Vec<Rule>,
     /// Polygons, which give `enter`, `dwell` and `exit` events.

@@ -18,19 +18,29 @@ enum Text {
 /// What tells one state of a file from another.
 type Stamp = Option<[i64; 4]>;
 
+/// What takes the place of the file's own values.
+#[derive(clap::Args, Default)]
+pub struct Overrides {
+    /// The page's address, in place of the site file's or 127.0.0.1:8470
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// Where events and clips are kept, in place of the site file's folder
+    #[arg(long, value_name = "FOLDER")]
+    storage: Option<PathBuf>,
+}
+
 pub struct Source {
     text: Text,
     folder: PathBuf,
-    /// Takes the place of the file's `listen`.
-    listen: Option<SocketAddr>,
+    overrides: Overrides,
     loaded: Stamp,
     last_seen: Stamp,
 }
 
 impl Source {
-    pub fn file(path: &Path, listen: Option<SocketAddr>) -> Result<Self> {
+    pub fn file(path: &Path, overrides: Overrides) -> Result<Self> {
         let folder = std::path::absolute(path)?.parent().context("that is no file")?.into();
-        Ok(Self { text: Text::File(path.into()), folder, listen, loaded: None, last_seen: None })
+        Ok(Self { text: Text::File(path.into()), folder, overrides, loaded: None, last_seen: None })
     }
 
     /// A site of these videos, which keeps what it records in `storage`. `files` are keys and paths.
@@ -38,7 +48,7 @@ impl Source {
         uris: &[String],
         files: [(&str, Option<String>); 2],
         storage: &Path,
-        listen: Option<SocketAddr>,
+        overrides: Overrides,
     ) -> Result<Self> {
         let literal = |text: &str| value(text.replace("${", "$${"));
         let mut document = DocumentMut::new();
@@ -56,7 +66,11 @@ impl Source {
         document["storage"]["folder"] = literal(&storage.to_string_lossy());
         document["storage"]["max-size"] = value("1 GB");
         let (text, folder) = (Text::Memory(document.to_string()), std::env::current_dir()?);
-        Ok(Self { text, folder, listen, loaded: None, last_seen: None })
+        Ok(Self { text, folder, overrides, loaded: None, last_seen: None })
+    }
+
+    pub fn is_file(&self) -> bool {
+        matches!(self.text, Text::File(_))
     }
 
     fn stamp(&self) -> Stamp {
@@ -86,8 +100,15 @@ impl Source {
                 anyhow::anyhow!("{}", error.to_string().split_once(": ").unwrap_or_default().1)
             }
         })?;
+        site.storage.folder = self.overrides.storage.clone().unwrap_or(site.storage.folder);
+        let disk = site.storage.folder.ancestors().find_map(|it| rustix::fs::statvfs(it).ok());
+        let size = disk.map_or(u64::MAX, |it| it.f_blocks * it.f_frsize);
+        ensure!(
+            site.storage.min_free.0 < size,
+            "`min-free` is more than the disk has, so all clips would be deleted"
+        );
         let http = &mut site.http;
-        http.listen = self.listen.unwrap_or(http.listen);
+        http.listen = self.overrides.listen.unwrap_or(http.listen);
         ensure!(
             http.listen.ip().is_loopback() || http.token.is_some(),
             "others can reach {}, so it needs a token: set `token` under [http], or CUDAVISION_TOKEN",

@@ -1,5 +1,7 @@
 //! Writes and finds events.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use rusqlite::types::Value as Sql;
@@ -93,6 +95,16 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub fn page_size(&self) -> u32 {
+        self.limit.unwrap_or(PAGE).min(MAX_PAGE)
+    }
+
+    /// Unless they are given, it ends now and lasts a day.
+    pub fn fill_period(&mut self) -> [Timestamp; 2] {
+        let to = *self.to.get_or_insert(timestamp(now() + 1));
+        [*self.from.get_or_insert(timestamp(to.as_millisecond() - 86_400_000)), to]
+    }
+
     /// What follows `FROM` in a query, and its values.
     fn to_sql(&self) -> (String, Vec<Sql>) {
         let texts = [
@@ -121,8 +133,7 @@ impl TryFrom<Filter> for Counting {
     type Error = anyhow::Error;
 
     fn try_from(mut filter: Filter) -> Result<Self> {
-        let to = filter.to.get_or_insert(timestamp(now() + 1)).as_millisecond();
-        let from = filter.from.get_or_insert(timestamp(to - 86_400_000)).as_millisecond();
+        let [from, to] = filter.fill_period().map(Timestamp::as_millisecond);
         let step = filter.step.unwrap_or(3_600_000);
         ensure!(
             step > 0 && (to - from) / step <= MAX_STEPS,
@@ -212,7 +223,7 @@ impl Store {
             from += " AND (time < ? OR number < ?)";
             values.extend([last.event.time.into(), last.number.into()]);
         }
-        values.push(filter.limit.unwrap_or(PAGE).min(MAX_PAGE).into());
+        values.push(filter.page_size().into());
         self.select(&format!("{from} ORDER BY time DESC, number DESC LIMIT ?"), values).map(Some)
     }
 
@@ -232,6 +243,19 @@ impl Store {
                 Ok(json!(Event { time, kind, rule, direction, details, ..Event::default() }))
             };
             connection.prepare(&sql)?.query_and_then(params_from_iter(values), count)?.collect()
+        })
+    }
+
+    /// The cameras whose last event of the types `offline` and `online`, after `prefix`, is the first.
+    pub fn offline_cameras(&self, prefix: &str) -> Result<HashSet<String>> {
+        self.read(|connection| {
+            let mut query = connection.prepare(
+                "SELECT camera FROM (
+                     SELECT camera, type, max(number) FROM events INDEXED BY by_type WHERE type IN (?1, ?2) GROUP BY camera
+                 ) WHERE type = ?1",
+            )?;
+            let kinds = ["offline", "online"].map(|it| format!("{prefix}{it}"));
+            Ok(query.query_map(kinds, |row| row.get(0))?.collect::<Result<_, _>>()?)
         })
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Kind, Store, Stored};
+use crate::log::log;
 
 const CURSOR: &str = "cursor ";
 
@@ -25,16 +26,10 @@ impl Feed {
         Self { store, name: None, cursor }
     }
 
-    /// Goes on where the receiver of this name has left off. A new one starts now.
-    pub fn resume(store: Arc<Store>, name: &str) -> Result<Self> {
-        let known = store.cursors.lock().get(name).map(|it| it.0);
-        let saved = store.note(&format!("{CURSOR}{name}"))?;
-        let mut feed = Self::after(store, known.or(saved));
-        feed.name = Some(name.into());
-        feed.confirm(feed.cursor);
-        // If the disk is full, it is saved later.
-        let _ = feed.store.save_cursors();
-        Ok(feed)
+    /// Goes on where a receiver of [`Store::set_receivers`] has left off.
+    pub fn resume(store: Arc<Store>, name: &str) -> Self {
+        let cursor = store.cursors.lock().get(name).map(|it| it.0);
+        Self { name: Some(name.into()), ..Self::after(store, cursor) }
     }
 
     /// Waits for the events after the last one that was confirmed.
@@ -55,7 +50,7 @@ impl Feed {
     pub fn confirm(&mut self, number: i64) {
         self.cursor = number;
         if let Some(name) = &self.name {
-            self.store.cursors.lock().insert(name.clone(), (number, false));
+            self.store.cursors.lock().entry(name.clone()).and_modify(|it| *it = (number, false));
         }
     }
 }
@@ -79,9 +74,43 @@ impl Store {
         Ok(())
     }
 
-    /// Forgets, until the next [`Feed::resume`], the receivers that have left the site.
-    pub fn keep_receivers(&self, is_wanted: impl Fn(&str) -> bool) {
-        self.cursors.lock().retain(|name, _| is_wanted(name));
+    /// A new receiver starts now. But if one of its kind has just gone, that is likely the same with
+    /// its address corrected, so it takes over that one's place. A name starts with its kind.
+    pub fn set_receivers(&self, names: &[&String]) -> Result<()> {
+        let mut known: BTreeMap<String, i64> = self.read(|connection| {
+            let mut query = connection.prepare(
+                "SELECT substr(key, length(?1) + 1), value FROM notes WHERE key GLOB ?1 || '*'",
+            )?;
+            Ok(query.query_map([CURSOR], |row| row.try_into())?.collect::<Result<_, _>>()?)
+        })?;
+        let (mut cursors, latest) = (self.cursors.lock(), *self.latest.borrow());
+        known.extend(cursors.drain().map(|(name, it)| (name, it.0)));
+        let gone = Vec::from_iter(known.extract_if(.., |name, _| !names.contains(&name)));
+        let is_like = |a: &str, b: &str| a.split(' ').next() == b.split(' ').next();
+        for &name in names {
+            let inherited = gone.iter().filter(|it| is_like(&it.0, name)).map(|it| it.1).min();
+            cursors.insert(
+                name.clone(),
+                (known.get(name).copied().or(inherited).unwrap_or(latest), false),
+            );
+        }
+        drop(cursors);
+        // If the disk is full, the new ones are saved later.
+        let is_saved = self.save_cursors().is_ok();
+        for (name, cursor) in gone.iter().filter(|_| is_saved) {
+            if *cursor < latest
+                && !names.iter().any(|it| !known.contains_key(*it) && is_like(it, name))
+            {
+                log!(
+                    "The receiver {name} has left the site with {} events undelivered",
+                    latest - cursor
+                );
+            }
+            self.writer
+                .lock()
+                .execute("DELETE FROM notes WHERE key = ?", [format!("{CURSOR}{name}")])?;
+        }
+        Ok(())
     }
 
     /// How many events each receiver has yet to get.

@@ -47,7 +47,11 @@ impl Analysis {
             classes: camera.classes.clone().unwrap_or_default(),
             confidence: camera.confidence,
             is_gated: camera.gate.unwrap_or(true),
-            tiles: camera.tiles.filter(|&it| it != [1, 1]),
+            tiles: camera
+                .tiles
+                .as_deref()
+                .and_then(|it| it.try_into().ok())
+                .filter(|&it| it != [1, 1]),
             second_models,
         }
     }

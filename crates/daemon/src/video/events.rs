@@ -1,6 +1,7 @@
 //! Turns the messages of `cudarules` into events, with what their frames know of the objects.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use gst::prelude::*;
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use crate::store::{self, Event, Journal};
 pub struct Collector {
     posted: Mutex<Vec<gst::Structure>>,
     journal: Arc<Journal>,
+    pub has_seen_frame: AtomicBool,
 }
 
 /// The object's box, confidence and attributes, under the names that a line of JSON has.
@@ -57,9 +59,11 @@ fn event(message: &gst::StructureRef, origin: Option<&gst::StructureRef>) -> Eve
 
 impl Collector {
     pub fn on(rules: &gst::Element, journal: Arc<Journal>) -> Arc<Self> {
-        let collector = Arc::new(Self { posted: Mutex::default(), journal });
+        let collector =
+            Arc::new(Self { posted: Mutex::default(), journal, has_seen_frame: false.into() });
         let (own, pad) = (collector.clone(), rules.static_pad("src").expect("it has one"));
         pad.add_probe(gst::PadProbeType::DATA_DOWNSTREAM, move |_, probe| {
+            own.has_seen_frame.fetch_or(probe.buffer().is_some(), Ordering::Relaxed);
             own.flush(probe.buffer());
             gst::PadProbeReturn::Ok
         });

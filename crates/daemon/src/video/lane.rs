@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
@@ -19,7 +20,15 @@ const FINISHERS: usize = 32;
 
 /// What a lane has to say about one of its cameras, or about itself.
 pub enum Notice {
-    Connection { state: String, reason: Option<String> },
+    Connection {
+        state: String,
+        reason: Option<String>,
+    },
+    /// The same for the stream that is only recorded.
+    Recording {
+        state: String,
+        reason: Option<String>,
+    },
     Warning(String),
     Failure(String),
 }
@@ -117,6 +126,11 @@ impl Lane {
     /// A failure comes as a message, with its reason.
     pub fn play(&self) -> bool {
         self.pipeline.set_state(gst::State::Playing).is_ok()
+    }
+
+    /// Whether a frame has passed its models.
+    pub fn works(&self) -> bool {
+        self.collector.has_seen_frame.load(Ordering::Relaxed)
     }
 
     pub fn title(&self) -> String {
@@ -231,24 +245,20 @@ impl Lane {
             gst::MessageView::Eos(_) => Notice::Failure("the pipeline has ended".into()),
             // It is of a camera that has left.
             _ if member.is_none() && !is_of_trunk => return None,
-            gst::MessageView::Error(_) if is_of_trunk || is_analysed => {
-                Notice::Failure(reason(message))
-            }
+            gst::MessageView::Error(_) => Notice::Failure(reason(message)),
             // The source's `connection` says the same.
-            gst::MessageView::Warning(_)
-                if is_analysed && reason(message).starts_with("No video from") =>
-            {
+            gst::MessageView::Warning(_) if reason(message).starts_with("No video from") => {
                 return None;
             }
-            gst::MessageView::Error(_) | gst::MessageView::Warning(_) => {
-                Notice::Warning(reason(message))
-            }
+            gst::MessageView::Warning(_) => Notice::Warning(reason(message)),
             gst::MessageView::Progress(step) => Notice::Warning(step.get().2.into()),
-            gst::MessageView::Element(news) if is_analysed => {
+            gst::MessageView::Element(news) => {
                 let fields = news.structure()?;
-                Notice::Connection {
-                    state: fields.get("connection").ok()?,
-                    reason: fields.get("reason").ok(),
+                let (state, reason) = (fields.get("connection").ok()?, fields.get("reason").ok());
+                if is_analysed {
+                    Notice::Connection { state, reason }
+                } else {
+                    Notice::Recording { state, reason }
                 }
             }
             _ => return None,
