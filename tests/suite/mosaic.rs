@@ -129,9 +129,11 @@ fn flat(level: u8) -> gst::Sample {
 }
 
 fn files_keep_in_step_and_one_that_has_ended_says_so(backend: Backend) {
-    let rig = rig(backend, 2, false, "width=320 height=90", "format=RGB");
+    // A picture lasts for two of the first file's frames, and the second file has pauses.
+    let rest = format!("width=320 height=90 ! video/x-raw,format=RGB,framerate=25/2 ! {SINK}");
+    let rig = Rig::around("cudamosaic", backend, &[0, 1], false, &rest);
     std::thread::scope(|scope| {
-        for (camera, (count, step)) in rig.cameras.iter().zip([(10, 20), (2, 80)]) {
+        for (camera, (count, step)) in rig.cameras.iter().zip([(10, 40), (2, 160)]) {
             scope.spawn(move || {
                 (0..count)
                     .for_each(|index| _ = camera.push(&flat(1 + index), step * u64::from(index)));
@@ -149,7 +151,7 @@ fn files_keep_in_step_and_one_that_has_ended_says_so(backend: Backend) {
         pictures
             .iter()
             .zip(0..)
-            .all(|(it, index)| it.buffer().unwrap().pts().unwrap().mseconds() == 40 * index)
+            .all(|(it, index)| it.buffer().unwrap().pts().unwrap().mseconds() == 80 * index)
     );
 }
 

@@ -21,6 +21,8 @@ trials! {
 
 const LETTERBOX: &str = "standin::letterbox::every_output_equals_opencv";
 const YUV2RGB: &str = "standin::yuv2rgb::every_pair_of_formats_equals_opencv";
+/// The barrier behind the table of values.
+const BARRIER: &str = "fetched;\n      syncthreads();";
 const WRONG_PIXELS: &str = "more differ";
 
 #[track_caller]
@@ -56,7 +58,7 @@ fn assert_caught(file: &str, (right, wrong): (&str, &str), test: &str, symptom: 
 }
 
 fn a_dropped_block_barrier(_: Backend) {
-    assert_caught("letterbox.cuh", ("syncthreads();", "syncwarp();"), LETTERBOX, WRONG_PIXELS);
+    assert_caught("letterbox.cuh", (BARRIER, "fetched; syncwarp();"), LETTERBOX, WRONG_PIXELS);
 }
 
 fn a_dropped_warp_barrier(_: Backend) {
@@ -76,7 +78,7 @@ fn a_misaligned_vector(_: Backend) {
 fn a_deadlock(_: Backend) {
     assert_caught(
         "letterbox.cuh",
-        ("syncthreads();", "thread_x() ? syncthreads() : syncwarp();"),
+        (BARRIER, "fetched; thread_x() ? syncthreads() : syncwarp();"),
         LETTERBOX,
         "deadlock",
     );

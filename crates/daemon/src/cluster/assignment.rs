@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 /// A pod is passed over once it has this much of its even share. Less evens the loads out further,
 /// and more moves fewer cameras.
-const SLACK: f64 = 1.01;
+const SLACK: f64 = 1.02;
 
 /// A camera with its load, or a pod with its capacity.
 pub type Weighted<'a> = (&'a str, u32);
