@@ -80,12 +80,23 @@ fn watch_delays(job: &Running) -> Arc<Mutex<Vec<u64>>> {
     counts
 }
 
-/// Prints a row. The cameras send `rate` frames a second in all.
-fn run(title: &str, uris: &[String], rate: usize, chain: &str, time: Duration) {
+/// Prints a row. The cameras send `rate` frames a second in all, and are recorded if there is a `folder`.
+fn run(
+    title: &str,
+    uris: &[String],
+    rate: usize,
+    chain: &str,
+    folder: Option<&Path>,
+    time: Duration,
+) {
     let cameras = for_each(uris.len(), |index| {
+        let recorder = folder.map(|it| {
+            format!("camera{index}.encoded ! cudarecord name=record{index} mode=continuous folder={it:?}")
+        });
         format!(
-            "cudaurisrc name=camera{index} uri={} live=true loop=true ! batch.sink_{index}",
-            uris[index]
+            "cudaurisrc name=camera{index} camera={index} uri={} live=true loop=true camera{index}.src ! batch.sink_{index} {}",
+            uris[index],
+            recorder.unwrap_or_default(),
         )
     });
     let job = Running::new(
@@ -113,9 +124,11 @@ fn run(title: &str, uris: &[String], rate: usize, chain: &str, time: Duration) {
     eprintln!("{title}: the model and {early} cameras after {building:.1} s");
     job.wait_tolerantly(SETTLING);
 
+    let recorders =
+        Vec::from_iter(job.0.children().into_iter().filter(|it| it.name().starts_with("record")));
     let totals = || {
-        let drops =
-            job.total("drops") + cameras.iter().map(|it| stat::<u64>(it, "drops")).sum::<u64>();
+        let drops = job.total("drops")
+            + cameras.iter().chain(&recorders).map(|it| stat::<u64>(it, "drops")).sum::<u64>();
         [job.total("frames"), drops, stat(&infer, "pictures"), stat(&infer, "slots")]
             .map(|it| it as f64)
     };
@@ -170,7 +183,7 @@ fn time_sessions() {
     );
 }
 
-/// Each row is `mixed`, `1080p`, `360p` or `tracked`, which is the last with a tracker and rules.
+/// Each row is `mixed`, `1080p`, `recorded` (the same with recorders), `360p` or `tracked` (with a tracker and rules).
 /// Then come its cameras, its seconds, and how many use RTSP.
 pub fn table(pieces: &Path, model: &str, rows: &[&str]) {
     time_sessions();
@@ -187,11 +200,16 @@ pub fn table(pieces: &Path, model: &str, rows: &[&str]) {
             (numbers[0], numbers[1], numbers.get(2).copied().unwrap_or(0));
         let rate_of = |camera: usize| match kind {
             "mixed" => RATES[camera % RATES.len()],
-            "1080p" => 30,
+            "1080p" | "recorded" => 30,
             _ => 10,
         };
-        let name =
-            |camera| format!("{}{}", if kind == "1080p" { kind } else { "360p" }, rate_of(camera));
+        let name = |camera| {
+            format!(
+                "{}{}",
+                if matches!(kind, "1080p" | "recorded") { "1080p" } else { "360p" },
+                rate_of(camera)
+            )
+        };
         // A server cannot loop, so its clip is long enough for the start as well.
         let servers =
             (0..over_rtsp.min(5)).map(|it| serve(&clips.of(&name(it), 3 * it, seconds / 2 + 45)));
@@ -208,10 +226,12 @@ pub fn table(pieces: &Path, model: &str, rows: &[&str]) {
                 format!("{cameras} of {}, gated, to events", name(0)),
                 format!("{gated} ! cudatrack ! {RULES}"),
             ),
+            "recorded" => (format!("{cameras} of {}, gated and recorded", name(0)), gated),
             _ => (format!("{cameras} of {}, gated", name(0)), gated),
         };
         let title = if over_rtsp > 0 { format!("{title}, {over_rtsp} by RTSP") } else { title };
         let (uris, rate) = (Vec::from_iter((0..cameras).map(uri)), (0..cameras).map(rate_of).sum());
-        run(&title, &uris, rate, &chain, Duration::from_secs(seconds as u64));
+        let folder = (kind == "recorded").then(|| clips.folder.path());
+        run(&title, &uris, rate, &chain, folder, Duration::from_secs(seconds as u64));
     }
 }
