@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-/// A pod is passed over once it has this much of its even share. Less evens the loads out further,
+/// A pod is passed over if it would have more than this much of its even share. Less evens the loads out further,
 /// and more moves fewer cameras.
 const SLACK: f64 = 1.02;
 
@@ -36,7 +36,7 @@ pub fn assign(cameras: &[Weighted], pods: &[Weighted]) -> Vec<Option<usize>> {
         let roomy = (0..pods.len()).filter(|&pod| pods[pod].1 - loads[pod] >= load);
         let ranks = roomy.map(|pod| {
             let capacity = pods[pod].1;
-            let fill = (f64::from(loads[pod]) + f64::from(load) / 2.0) / f64::from(capacity);
+            let fill = f64::from(loads[pod] + load) / f64::from(capacity);
             // Once all have their share, the least full wins. Floats above 0 sort as their bits do.
             let ranks = [fill.max(share), distance(camera, pod_keys[pod], capacity).abs()];
             (ranks.map(f64::to_bits), pod)
