@@ -71,8 +71,8 @@ pub async fn run(mut source: Source, cluster: &cluster::Options) -> Result<()> {
     }
     let [finished, stored, sent] = DEADLINES.map(|it| Instant::now() + it);
     state.send(Command::Stop);
-    if let Ok(Ok(lanes)) = tokio::time::timeout_at(finished.into(), supervisor).await {
-        wait_until(finished, || lanes.iter().all(|it| it.is_finished())).await;
+    if let Ok(Ok(groups)) = tokio::time::timeout_at(finished.into(), supervisor).await {
+        wait_until(finished, || groups.iter().all(|it| it.is_finished())).await;
     }
     block_in_place(|| {
         state.journal.flush(stored);

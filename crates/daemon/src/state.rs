@@ -24,7 +24,7 @@ pub enum Command {
     },
     /// Run only these cameras.
     Share(BTreeSet<String>),
-    /// From the lane with that id.
+    /// From the group with that id.
     Message(u64, gst::Message),
     Stop,
 }
@@ -77,7 +77,7 @@ impl CameraStatus {
     }
 }
 
-pub struct LaneStatus {
+pub struct GroupStatus {
     pub title: String,
     /// Each element's name, a counter's name, and its value.
     pub stages: Vec<(String, String, u64)>,
@@ -86,7 +86,7 @@ pub struct LaneStatus {
 #[derive(Default)]
 pub struct Status {
     pub cameras: BTreeMap<String, CameraStatus>,
-    pub lanes: Vec<LaneStatus>,
+    pub groups: Vec<GroupStatus>,
     /// Why the site file, as it is now, was refused.
     pub refusal: Option<String>,
     pub reloads: u64,

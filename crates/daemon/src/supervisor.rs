@@ -13,18 +13,18 @@ use crate::log::{self, log};
 use crate::site::schema::Camera;
 use crate::site::{Site, Source, rules};
 use crate::state::{CameraStatus, Command, State, Status};
-use crate::video::{Analysis, Lane, Notice, Tap};
+use crate::video::{Analysis, Group, Notice, Tap};
 
 const TICK: Duration = Duration::from_millis(500);
 /// The least time over which a camera's rate is taken.
 const RATE_PERIOD: Duration = Duration::from_secs(2);
-/// For so long, cameras prefer other GPUs to one on which a lane has failed.
+/// For so long, cameras prefer other GPUs to one on which a group has failed.
 const SHUN: Duration = Duration::from_secs(90);
 
 /// What the types of events start with, for the stream that is analysed and for the one that is only recorded.
 const STREAMS: [&str; 2] = ["", "record-"];
 
-/// A lane's id, and a camera's number in it.
+/// A group's id, and a camera's number in it.
 type Seat = (u64, u32);
 
 struct Entry {
@@ -32,8 +32,8 @@ struct Entry {
     seat: Option<Seat>,
     /// By [`STREAMS`].
     health: [Health; 2],
-    /// Its source plays, but its lane has yet to show that it works.
-    awaits_lane: bool,
+    /// Its source plays, but its group has yet to show that it works.
+    awaits_group: bool,
     tap: Arc<Tap>,
     /// When its frames were last counted, how many there were, and the rate until then.
     meter: (Instant, u64, f64),
@@ -46,14 +46,14 @@ pub struct Supervisor {
     /// In a cluster, the cameras that are ours.
     share: Option<BTreeSet<String>>,
     cameras: BTreeMap<String, Entry>,
-    lanes: BTreeMap<u64, Lane>,
+    groups: BTreeMap<u64, Group>,
     /// By [`STREAMS`], the cameras that were offline when the program last ran.
     were_offline: [HashSet<String>; 2],
-    next_lane: u64,
-    /// Each GPU, or `None` for the CPU, and when a lane on it last failed.
+    next_group: u64,
+    /// Each GPU, or `None` for the CPU, and when a group on it last failed.
     devices: BTreeMap<Option<i32>, Option<Instant>>,
     stopping: Vec<JoinHandle<()>>,
-    /// The minute for which the lanes have their rules, unless those have changed.
+    /// The minute for which the groups have their rules, unless those have changed.
     rules_minute: Option<i64>,
     refusal: Option<String>,
     reloads: u64,
@@ -65,7 +65,7 @@ impl Supervisor {
         if devices.is_empty() {
             devices.insert(None, None);
         }
-        let (cameras, lanes, next_lane, stopping, rules_minute, refusal, reloads) =
+        let (cameras, groups, next_group, stopping, rules_minute, refusal, reloads) =
             Default::default();
         Self {
             source,
@@ -73,8 +73,8 @@ impl Supervisor {
             share: state.cluster.as_ref().map(|_| BTreeSet::new()),
             state,
             cameras,
-            lanes,
-            next_lane,
+            groups,
+            next_group,
             devices,
             stopping,
             rules_minute,
@@ -83,7 +83,7 @@ impl Supervisor {
         }
     }
 
-    /// Returns when it is told to stop, with the threads that stop the lanes.
+    /// Returns when it is told to stop, with the threads that stop the groups.
     pub fn run(mut self, commands: &Receiver<Command>) -> Vec<JoinHandle<()>> {
         self.adopt();
         let mut next_tick = Instant::now();
@@ -99,7 +99,7 @@ impl Supervisor {
                     self.share = Some(cameras);
                     self.adopt();
                 }
-                Ok(Command::Message(lane, message)) => self.read(lane, &message),
+                Ok(Command::Message(group, message)) => self.read(group, &message),
                 Err(_) => {}
             }
             if Instant::now() >= next_tick {
@@ -108,17 +108,17 @@ impl Supervisor {
                 }
                 self.reconcile(Vec::new());
                 let awaiting =
-                    self.cameras.iter().filter(|it| it.1.awaits_lane).map(|it| it.0.clone());
+                    self.cameras.iter().filter(|it| it.1.awaits_group).map(|it| it.0.clone());
                 Vec::from_iter(awaiting)
                     .iter()
                     .for_each(|camera| self.learn(camera, 0, "playing", None));
-                self.lanes.values_mut().for_each(Lane::settle_latency);
+                self.groups.values_mut().for_each(Group::settle_latency);
                 self.publish(true);
                 next_tick = Instant::now() + TICK;
             }
         }
         self.publish(false);
-        self.stopping.extend(self.lanes.into_values().map(Lane::stop));
+        self.stopping.extend(self.groups.into_values().map(Group::stop));
         self.stopping
     }
 
@@ -155,14 +155,14 @@ impl Supervisor {
                 for (health, offline) in health.iter_mut().zip(&mut self.were_offline) {
                     health.is_offline = offline.remove(&settings.name);
                 }
-                let (seat, awaits_lane, tap, last_warning) = Default::default();
+                let (seat, awaits_group, tap, last_warning) = Default::default();
                 let (settings, meter) = (settings.clone(), (Instant::now(), 0, 0.0));
-                Entry { settings, seat, health, awaits_lane, tap, meter, last_warning }
+                Entry { settings, seat, health, awaits_group, tap, meter, last_warning }
             });
             if entry.settings != *settings {
                 entry.settings = settings.clone();
                 entry.health[0].forgive();
-                (entry.health[1].reason, entry.awaits_lane) = (None, false);
+                (entry.health[1].reason, entry.awaits_group) = (None, false);
                 vacated.extend(entry.seat.take());
             }
             if settings.enabled == Some(false) {
@@ -176,9 +176,9 @@ impl Supervisor {
 
     /// The GPU with the fewest cameras, for each of those that are due to start.
     fn assign(&self, now: Instant) -> Vec<(Analysis, Option<i32>, Vec<String>)> {
-        let (mut loads, mut groups) = (HashMap::<_, usize>::new(), Vec::<(_, _, Vec<_>)>::new());
-        for (lane, _) in self.cameras.values().filter_map(|it| it.seat) {
-            *loads.entry(self.lanes[&lane].gpu).or_default() += 1;
+        let (mut loads, mut due) = (HashMap::<_, usize>::new(), Vec::<(_, _, Vec<_>)>::new());
+        for (group, _) in self.cameras.values().filter_map(|it| it.seat) {
+            *loads.entry(self.groups[&group].gpu).or_default() += 1;
         }
         let is_due = |it: &&Entry| {
             it.seat.is_none() && it.settings.enabled != Some(false) && it.health[0].may_start(now)
@@ -192,37 +192,48 @@ impl Supervisor {
                 *self.devices.iter().min_by_key(rank).expect("there is one").0,
             );
             *loads.entry(gpu).or_default() += 1;
-            match groups.iter_mut().find(|it| it.0 == analysis && it.1 == gpu) {
-                Some(group) => group.2.push(settings.name.clone()),
-                None => groups.push((analysis, gpu, vec![settings.name.clone()])),
+            match due.iter_mut().find(|it| it.0 == analysis && it.1 == gpu) {
+                Some(alike) => alike.2.push(settings.name.clone()),
+                None => due.push((analysis, gpu, vec![settings.name.clone()])),
             }
         }
-        groups
+        due
     }
 
-    /// Gives the lane's id.
+    /// Gives the group's id.
     fn seat(&mut self, analysis: Analysis, gpu: Option<i32>, names: &[String]) -> Result<u64> {
-        let present = self.lanes.iter().find(|(_, it)| it.analysis == analysis && it.gpu == gpu);
-        let id = present.map_or(self.next_lane, |it| *it.0);
+        let present = self.groups.iter().find(|(_, it)| it.analysis == analysis && it.gpu == gpu);
+        let id = present.map_or(self.next_group, |it| *it.0);
         if present.is_none() {
-            self.lanes.insert(id, Lane::new(id, analysis, gpu, names.len(), &self.state)?);
-            self.next_lane += 1;
+            // In a cluster, or after a failure, more of the site's cameras may join it later.
+            let alike = self
+                .state
+                .site()
+                .cameras
+                .iter()
+                .filter(|it| Analysis::of(&it.settings) == analysis)
+                .count();
+            let capacity =
+                self.state.cluster.as_ref().map_or(usize::MAX, |it| it.own.capacity as usize);
+            let cameras = alike.min(capacity).div_ceil(self.devices.len()).max(names.len());
+            self.groups.insert(id, Group::new(id, analysis, gpu, cameras, &self.state)?);
+            self.next_group += 1;
         }
-        let lane = self.lanes.get_mut(&id).expect("it was just found or made");
+        let group = self.groups.get_mut(&id).expect("it was just found or made");
         for name in names {
             let entry = self.cameras.get_mut(name).expect("it is of the site");
-            entry.seat = Some((id, lane.add(&entry.settings, entry.tap.clone())?));
+            entry.seat = Some((id, group.add(&entry.settings, entry.tap.clone())?));
             entry.health[0].connection = "connecting".into();
         }
         Ok(id)
     }
 
-    /// New cameras join before the `vacated` seats are given up, since a lane ends with its last camera.
+    /// New cameras join before the `vacated` seats are given up, since a group ends with its last camera.
     fn reconcile(&mut self, mut vacated: Vec<Seat>) {
         let mut joined = Vec::new();
         for (analysis, gpu, names) in self.assign(Instant::now()) {
             match self.seat(analysis, gpu, &names) {
-                Ok(lane) => joined.push((lane, names)),
+                Ok(group) => joined.push((group, names)),
                 Err(error) => vacated
                     .extend(names.iter().filter_map(|it| self.fail(it, &format!("{error:#}")))),
             }
@@ -232,18 +243,18 @@ impl Supervisor {
             |id: u64| self.cameras.values().any(|it| it.seat.is_some_and(|seat| seat.0 == id));
         self.stopping.retain(|thread| !thread.is_finished());
         self.stopping
-            .extend(self.lanes.extract_if(.., |&id, _| !is_used(id)).map(|it| it.1.stop()));
-        for (lane, number) in vacated {
-            self.lanes.entry(lane).and_modify(|lane| lane.remove(number));
+            .extend(self.groups.extract_if(.., |&id, _| !is_used(id)).map(|it| it.1.stop()));
+        for (group, number) in vacated {
+            self.groups.entry(group).and_modify(|group| group.remove(number));
         }
         self.apply_rules(&self.state.site());
         for (id, names) in joined {
-            let lane = self.lanes.get_mut(&id).expect("it has cameras");
-            if lane.play() {
+            let group = self.groups.get_mut(&id).expect("it has cameras");
+            if group.play() {
                 names
                     .iter()
                     .filter_map(|it| self.cameras[it].seat)
-                    .for_each(|seat| lane.start(seat.1));
+                    .for_each(|seat| group.start(seat.1));
             }
         }
     }
@@ -252,11 +263,11 @@ impl Supervisor {
         let now = jiff::Timestamp::now();
         let minute = Some(now.as_second() / 60);
         if std::mem::replace(&mut self.rules_minute, minute) != minute {
-            for lane in self.lanes.values_mut() {
+            for group in self.groups.values_mut() {
                 let cameras =
-                    lane.cameras().filter_map(|name| Some((name, &site.camera(name)?.rules)));
+                    group.cameras().filter_map(|name| Some((name, &site.camera(name)?.rules)));
                 let text = rules::text_at(cameras, site.time_zone.to_datetime(now));
-                lane.set_rules(text);
+                group.set_rules(text);
             }
         }
     }
@@ -266,9 +277,9 @@ impl Supervisor {
         let Some(entry) = self.cameras.get_mut(camera) else { return };
         if stream == 0 {
             // Else a model that fails on its first frame would bring the camera online at each try.
-            entry.awaits_lane =
-                connection == "playing" && !entry.seat.is_some_and(|it| self.lanes[&it.0].works());
-            if entry.awaits_lane {
+            entry.awaits_group =
+                connection == "playing" && !entry.seat.is_some_and(|it| self.groups[&it.0].works());
+            if entry.awaits_group {
                 return;
             }
         }
@@ -292,8 +303,8 @@ impl Supervisor {
     }
 
     fn read(&mut self, id: u64, message: &gst::Message) {
-        let Some(lane) = self.lanes.get_mut(&id) else { return };
-        match lane.interpret(message) {
+        let Some(group) = self.groups.get_mut(&id) else { return };
+        match group.interpret(message) {
             Some((Some(camera), Notice::Connection { state, reason })) => {
                 self.learn(&camera, 0, &state, reason.as_deref())
             }
@@ -314,15 +325,15 @@ impl Supervisor {
                 self.reconcile(vacated);
             }
             Some((None, Notice::Failure(reason))) => {
-                self.devices.insert(lane.gpu, Some(Instant::now()));
-                for camera in Vec::from_iter(lane.cameras().map(String::from)) {
+                self.devices.insert(group.gpu, Some(Instant::now()));
+                for camera in Vec::from_iter(group.cameras().map(String::from)) {
                     self.fail(&camera, &reason);
                 }
                 self.reconcile(Vec::new());
             }
             // A rule whose camera is silent is no slip of the pen here.
             Some((None, Notice::Warning(text))) if !text.ends_with("has sent no frame") => {
-                log!("{}: {text}", lane.title())
+                log!("{}: {text}", group.title())
             }
             _ => {}
         }
@@ -341,7 +352,7 @@ impl Supervisor {
             (name.clone(), status)
         };
         let mut cameras = BTreeMap::from_iter(self.cameras.iter().map(blank));
-        let lanes = self.lanes.values().map(|lane| lane.report(&mut cameras)).collect();
+        let groups = self.groups.values().map(|group| group.report(&mut cameras)).collect();
         for (entry, status) in self.cameras.values_mut().zip(cameras.values_mut()) {
             let (since, frames, _) = entry.meter;
             if since.elapsed() >= RATE_PERIOD {
@@ -354,7 +365,7 @@ impl Supervisor {
         let (refusal, reloads) = (self.refusal.clone(), self.reloads);
         self.state.status.send_replace(Arc::new(Status {
             cameras,
-            lanes,
+            groups,
             refusal,
             reloads,
             is_ready,

@@ -76,13 +76,13 @@ fn render(state: &State) -> Result<String> {
         lines,
     )?;
     let stages = status
-        .lanes
+        .groups
         .iter()
-        .flat_map(|lane| lane.stages.iter().map(|it| ([&lane.title, &it.0, &it.1], it.2)));
+        .flat_map(|group| group.stages.iter().map(|it| ([&group.title, &it.0, &it.1], it.2)));
     page.add(
         "stage_items_total",
         "The counters in each element's stats.",
-        ["lane", "stage", "item"],
+        ["group", "stage", "item"],
         stages,
     )?;
 

@@ -1,4 +1,4 @@
-//! One camera's part of a lane: its sources, and its recorder.
+//! One camera's part of a group: its sources, and its recorder.
 
 use std::path::Path;
 use std::sync::mpsc::sync_channel;
@@ -10,7 +10,7 @@ use gst::prelude::*;
 use super::{make, place, set, text, whole};
 use crate::site::schema::{Camera, Record};
 
-/// How long the end of a camera's stream may take through the lane.
+/// How long the end of a camera's stream may take through the group.
 const DRAIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -89,7 +89,7 @@ impl Branch {
         self.records.then_some(&self.elements[0])
     }
 
-    /// Links the elements, which are in the lane's pipeline, between its pads.
+    /// Links the elements, which are in the group's pipeline, between its pads.
     pub(super) fn link(&self, input: &gst::Pad, output: &gst::Pad) -> Result<()> {
         let (sink, next) = (&self.elements[0], &self.elements[1]);
         let frames = if self.records {
@@ -109,7 +109,7 @@ impl Branch {
         Ok(())
     }
 
-    /// Ends the camera's stream in the lane, so that its tracks end and its zones get their exits.
+    /// Ends the camera's stream in the group, so that its tracks end and its zones get their exits.
     pub(super) fn drain(&self, input: &gst::Pad, output: &gst::Pad) {
         let (sender, ended) = sync_channel(1);
         output.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |_, probe| {

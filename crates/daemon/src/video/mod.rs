@@ -3,7 +3,7 @@
 mod analysis;
 mod branch;
 mod events;
-mod lane;
+mod group;
 mod pictures;
 
 use anyhow::{Context, Result};
@@ -11,7 +11,7 @@ use gst::prelude::*;
 
 pub use self::analysis::Analysis;
 pub use self::branch::Branch;
-pub use self::lane::{Lane, Notice};
+pub use self::group::{Group, Notice};
 pub use self::pictures::Tap;
 
 /// A plugin that lies beside the program, as after a build, is preferred to an installed one.

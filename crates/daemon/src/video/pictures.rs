@@ -48,7 +48,7 @@ struct Job {
     event: Option<(String, i64)>,
 }
 
-/// A thread that paints the frames of one lane. It ends with the last clone.
+/// A thread that paints the frames of one group. It ends with the last clone.
 #[derive(Clone)]
 pub struct Painter(SyncSender<Job>);
 

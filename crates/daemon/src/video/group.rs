@@ -1,4 +1,4 @@
-//! A lane is the pipeline of those cameras on one GPU that are analysed alike.
+//! A group is the pipeline of those cameras on one GPU that are analysed alike.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -12,13 +12,13 @@ use super::events::Collector;
 use super::pictures::Painter;
 use super::{Analysis, Branch, Tap, items, make, place, reason, time_of, whole};
 use crate::site::schema::Camera;
-use crate::state::{CameraStatus, Command, LaneStatus, State};
+use crate::state::{CameraStatus, Command, GroupStatus, State};
 use crate::store::Delivery;
 
 /// So many recorders finish their files at a time, since each waits for the disk.
 const FINISHERS: usize = 32;
 
-/// What a lane has to say about one of its cameras, or about itself.
+/// What a group has to say about one of its cameras, or about itself.
 pub enum Notice {
     Connection {
         state: String,
@@ -40,7 +40,7 @@ struct Member {
     pads: [gst::Pad; 2],
 }
 
-pub struct Lane {
+pub struct Group {
     pub analysis: Analysis,
     pub gpu: Option<i32>,
     pipeline: gst::Pipeline,
@@ -68,7 +68,7 @@ fn clip_of(message: &gst::StructureRef) -> Option<Delivery> {
 }
 
 /// Events and clips go straight to the store. What needs a decision goes to the supervisor.
-fn route(message: &gst::Message, lane: u64, collector: &Collector, state: &State) {
+fn route(message: &gst::Message, group: u64, collector: &Collector, state: &State) {
     use gst::MessageType::*;
     match (message.type_(), message.structure().map(|it| (it.name().as_str(), it))) {
         (Element, Some(("cudarules", event))) => collector.add(event),
@@ -76,13 +76,13 @@ fn route(message: &gst::Message, lane: u64, collector: &Collector, state: &State
             clip_of(clip).into_iter().for_each(|it| state.archivist.add(it))
         }
         (Element, Some(("cudaurisrc", _))) | (Error | Warning | Eos | Latency | Progress, _) => {
-            state.send(Command::Message(lane, message.clone()))
+            state.send(Command::Message(group, message.clone()))
         }
         _ => {}
     }
 }
 
-impl Lane {
+impl Group {
     /// It is sized for so many `cameras`, and has none yet.
     pub fn new(
         id: u64,
@@ -229,7 +229,7 @@ impl Lane {
         })
     }
 
-    /// What a message means, and for which camera. With none, it concerns the lane.
+    /// What a message means, and for which camera. With none, it concerns the group.
     pub fn interpret(&mut self, message: &gst::Message) -> Option<(Option<String>, Notice)> {
         let is_child = |it: &gst::Object| it.parent().is_some_and(|parent| parent == self.pipeline);
         let child = std::iter::successors(message.src().cloned(), |it| it.parent()).find(is_child);
@@ -274,7 +274,7 @@ impl Lane {
     }
 
     /// Fills in its cameras' counters, and gives its own.
-    pub fn report(&self, cameras: &mut BTreeMap<String, CameraStatus>) -> LaneStatus {
+    pub fn report(&self, cameras: &mut BTreeMap<String, CameraStatus>) -> GroupStatus {
         let [batch, rules, _] = self.landmarks();
         let (batched, counts) =
             (batch.property::<gst::Structure>("stats"), rules.property::<gst::Structure>("counts"));
@@ -312,6 +312,6 @@ impl Lane {
                 .filter_map(|(name, value)| Some((name.to_string(), value.get::<u64>().ok()?)));
             stages.extend(counters.map(|(name, value)| (stage.clone(), name, value)));
         }
-        LaneStatus { title: self.title(), stages }
+        GroupStatus { title: self.title(), stages }
     }
 }
