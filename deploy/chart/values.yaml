@@ -4,7 +4,8 @@ site: "version = 1"
 secrets: {}
 # A Secret of your own with more of them.
 existingSecret: ""
-# What clients and pods must show. Empty, one is made at the first install.
+# What clients and pods must show. Empty, one is made at the first install. Set it only here:
+# one in the site file or in existingSecret would win, and the PodMonitor would not have it.
 token: ""
 
 replicas: 2

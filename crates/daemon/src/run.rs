@@ -80,6 +80,9 @@ pub async fn run(mut source: Source, cluster: &cluster::Options) -> Result<()> {
     });
     let brief = sent.min(Instant::now() + Duration::from_secs(1));
     wait_until(brief, || state.store.backlog().values().all(|&it| it == 0)).await;
+    for (receiver, count) in state.store.backlog().into_iter().filter(|it| it.1 > 0) {
+        log!("The receiver {receiver} gets its last {count} events after the next start");
+    }
     // If the disk hangs, some events are sent again after the next start.
     let _ = tokio::time::timeout(
         Duration::from_millis(500),

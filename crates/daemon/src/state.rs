@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -92,6 +93,14 @@ pub struct Status {
     pub reloads: u64,
     /// From when the cameras have been started until the program is told to stop.
     pub is_ready: bool,
+    pub made_at: Option<Instant>,
+}
+
+impl Status {
+    /// Whether the supervisor hangs, as it may in a driver.
+    pub fn is_stale(&self) -> bool {
+        self.made_at.is_some_and(|it| it.elapsed() > Duration::from_secs(120))
+    }
 }
 
 pub struct State {

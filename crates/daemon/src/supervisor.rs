@@ -369,6 +369,7 @@ impl Supervisor {
             refusal,
             reloads,
             is_ready,
+            made_at: Some(Instant::now()),
         }));
     }
 }

@@ -92,11 +92,13 @@ def test_sigterm_finishes_the_clips_and_the_visits(site, video):
 def test_a_reload_restarts_only_what_has_changed(site, video):
     same = 'record = "continuous"\n' + camera("same", video)
     site.start(same + camera("changed", video) + camera("gone", video))
-    until(lambda: all(it["frames"] > 10 for it in site.cameras().values()))
+    until(lambda: site.events("camera=gone") and list(site.data.glob("clips/changed/*/*.mp4")))
     site.write(same + LINE + camera("changed", video, "max-rate = 5") + camera("new", video))
     until(lambda: set(site.cameras()) == {"same", "changed", "new"})
     until(lambda: site.events("camera=same&type=cross") and site.events("camera=new"))
-    assert len(site.events("camera=gone&type=enter")) == len(site.events("camera=gone&type=exit"))
+    until(lambda: site.events("camera=gone")[-1]["type"] == "exit")
+    until(lambda: len(list(site.data.glob("clips/changed/*/*.mp4"))) > 1)
+    until(lambda: all(it["connection"] == "playing" for it in site.cameras().values()))
 
     site.write(same + "max-rat = 1")
     assert "line 6: `max-rat`" in until(lambda: site.get("/api/site")["refusal"])

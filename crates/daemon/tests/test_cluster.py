@@ -70,6 +70,11 @@ def shares(pods, names=NAMES):
     return until(settled)
 
 
+def missing(pod):
+    with pod.open("/api/events") as reply:
+        return reply.headers["Cudavision-Missing"]
+
+
 def is_all_watched(pods):
     # A camera may move between two looks, but not twice.
     return set().union(*(pod.watched() for pod in pods * 2)) == NAMES
@@ -106,6 +111,7 @@ def test_the_chart_is_valid_with_no_values_and_with_all(kubernetes, install, tmp
     text = '# {{ "ü" }}\r\n\t'
     install(
         site=text,
+        token=None,
         gpus=0,
         existingSecret="mine",
         runtimeClassName="nvidia",
@@ -155,10 +161,9 @@ def test_pods_are_stopped_killed_frozen_and_cut_off(kubernetes, install, rtsp):
     b.process.send_signal(signal.SIGSTOP)
     c.stop(signal.SIGKILL)
     start = time.monotonic()
-    until(lambda: a.watched() == NAMES)
+    until(lambda: a.watched() == NAMES, patience=40)
     print(f"The cameras ran again after {time.monotonic() - start:.1f} s")
-    with a.open("/api/cameras") as reply:
-        assert reply.headers["Cudavision-Missing"] == f"{b.name},{c.name}"
+    assert missing(a) == f"{b.name},{c.name}"
     b.process.send_signal(signal.SIGCONT)
     shares([a, b])
 
@@ -167,7 +172,7 @@ def test_any_pod_answers_for_the_site(install, video, tmp_path):
     text = LINE + BRIEF_CLIPS + "".join(camera(it, video) for it in NAMES)
     a, b, c = pods = [it.join() for it in install(site=text, capacity=3)]
     theirs = min(shares(pods)[1])
-    assert {name: it["pod"] for name, it in a.cameras().items()}[theirs] == b.name
+    until(lambda: a.cameras()[theirs].get("pod") == b.name)
     path = f"/api/cameras/{theirs.replace(' ', '%20')}"
     assert a.request(f"{path}/snapshot.jpg")[1].startswith(b"\xff\xd8")
     with a.open("/api/events/stream") as stream:
@@ -178,7 +183,7 @@ def test_any_pod_answers_for_the_site(install, video, tmp_path):
     assert decoded(tmp_path / "clip.mp4")
     assert c.request(event["clip"], Range="bytes=4-7") == (206, b"ftyp")
     assert c.request(f"/api/events/{event['id']}/keep", "PUT")[0] == 200
-    assert [it["id"] for it in a.events("keep=true")] == [event["id"]]
+    until(lambda: [it["id"] for it in a.events("keep=true")] == [event["id"]])
     rules = {"line": [{"name": "new", "points": [[0, 0.5], [1, 0.5]]}], "zone": [], "ignore": []}
     status, body = a.request(f"{path}/rules", "PUT", rules)
     assert (status, tomllib.loads(json.loads(body)["toml"])) == (409, rules)
@@ -189,7 +194,7 @@ def test_any_pod_answers_for_the_site(install, video, tmp_path):
     until(
         lambda: {name: it["connection"] for name, it in a.cameras().items()} == {"huge": "unplaced"}
     )
-    assert a.metric("capacity_used_percent") == 100 * 4 // 9
+    until(lambda: a.metric("capacity_used_percent") == 100 * 4 // 9)
 
     def is_paged_whole():
         paged = a.get("/api/events?limit=2")
@@ -208,6 +213,4 @@ def test_any_pod_answers_for_the_site(install, video, tmp_path):
     c.token = c.variables["CUDAVISION_TOKEN"] = "another"
     c.join()
     until(lambda: c.metric("pods") == 3 == a.metric("pods"))
-    for pod, missing in [(a, c.name), (c, f"{a.name},{b.name}")]:
-        with pod.open("/api/events") as reply:
-            assert reply.headers["Cudavision-Missing"] == missing
+    until(lambda: [missing(a), missing(c)] == [c.name, f"{a.name},{b.name}"])

@@ -40,6 +40,7 @@ def test_home_assistant_finds_the_counts_and_loses_a_camera_that_has_left(site, 
     site.start(receivers + camera(ODD, video, LINE) + camera("yard", video))
     until(lambda: int(broker.latest().get(f"cudavision/{ESCAPED}/line/middle/left", 0)) > 0)
     until(lambda: broker.latest().get("cudavision/yard/zone/frame") == "1")
+    until(lambda: sum(it.startswith("homeassistant/") for it in broker.latest()) == 5)
     topics = broker.latest()
     configs = {
         topic: json.loads(it) for topic, it in topics.items() if topic.startswith("homeassistant/")
@@ -78,8 +79,8 @@ def test_promtool_takes_the_metrics_and_the_dashboards_queries(
     until(lambda: site.metric("line_crossings_total") and site.metric("events_total"))
     metrics = site.request("/metrics")[1]
     subprocess.run([tool("promtool"), "check", "metrics"], input=metrics, check=True)
-    assert site.metric("camera_up") == 2
-    assert site.metric('stage_items_total{item="pictures"') > 0
+    until(lambda: site.metric("camera_up") == 2)
+    assert re.search(rb'item="pictures",stage="cudainfer"} [1-9]', metrics)
 
     panels = json.loads((ROOT / "deploy/dashboard.json").read_text())["panels"]
     queries = [

@@ -17,10 +17,11 @@ def test_what_was_seen_survives_kills_and_every_clip_plays(site, video, hook):
     )
     moments, seen = random.Random(29), set()
     for _ in range(3):
-        clips = len(list(site.data.glob("clips/*/*/*.mp4")))
+        old = set(site.data.glob("clips/*/*/*.mp4"))
         site.start()
-        until(lambda before=clips: len(list(site.data.glob("clips/*/*/*.mp4"))) > before)
-        time.sleep(1 + moments.random())
+        until(lambda it=old: set(site.data.glob("clips/*/*/*.mp4")) - it)
+        until(lambda: site.cameras()["a"]["frames"] > 20 and site.events())
+        time.sleep(moments.random())
         seen |= {it["id"] for it in site.events()}
         site.stop(signal.SIGKILL)
     site.start(f'webhook = [{{ uri = "http://{hook.address}" }}]')

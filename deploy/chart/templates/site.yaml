@@ -1,4 +1,6 @@
 {{- $present := lookup "v1" "Secret" .Release.Namespace (include "cudavision.name" .) }}
+{{- $token := .Values.token | default "" }}
+{{- if not (kindIs "string" $token) }}{{ fail "token must be in quotes, or given with --set-string" }}{{ end }}
 apiVersion: v1
 kind: ConfigMap
 {{ include "cudavision.metadata" . }}
@@ -9,7 +11,7 @@ apiVersion: v1
 kind: Secret
 {{ include "cudavision.metadata" . }}
 data:
-  CUDAVISION_TOKEN: {{ .Values.token | toString | b64enc | default (dig "data" "CUDAVISION_TOKEN" "" $present) | default (randAlphaNum 40 | b64enc) | quote }}
+  CUDAVISION_TOKEN: {{ $token | b64enc | default (dig "data" "CUDAVISION_TOKEN" "" $present) | default (randAlphaNum 40 | b64enc) | quote }}
   {{- range $name, $value := .Values.secrets }}
   {{- if not (kindIs "string" $value) }}{{ fail (printf "secrets.%s must be in quotes, or given with --set-string" $name) }}{{ end }}
   {{ $name | quote }}: {{ $value | b64enc | quote }}

@@ -4,9 +4,9 @@ apiVersion: apps/v1
 kind: StatefulSet
 {{ include "cudavision.metadata" . }}
 spec:
-  {{- if not .Values.autoscaling.enabled }}
-  replicas: {{ .Values.replicas }}
-  {{- end }}
+  {{- /* An upgrade leaves the autoscaler's number as it is. */}}
+  {{- $present := ternary (lookup "apps/v1" "StatefulSet" .Release.Namespace $name) dict .Values.autoscaling.enabled }}
+  replicas: {{ dig "spec" "replicas" .Values.replicas $present }}
   serviceName: {{ $name }}
   podManagementPolicy: Parallel
   # A pod that has just started gets its cameras back before the next one stops.
@@ -70,7 +70,7 @@ spec:
           startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 150}
           livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 2, timeoutSeconds: 5}
-          resources: {{ merge (deepCopy .Values.resources) $gpus | toJson }}
+          resources: {{ merge (deepCopy (.Values.resources | default dict)) $gpus | toJson }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

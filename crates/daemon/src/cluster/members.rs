@@ -1,6 +1,6 @@
 //! Tells which pods live, by whether their Leases change. No pod's clock is compared with another's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -22,8 +22,11 @@ pub struct Pod {
     pub session: String,
     /// It is 0 for a pod that is leaving.
     pub capacity: u32,
-    /// The digest of the last assignment whose cameras it has all started.
+    /// The digest of the cameras in its site file.
+    pub site: String,
+    /// The digest of its plan, once each camera of its share plays or has failed.
     pub settled: String,
+    pub failing: BTreeSet<String>,
 }
 
 #[derive(Clone)]

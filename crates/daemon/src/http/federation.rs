@@ -234,7 +234,7 @@ impl Site<'_> {
         self.gather(request, |_| target("/api/counts", &parameters), merge).await
     }
 
-    /// It ends when a pod comes or goes, so that the client connects again and hears them all.
+    /// It ends when a pod comes, goes or has not answered, so that the client connects again and hears them all.
     async fn stream(&self, request: Request) -> Response {
         let headers = request.headers().clone();
         let ask = |member| {
@@ -255,10 +255,14 @@ impl Site<'_> {
                 .filter(|it| it.1.is_err())
                 .map(|it| &*it.0.pod.name),
         );
+        let lacks_one =
+            self.view.others.iter().any(|it| it.is_alive() && missing.contains(&&*it.pod.name));
+        let patience = if lacks_one { LIST_PATIENCE } else { Duration::MAX };
+        let end = tokio::time::timeout(patience, self.cluster.change_from(self.view));
         let (head, own) = self.next.clone().run(request).await.into_parts();
         let bodies = replies.into_iter().flatten().map(Response::into_body).chain([own]);
         let messages = stream::select_all(bodies.map(|it| whole_messages(it).boxed()));
-        let body = Body::from_stream(messages.take_until(self.cluster.change_from(self.view)));
+        let body = Body::from_stream(messages.take_until(end));
         ([(MISSING, missing.join(","))], Response::from_parts(head, body)).into_response()
     }
 }
@@ -286,8 +290,8 @@ pub async fn answer_for_all(state: Shared, request: Request, next: Next) -> Repl
         (["cameras", name, rest @ ..], _) if rest != ["rules"] => {
             let name = percent_encoding::percent_decode_str(name).decode_utf8_lossy();
             let is_own = state.status().cameras.contains_key(&*name);
-            let owner = view.plan.owners.get(&*name).and_then(Option::as_ref).filter(|_| !is_own);
-            let member = view.others.iter().find(|it| Some(&it.pod.name) == owner);
+            let owner = view.plan.owner(&name).filter(|_| !is_own);
+            let member = view.others.iter().find(|it| Some(&*it.pod.name) == owner);
             match site.absent(&name).filter(|_| member.is_none() && !is_own && rest.is_empty()) {
                 Some(camera) => return Ok(Json(camera).into_response()),
                 None => member,

@@ -127,7 +127,7 @@ fn render(state: &State) -> Result<String> {
             (
                 "unplaced_cameras",
                 "Cameras that no pod has room for.",
-                plan.unplaced().count() as u64,
+                plan.cameras_of(None).count() as u64,
             ),
         ] {
             page.add::<0, &str>(name, help, [], [([], value)])?;

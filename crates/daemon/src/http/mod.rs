@@ -56,6 +56,10 @@ fn fixed(media: &'static str, body: &'static str) -> MethodRouter<Arc<State>> {
     get(move || async move { ([(CONTENT_TYPE, media)], body) })
 }
 
+async fn healthy(state: Shared) -> StatusCode {
+    if state.status().is_stale() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
+}
+
 async fn ready(state: Shared) -> StatusCode {
     if state.status().is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }
@@ -95,7 +99,7 @@ pub fn router(state: Arc<State>) -> Router {
         .route("/events.js", fixed(SCRIPT, include_str!("../../page/events.js")))
         .route("/api/login", post(guard::log_in))
         .layer(middleware::from_fn_with_state(state.clone(), guard::refuse_other_sites))
-        .route("/healthz", get(StatusCode::OK))
+        .route("/healthz", get(healthy))
         .route("/readyz", get(ready))
         .with_state(state)
 }

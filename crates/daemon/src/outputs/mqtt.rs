@@ -68,6 +68,19 @@ async fn publish_events(
     }
 }
 
+/// Those that no pod of the cluster runs. Each pod says that they are offline.
+fn unowned_cameras(state: &State) -> Vec<CameraStatus> {
+    let plan = state.cluster.as_ref().map(|it| it.view().plan.clone()).filter(|it| it.capacity > 0);
+    let is_unowned = |name: &str| plan.as_ref().is_some_and(|it| it.owner(name).is_none());
+    state
+        .site()
+        .cameras
+        .iter()
+        .filter(|it| is_unowned(&it.settings.name))
+        .map(CameraStatus::of)
+        .collect()
+}
+
 /// Publishes all retained topics, and then those that change. An empty payload clears one.
 async fn publish_states(client: &AsyncClient, broker: &Mqtt, state: &State) -> Result<Infallible> {
     let retain = |topic: &String, payload: &str| {
@@ -88,7 +101,8 @@ async fn publish_states(client: &AsyncClient, broker: &Mqtt, state: &State) -> R
             published.values_mut().for_each(String::clear);
             refreshed = Instant::now();
         }
-        let current = topics::retained(broker, state, state.status().cameras.values());
+        let (own, unowned) = (state.status(), unowned_cameras(state));
+        let current = topics::retained(broker, state, unowned.iter().chain(own.cameras.values()));
         let gone = Vec::from_iter(published.keys().filter(|it| !current.contains_key(*it)));
         if !gone.is_empty() {
             // Those of a camera that has moved to another pod stay.
