@@ -53,7 +53,15 @@ pub fn assert_no_leak<T>(what: impl Fn(&T) -> String, work: impl FnOnce() -> T) 
     tracer.emit_by_name::<()>("activity-stop-tracking", &[]);
     balance.retain(|_, count| *count > 0);
     assert!(balance.is_empty(), "{} leaks {balance:?}", what(&result));
-    assert_eq!(driver_objects(), before, "after {}", what(&result));
+    // Likewise for the driver's objects, of which `before` may still have those of the last run.
+    let has_more = || {
+        let mut counts = driver_objects().into_iter().flatten().zip(before.into_iter().flatten());
+        counts.any(|(now, before)| now > before)
+    };
+    while has_more() && start.elapsed() < TIMEOUT.into() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    assert!(!has_more(), "{} leaves {:?}, after {before:?}", what(&result), driver_objects());
     result
 }
 
