@@ -115,12 +115,13 @@ static void a_tracked_region_has_its_zones_and_events(void) {
 static GstPadProbeReturn add_a_cat(GstPad *pad, GstPadProbeInfo *info, gpointer unused G_GNUC_UNUSED) {
   g_autoptr(GstCaps) caps = gst_pad_get_current_caps(pad);
   g_autoptr(GError) error = NULL;
-  CudaVisionDetection cat = {.slot = 1, .box = {10, 30, 20, 50}, .label = "cat", .confidence = 0.5};
-  info->data = gst_buffer_make_writable(info->data);
-  g_assert_false(cudavision_buffer_add_regions(info->data, caps, &cat, 1, &error));
+  CudaVisionDetection cat = {.slot = 1, .box = {10, 30, 20, 50}, .label = "cat", .class_id = 0, .confidence = 0.5};
+  GstBuffer *buffer = gst_buffer_make_writable(GST_PAD_PROBE_INFO_BUFFER(info));
+  info->data = buffer;
+  g_assert_false(cudavision_buffer_add_regions(buffer, caps, &cat, 1, &error));
   g_assert_cmpstr(error->message, ==, "A box is for slot 1, but the buffer has 1");
   cat.slot = 0;
-  g_assert_true(cudavision_buffer_add_regions(info->data, caps, &cat, 1, NULL));
+  g_assert_true(cudavision_buffer_add_regions(buffer, caps, &cat, 1, NULL));
   return GST_PAD_PROBE_OK;
 }
 

@@ -67,6 +67,7 @@ def pages(site, _):
         "camera=c7&label=cat",
         "rule=r1&label=cat",
         "label=person&type=dwell",
+        "rule=r1&label=dog&type=cross",
     ]:
         times = []
         for _ in range(21):

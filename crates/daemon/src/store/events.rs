@@ -15,6 +15,8 @@ use super::{Store, now, timestamp};
 const PAGE: u32 = 100;
 const MAX_PAGE: u32 = 1000;
 const MAX_STEPS: i64 = 2000;
+/// Fewer events than this are read faster than an index of all is searched.
+const RARE: u32 = 5000;
 const COLUMNS: &str = "number, time, type, camera, rule, label, direction, details, keep";
 
 #[derive(Clone, Default, Serialize)]
@@ -106,7 +108,7 @@ impl Filter {
     }
 
     /// What follows `FROM` in a query, and its values.
-    fn to_sql(&self) -> (String, Vec<Sql>) {
+    fn to_sql(&self, connection: &Connection) -> Result<(String, Vec<Sql>)> {
         let texts = [
             ("camera", &self.camera),
             ("rule", &self.rule),
@@ -114,7 +116,18 @@ impl Filter {
             ("type", &self.kind),
         ];
         let given = Vec::from_iter(texts.iter().filter_map(|it| Some((it.0, it.1.clone()?))));
-        let index = if self.keep { "keep" } else { given.first().map_or("time", |it| it.0) };
+        // The first one's index has the other columns too, but a rare value's is shorter.
+        let mut index = (RARE, given.first().map_or("time", |it| it.0));
+        for (column, value) in given.iter().skip(1) {
+            let count = format!(
+                "SELECT count(*) FROM (SELECT 1 FROM events WHERE {column} = ? LIMIT {RARE})"
+            );
+            let count = connection.query_one(&count, [value], |row| row.get(0))?;
+            if count < index.0 {
+                index = (count, column);
+            }
+        }
+        let index = if self.keep { "keep" } else { index.1 };
         let mut sql = format!("events INDEXED BY by_{index} WHERE time >= ? AND time < ?");
         let bound = |time: Option<Timestamp>, or| time.map_or(or, Timestamp::as_millisecond).into();
         let mut values = vec![bound(self.from, i64::MIN), bound(self.to, i64::MAX)];
@@ -122,7 +135,7 @@ impl Filter {
             sql += &format!(" AND {column} = ?");
             values.push(value.into());
         }
-        (sql + if self.keep { " AND keep" } else { "" }, values)
+        Ok((sql + if self.keep { " AND keep" } else { "" }, values))
     }
 }
 
@@ -211,7 +224,7 @@ impl Store {
 
     /// The newest first. There is no page before an event that is gone.
     pub fn page(&self, filter: &Filter) -> Result<Option<Vec<Stored>>> {
-        let (mut from, mut values) = filter.to_sql();
+        let (mut from, mut values) = self.read(|it| filter.to_sql(it))?;
         if let Some(id) = &filter.before {
             let Some(last) = self.event(id)? else { return Ok(None) };
             // SQLite starts its search at the first upper bound.
@@ -229,7 +242,7 @@ impl Store {
 
     /// How many objects have crossed a line or entered a zone, in each step that has any.
     pub fn counts(&self, Counting(filter, step): &Counting) -> Result<Vec<Value>> {
-        let (from, values) = filter.to_sql();
+        let (from, values) = self.read(|it| filter.to_sql(it))?;
         let start = filter.from.map_or(0, Timestamp::as_millisecond);
         let kinds = if filter.kind.is_some() { "" } else { "AND type IN ('cross', 'enter')" };
         let sql = format!(
