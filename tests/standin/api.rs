@@ -27,7 +27,10 @@ pub fn call(name: &'static str, body: impl FnOnce(&mut Driver) -> Result) -> u32
     // No caller can try these again, so a failure must not count as its leak.
     let releases =
         ["Free", "Destroy", "Release", "Unload", "Pop"].iter().any(|verb| name.contains(verb));
-    let mut result = if fails && !releases { Ok(()) } else { body(&mut driver) };
+    // Only libgstcuda makes this call, and it discards the result. Were the work left pending, its
+    // download would later overwrite mapped memory, and no element could know.
+    let is_unchecked = name == "cuStreamSynchronize";
+    let mut result = if fails && !releases && !is_unchecked { Ok(()) } else { body(&mut driver) };
     if fails {
         (driver.failed_call, result) = (Some(name), Err(code::UNKNOWN));
     }
