@@ -86,8 +86,7 @@ template <Reading READING> struct Linear {
     UNROLL for (int p = 0; p < PIXELS; p++) columns[p] = load_tap(args.column_taps, x[p]);
     if (READING == Reading::SemiPlanar && (Blending)args.mode == Blending::QUADS) {
       mean_of_quads(args.source, columns, row.index[0], levels);
-    } else if (READING != Reading::Smooth && (Blending)args.mode != Blending::NONE) {
-      // Interpolated chroma is used only when the picture is not resized, so it never blends.
+    } else if ((Blending)args.mode != Blending::NONE) {
       blend<READING>(args.source, columns, row, levels);
     } else {
       copy<READING>(args.source, columns, row.index[0], levels);
@@ -103,7 +102,6 @@ template <Reading READING> struct Linear {
 LETTERBOX(semi_planar, SemiPlanar)
 LETTERBOX(yuv, Yuv)
 LETTERBOX(deep, Deep)
-LETTERBOX(smooth, Smooth)
 LETTERBOX(rgb, Rgb)
 
 struct AnyReading {

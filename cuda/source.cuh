@@ -2,9 +2,8 @@
 #pragma once
 #include "color.cuh"
 
-// The kinds of format that need different loads. `Deep` has 16-bit words, and `Smooth` interpolates
-// chroma.
-enum class Reading { SemiPlanar, Yuv, Deep, Smooth, Rgb };
+// The kinds of format that need different loads. `Deep` has 16-bit words.
+enum class Reading { SemiPlanar, Yuv, Deep, Rgb };
 
 // The samples of one colour component.
 struct Component {
@@ -24,33 +23,18 @@ struct Fetched {
 struct Source {
   Component components[3];
   Conversion conversion;
-  // In each pair, x comes before y.
+  // Across, and down.
   int chroma_shift[2];
-  int chroma_lag[2];
-  int last_chroma[2];
   // The left shift of a 10-bit sample within its 16-bit word, or -1 for 8-bit samples.
   int deep_shift;
 
   template <Reading READING> DEVICE int sample(const Component &component, int x, int y) const {
-    const bool deep = READING == Reading::Deep || (READING == Reading::Smooth && deep_shift >= 0);
-    return deep ? load<u16>(component.at(x, y)) >> deep_shift & 1023 : load<u8>(component.at(x, y));
+    const u64 at = component.at(x, y);
+    return READING == Reading::Deep ? load<u16>(at) >> deep_shift & 1023 : load<u8>(at);
   }
 
   template <Reading READING> DEVICE int chroma(const Component &component, int x, int y) const {
-    if constexpr (READING != Reading::Smooth) {
-      return sample<READING>(component, x >> chroma_shift[0], y >> chroma_shift[1]);
-    }
-    // These positions are in quarters of a chroma sample.
-    const int across = (x << (2 - chroma_shift[0])) - chroma_lag[0];
-    const int down = (y << (2 - chroma_shift[1])) - chroma_lag[1];
-    int sum = 8;
-    UNROLL for (int corner = 0; corner < 4; corner++) {
-      const int i = corner % 2, j = corner / 2;
-      const int weight = (i ? across & 3 : 4 - (across & 3)) * (j ? down & 3 : 4 - (down & 3));
-      sum += weight * sample<READING>(component, clamp((across >> 2) + i, 0, last_chroma[0]),
-                                      clamp((down >> 2) + j, 0, last_chroma[1]));
-    }
-    return sum >> 4;
+    return sample<READING>(component, x >> chroma_shift[0], y >> chroma_shift[1]);
   }
 
   template <Reading READING> DEVICE Fetched fetch(int x, int y) const {

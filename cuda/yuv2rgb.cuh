@@ -13,7 +13,9 @@ struct Args {
   // For RGB input, `swaps` exchanges red and blue, and `least_alpha` is 255 unless alpha is copied.
   int swaps;
   int least_alpha;
-  int unused;
+  // For interpolated chroma, as in `image::Source`: its lag across and down, and its last column.
+  int lag[2];
+  int last_chroma;
 };
 
 // Where a format's samples lie, as in `image/format.rs`. A format that differs only in the order
@@ -60,7 +62,13 @@ LAYOUT(RGBP, {{0, 0, 1}, {1, 0, 1}, {2, 0, 1}}, false);
 template <class Format> struct Tile {
   u32 words[2][3][PIXELS];
 
-  // Loads past the right edge or the last row are redirected inside the plane, and never stored.
+  DEVICE Tile(const Args &args, int thread, int top) {
+    load_plane<0>(args.input[0], thread, top);
+    load_plane<1>(args.input[1], thread, top);
+    load_plane<2>(args.input[2], thread, top);
+  }
+
+  // Loads past the right edge or the last row are redirected inside the plane.
   template <int PLANE> DEVICE void load_plane(const Plane &plane, int thread, int top) {
     constexpr int BYTES = Format::get().bytes(PLANE), DOWN = PLANE ? Format::get().down : 1;
     UNROLL for (int row = 0; row < 2 / DOWN; row++) {
@@ -121,16 +129,13 @@ DEVICE void store_interleaved(const Plane &plane, int row, const u32x4 (&vectors
 }
 
 // PIXEL_BYTES is 1 for three planes, else 3 or 4 for one.
-template <class Format, int PIXEL_BYTES> DEVICE void convert(const Args &args) {
+template <class Input, int PIXEL_BYTES> DEVICE void convert(const Args &args) {
   const int thread = block_x() * WARP + thread_x(), x = thread * PIXELS;
   const int top = (block_y() * WARPS + thread_y()) * 2;
   if (top >= args.output[0].rows) return;
 
   // Lanes past the right edge must not exit, since they store other lanes' staged output.
-  Tile<Format> tile;
-  tile.template load_plane<0>(args.input[0], thread, top);
-  tile.template load_plane<1>(args.input[1], thread, top);
-  tile.template load_plane<2>(args.input[2], thread, top);
+  const Input tile(args, thread, top);
 
   UNROLL for (int row = 0; row < 2; row++) {
     if (top + row >= args.output[0].rows) return;
@@ -154,7 +159,8 @@ template <class Format, int PIXEL_BYTES> DEVICE void convert(const Args &args) {
   }
 }
 
-#define YUV2RGB_KERNELS(Format)                                                                    \
-  KERNEL(WARP * WARPS) yuv2rgb_##Format##_1(Args args) { convert<Format, 1>(args); }               \
-  KERNEL(WARP * WARPS) yuv2rgb_##Format##_3(Args args) { convert<Format, 3>(args); }               \
-  KERNEL(WARP * WARPS) yuv2rgb_##Format##_4(Args args) { convert<Format, 4>(args); }
+#define CONVERSIONS(name, Input)                                                                   \
+  KERNEL(WARP * WARPS) name##_1(Args args) { convert<Input, 1>(args); }                            \
+  KERNEL(WARP * WARPS) name##_3(Args args) { convert<Input, 3>(args); }                            \
+  KERNEL(WARP * WARPS) name##_4(Args args) { convert<Input, 4>(args); }
+#define YUV2RGB_KERNELS(Format) CONVERSIONS(yuv2rgb_##Format, Tile<Format>)

@@ -37,7 +37,9 @@ fn other_formats_equal_opencv(backend: Backend) {
 fn linear_chroma_follows_the_siting(backend: Backend) {
     for format in YUV_FORMATS.into_iter().chain(OTHER_FORMATS) {
         for chroma_site in [None, Some("jpeg"), Some("mpeg2"), Some("cosited")] {
-            for (size, output) in [((1, 1), "RGB"), ((34, 8), "BGRx"), ((131, 17), "RGBP")] {
+            // The last sample is the first, one within, and the last of a GPU thread's eight.
+            let sizes = [(1, 1), (34, 8), (131, 17), (528, 3), (1030, 2)];
+            for (size, output) in sizes.into_iter().zip(["RGB", "BGRx", "RGBP"].repeat(2)) {
                 let input = Frame { chroma_site, ..Frame::noise(format, size) };
                 check(backend, &input, "cudayuv2rgb chroma=linear", output);
             }

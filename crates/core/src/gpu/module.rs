@@ -45,6 +45,7 @@ impl Ptx {
     pub const YUV2RGB_420: Self = embed!("yuv2rgb_420");
     pub const YUV2RGB_422: Self = embed!("yuv2rgb_422");
     pub const YUV2RGB_DEEP: Self = embed!("yuv2rgb_deep");
+    pub const YUV2RGB_LINEAR: Self = embed!("yuv2rgb_linear");
     pub const YUV2RGB_RGB: Self = embed!("yuv2rgb_rgb");
     pub const LETTERBOX_LINEAR: Self = embed!("letterbox_linear");
     pub const LETTERBOX_FILTER: Self = embed!("letterbox_filter");

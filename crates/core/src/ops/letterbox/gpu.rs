@@ -19,8 +19,6 @@ struct DeviceSource {
     components: [DeviceComponent; 3],
     conversion: Conversion,
     chroma_shift: [u32; 2],
-    chroma_lag: [u32; 2],
-    last_chroma: [u32; 2],
     deep_shift: i32,
 }
 
@@ -34,8 +32,6 @@ impl DeviceSource {
             components: [0, 1, 2].map(component),
             conversion: source.conversion.unwrap_or_else(Conversion::zeroed),
             chroma_shift: source.chroma_shift,
-            chroma_lag: source.chroma_lag.unwrap_or_default(),
-            last_chroma: source.last_chroma,
             deep_shift: source.format.deep_shift().map_or(-1, u32::cast_signed),
         }
     }
@@ -47,7 +43,6 @@ pub(super) enum Reading {
     SemiPlanar,
     Yuv,
     Deep,
-    Smooth,
     Rgb,
 }
 
@@ -55,7 +50,6 @@ impl Reading {
     pub(super) fn of(source: &Source) -> Self {
         match source.format {
             _ if source.conversion.is_none() => Self::Rgb,
-            _ if source.chroma_lag.is_some() => Self::Smooth,
             format if format.deep_shift().is_some() => Self::Deep,
             Format::Nv12 | Format::Nv21 | Format::Nv16 => Self::SemiPlanar,
             _ => Self::Yuv,
@@ -64,7 +58,7 @@ impl Reading {
 
     /// The suffix in the names of the kernels that read this way.
     fn name(self) -> &'static str {
-        ["semi_planar", "yuv", "deep", "smooth", "rgb"][self as usize]
+        ["semi_planar", "yuv", "deep", "rgb"][self as usize]
     }
 }
 

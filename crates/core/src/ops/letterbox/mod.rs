@@ -235,26 +235,6 @@ impl Planner {
 }
 
 impl Letterbox {
-    /// A plan that converts to RGB and does not resize. `output` has the source's size.
-    pub(super) fn unscaled(source: Source, output: Picture) -> Self {
-        let whole =
-            |side: u32| Scaling { source: 0..side, scaled: side.into(), wanted: 0..side.into() };
-        let axes = [output.size.width, output.size.height].map(whole);
-        let resampling = TapCache::default().resampling(Interpolation::Nearest, axes);
-        Self {
-            source,
-            method: Method::resize(source.format, resampling),
-            content: Rect::whole(output.size),
-            mapping: None,
-            pad: 0,
-            is_grey: false,
-            nv12: None,
-            pixel_elements: output.format.pixel_bytes()[0],
-            element_bytes: 1,
-            values: (0..3).flat_map(|_| 0..256).collect(),
-        }
-    }
-
     pub fn plan(params: &Params, input: Picture, output: Shape) -> Result<Self, PlanError> {
         Planner::default().plan(params, input, output)
     }

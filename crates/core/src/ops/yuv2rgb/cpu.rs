@@ -55,6 +55,22 @@ pub fn run(plan: &Yuv2Rgb, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
     }
 }
 
+#[multiversion(targets("x86_64+avx2"))]
+pub fn run_interpolating(plan: &Yuv2Rgb, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
+    let extent = output[0].extent();
+    let columns = Vec::from_iter((0..extent.row_bytes / plan.pixel_bytes).map(|x| x as u16));
+    let (mut wide, mut levels) = (<[Vec<u16>; 3]>::default(), [[0; RUN]; 3]);
+    for y in 0..extent.rows {
+        for run in columns.chunks(RUN) {
+            plan.source.read(input, run, y, &mut wide);
+            for (levels, wide) in levels.iter_mut().zip(&wide) {
+                levels.iter_mut().zip(wide).for_each(|(level, &wide)| *level = wide as u8);
+            }
+            write(plan, &levels, output, (run[0].into(), y), run.len());
+        }
+    }
+}
+
 /// Reads consecutive samples of one component, from sample `x` of row `y` on.
 #[inline(always)]
 fn unpack(

@@ -19,7 +19,8 @@ struct Args {
     conversion: Conversion,
     swaps: u32,
     least_alpha: u32,
-    unused: u32,
+    lag: [u32; 2],
+    last_chroma: u32,
 }
 
 pub struct Loaded {
@@ -52,9 +53,15 @@ impl Loaded {
             conversion: source.conversion.unwrap_or_else(Conversion::zeroed),
             swaps: (source.components != source.format.components()).into(),
             least_alpha: if copies_alpha { 0 } else { 255 },
+            lag: source.chroma_lag.unwrap_or_default(),
+            last_chroma: source.last_chroma[0],
             ..Args::zeroed()
         };
-        let kernel = Kernel::load(queue, ptx, &format!("yuv2rgb_{layout}_{pixel_bytes}"))?;
+        let (ptx, family) = match source.chroma_lag {
+            Some(_) => (&Ptx::YUV2RGB_LINEAR, "yuv2rgb_linear"),
+            None => (ptx, "yuv2rgb"),
+        };
+        let kernel = Kernel::load(queue, ptx, &format!("{family}_{layout}_{pixel_bytes}"))?;
         Ok(Self { kernel, args, pixel_bytes })
     }
 }

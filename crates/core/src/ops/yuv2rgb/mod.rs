@@ -1,9 +1,9 @@
-//! Any picture to RGB of the same size, with each chroma sample repeated as in OpenCV's `cvtColor`.
+//! Any picture to RGB of the same size. Each chroma sample is repeated, as in OpenCV's `cvtColor`, or
+//! interpolated.
 
 mod cpu;
 mod gpu;
 
-use super::letterbox::Letterbox;
 use super::{LoadedPlan, Plan};
 use crate::gpu::Queue;
 use crate::image::{Colorimetry, Family, Format, Picture, Plane, PlaneMut, Siting, Source};
@@ -26,16 +26,16 @@ pub fn plan(
 ) -> Box<dyn Plan> {
     assert_eq!(output.family(), Family::Rgb);
     let source = Source::new(input, colorimetry, siting, output.is_reversed());
-    if source.chroma_lag.is_some() {
-        return Box::new(Letterbox::unscaled(source, Picture { format: output, ..input }));
-    }
     let copies_alpha = input.format.has_alpha() && output.has_alpha();
     Box::new(Yuv2Rgb { source, pixel_bytes: output.pixel_bytes()[0], copies_alpha })
 }
 
 impl Plan for Yuv2Rgb {
     fn run(&mut self, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
-        cpu::run(self, input, output);
+        match self.source.chroma_lag {
+            Some(_) => cpu::run_interpolating(self, input, output),
+            None => cpu::run(self, input, output),
+        }
     }
 
     fn load(&self, queue: &Queue<'_>) -> crate::gpu::Result<Box<dyn LoadedPlan>> {
