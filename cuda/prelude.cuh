@@ -141,6 +141,9 @@ DEVICE u32 byte_perm(u32 low, u32 high, u32 selector) { return __nvvm_prmt(low, 
 DEVICE int signed_byte_of(u32 word, int index) {
   return __nvvm_prmt(word, 0, 0x8880 + 0x1111 * index);
 }
+DEVICE int signed_half_of(u32 word, int index) {
+  return __nvvm_prmt(word, 0, index ? 0xbb32 : 0x9910);
+}
 
 // Clamps four values to 0..255 and packs them, with `a` in the lowest byte.
 DEVICE u32 pack_clamped(int a, int b, int c, int d) {
@@ -155,11 +158,10 @@ DEVICE u32 pack_clamped(int a, int b, int c, int d) {
   return word;
 }
 
-// Returns the dot product of the 16-bit halves of `weights` with bytes 2 * HALF and 2 * HALF + 1.
-template <int HALF> DEVICE u32 dp2a(u32 weights, u32 bytes) {
-  u32 sum;
-  if (HALF == 0) asm("dp2a.lo.u32.u32 %0, %1, %2, 0;" : "=r"(sum) : "r"(weights), "r"(bytes));
-  if (HALF == 1) asm("dp2a.hi.u32.u32 %0, %1, %2, 0;" : "=r"(sum) : "r"(weights), "r"(bytes));
+// Adds the dot product of the two 16-bit `halves` with bytes 2 * HALF and 2 * HALF + 1.
+template <int HALF> DEVICE u32 dp2a(u32 halves, u32 bytes, u32 sum = 0) {
+  if (HALF == 0) asm("dp2a.lo.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(halves), "r"(bytes));
+  if (HALF == 1) asm("dp2a.hi.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(halves), "r"(bytes));
   return sum;
 }
 

@@ -141,15 +141,16 @@ inline u32 byte_perm(u32 low, u32 high, u32 selector) {
 }
 
 inline int signed_byte_of(u32 word, int index) { return (signed char)(word >> 8 * index); }
+inline int signed_half_of(u32 word, int index) { return (short)(word >> 16 * index); }
 
 inline u32 pack_clamped(int a, int b, int c, int d) {
   const auto clamped = [](int value) -> u32 { return value < 0 ? 0 : value > 255 ? 255 : value; };
   return clamped(a) | clamped(b) << 8 | clamped(c) << 16 | clamped(d) << 24;
 }
 
-template <int HALF> u32 dp2a(u32 weights, u32 bytes) {
-  return (weights & 0xffff) * (bytes >> 16 * HALF & 255) +
-         (weights >> 16) * (bytes >> (16 * HALF + 8) & 255);
+template <int HALF> u32 dp2a(u32 halves, u32 bytes, u32 sum = 0) {
+  return sum + (halves & 0xffff) * (bytes >> 16 * HALF & 255) +
+         (halves >> 16) * (bytes >> (16 * HALF + 8) & 255);
 }
 
 inline u32 dp4a(u32 bytes, u32 weights, u32 sum) {

@@ -36,7 +36,7 @@ fn gaussian_of_any_width_and_sigma(backend: Backend) {
             [(1, 0.0), (3, 0.1), (4, 0.0), (9, 1.3), (11, 0.0), (0, 2.2), (63, 9.0), (15, 1000.0)]
         {
             let chain = format!("cudasmooth kernel-size={side} sigma={sigma}");
-            for size in [(3, 2), (270, 21)] {
+            for size in [(3, 2), (270, 21), (1, 5), (501, 83)] {
                 check(backend, &Frame::noise(format, size), &chain, format);
             }
         }

@@ -35,7 +35,8 @@ impl Ptx {
     pub const GATE: Self = embed!("gate");
     pub const MOTION: Self = embed!("motion");
     pub const EQUALIZE: Self = embed!("equalize");
-    pub const SMOOTH: Self = embed!("smooth");
+    pub const GAUSSIAN: Self = embed!("gaussian");
+    pub const BILATERAL: Self = embed!("bilateral");
     pub const BOXES: Self = embed!("boxes");
     pub const BOXES_TURNED: Self = embed!("boxes_turned");
     pub const DEINTERLACE: Self = embed!("deinterlace");

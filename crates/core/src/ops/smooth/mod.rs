@@ -104,6 +104,6 @@ impl Plan for Smooth {
     }
 
     fn load(&self, queue: &Queue<'_>) -> crate::gpu::Result<Box<dyn LoadedPlan>> {
-        Ok(Box::new(gpu::Loaded::new(queue, self)?))
+        gpu::load(queue, self)
     }
 }
