@@ -1,8 +1,22 @@
-// Prefix sums over a warp and over a block. Every thread of the warp or block must call them.
+// Wide shuffles, and prefix sums over a warp and a block. Every thread of the warp or block must
+// call them.
 #pragma once
 #include "plane.cuh"
 
 DEVICE int thread_in_block() { return thread_y() * WARP + thread_x(); }
+
+DEVICE u64 shfl_up(u64 value, int distance) {
+  const u64 high = shfl_up(u32(value >> 32), distance);
+  return high << 32 | shfl_up(u32(value), distance);
+}
+DEVICE u64 shfl_down(u64 value, int distance) {
+  const u64 high = shfl_down(u32(value >> 32), distance);
+  return high << 32 | shfl_down(u32(value), distance);
+}
+DEVICE u64 shfl(u64 value, int lane) {
+  const u64 high = shfl(u32(value >> 32), lane);
+  return high << 32 | shfl(u32(value), lane);
+}
 
 // Returns the inclusive prefix sum over the warp.
 DEVICE u32 sum_so_far_in_warp(u32 value) {

@@ -26,7 +26,7 @@ DEVICE u64 combined(u64 a, u64 b, bool is_extreme) { return is_extreme ? (a > b 
 // Reduces over the warp with shuffles. Only lane 0 gets the full result.
 DEVICE u64 combined_in_warp(u64 value, bool is_extreme) {
   UNROLL for (int distance = WARP / 2; distance > 0; distance /= 2) {
-    const u64 other = (u64)shfl_down(value >> 32, distance) << 32 | shfl_down(value, distance);
+    const u64 other = shfl_down(value, distance);
     value = combined(value, other, is_extreme);
   }
   return value;

@@ -1,5 +1,6 @@
 // `morph_guide` chooses an element for each sample, as `ops/morph/adaptive.rs` defines it.
 // `morph_select` then takes each sample from the plane that was filtered with its element.
+#include "block.cuh"
 #include "morph.cuh"
 
 constexpr int WARPS = 8;
@@ -35,11 +36,6 @@ template <class Sum> struct Moments {
 
 DEVICE int as_signed(u32 sum) { return sum; }
 DEVICE i64 as_signed(u64 sum) { return sum; }
-
-DEVICE u64 shfl_up(u64 sum, int distance) {
-  const u64 high = shfl_up(u32(sum >> 32), distance);
-  return high << 32 | shfl_up(u32(sum), distance);
-}
 
 // Walks down one channel of one column of the picture.
 template <bool DEEP, class Sum> struct Walker {

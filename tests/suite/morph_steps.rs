@@ -62,7 +62,7 @@ fn thresholds_equal_opencv_after_every_kind_of_pass(backend: Backend) {
 
 fn otsu_equals_opencv_frame_after_frame(backend: Backend) {
     let chain = "cudamorph steps=\"threshold otsu\"";
-    for format in FORMATS.into_iter().skip(1).chain(["I420"]) {
+    for format in FORMATS.into_iter().skip(1).chain(["I420", "P010_10LE"]) {
         let mut inputs = Vec::new();
         for (seed, size) in (1..).zip([(33, 17), (33, 17), (33, 17), (1, 90), (531, 70)]) {
             let mut frame = Frame::seeded(format, size, seed);

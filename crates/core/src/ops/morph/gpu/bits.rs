@@ -1,12 +1,10 @@
-//! Runs a threshold and the binary stages after it, with `cuda/morph_bits.cu` and
-//! `cuda/morph_otsu.cu`.
+//! Runs a threshold and the binary stages after it, with `cuda/morph_bits.cu`.
 
 use bytemuck::{Pod, Zeroable};
 
+use super::otsu::Otsu;
 use super::{Context, Finish, Method, Operands, Run};
-use crate::gpu::{
-    DeviceMemory, DevicePlane, Grid, Kernel, Ptx, Queue, ROW_ALIGNMENT, Result, WARP,
-};
+use crate::gpu::{DeviceMemory, DevicePlane, Grid, Kernel, Ptx, Queue, Result, WARP};
 use crate::ops::morph::element::Part;
 use crate::ops::morph::stage::{Extremum, Outside, Pass, Stage, Stages, Task};
 use crate::ops::morph::{Threshold, places};
@@ -19,9 +17,6 @@ const TILE_ROWS: usize = 128;
 const MAX_STAGES: usize = 16;
 const MAX_PARTS: usize = 44;
 const LEVEL_WORDS: usize = 12;
-const COUNT_WARPS: usize = 16;
-const COUNT_ROWS: usize = 4;
-const CHOOSERS: usize = 256;
 
 /// At least this much of a tile must become output. The rest is the halo, which is only read.
 const MIN_STORED_ROWS: usize = 32;
@@ -55,16 +50,6 @@ struct Args {
     stage_count: u32,
     stages: [StageArgs; MAX_STAGES],
     parts: [[[i8; 4]; 2]; MAX_PARTS / 2],
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct OtsuArgs {
-    input: DevicePlane,
-    counts: u64,
-    levels: u64,
-    channels: u32,
-    sample_bytes: u32,
 }
 
 fn keeps_binary(stages: &Stages, pass: &Pass) -> bool {
@@ -229,42 +214,6 @@ fn lightest_grid(context: &Context<'_>, block_bytes: usize, feeding_rows: usize)
     grids.min_by_key(load).expect("a tile has rows to spare")
 }
 
-struct Otsu {
-    launches: [(Kernel, Grid); 2],
-    args: OtsuArgs,
-    _counts: DeviceMemory,
-}
-
-impl Otsu {
-    fn new(context: &Context<'_>, levels: &DeviceMemory) -> Result<Self> {
-        let (pixels, channels) = (context.pixels, context.pixels.channels());
-        let bins = channels << (8 * pixels.sample_bytes());
-        let counts = DeviceMemory::with_table(context.queue, &vec![0u32; bins])?;
-        let counting = Grid::covering(
-            pixels.extent,
-            WARP * ROW_ALIGNMENT,
-            COUNT_WARPS * COUNT_ROWS,
-            COUNT_WARPS,
-        );
-        let choosing =
-            Grid { blocks_across: channels, blocks_down: 1, warps_per_block: CHOOSERS / WARP };
-        Ok(Self {
-            launches: [
-                (context.kernel(&Ptx::MORPH_OTSU, "otsu_count")?, counting),
-                (Kernel::load(context.queue, &Ptx::MORPH_OTSU, "otsu_choose")?, choosing),
-            ],
-            args: OtsuArgs {
-                input: DevicePlane::zeroed(),
-                counts: counts.address(),
-                levels: levels.address(),
-                channels: channels as u32,
-                sample_bytes: pixels.sample_bytes() as u32,
-            },
-            _counts: counts,
-        })
-    }
-}
-
 struct Packed {
     kernel: Kernel,
     grid: Grid,
@@ -284,11 +233,7 @@ impl Method for Packed {
         // SAFETY: the tables are ours, and the kernels stay within the planes' padded rows, which
         // the caller vouches for.
         unsafe {
-            if let Some(otsu) = &self.otsu {
-                for (kernel, grid) in &otsu.launches {
-                    queue.launch(kernel, *grid, &OtsuArgs { input, ..otsu.args })?;
-                }
-            }
+            self.otsu.iter().try_for_each(|otsu| otsu.launch(queue, input))?;
             queue.launch_for_slots(
                 &self.kernel,
                 self.grid,

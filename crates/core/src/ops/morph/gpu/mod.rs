@@ -6,6 +6,7 @@ mod adaptive;
 mod bits;
 mod listed;
 mod luma;
+mod otsu;
 mod rect;
 mod stairs;
 mod sweeps;
