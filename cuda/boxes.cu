@@ -2,7 +2,6 @@
 //
 // `boxes_find`: a thread per anchor, and a row of blocks per slot. An anchor that passes the
 // threshold stores its box at its own index, and appends its key to the slot's list.
-// `boxes_select`: a block per slot, and a thread per candidate, in chunks from the best down.
 // `boxes_gather`: a block per slot, and a thread per value of the kept boxes' key points.
 #include "boxes.cuh"
 
@@ -27,23 +26,24 @@ struct Args {
   Field boxes, scores, labels, count, owners, angles, keypoints;
   // Each slot has a `Detection` and a key per anchor, and a count of the keys in use.
   u64 candidates, keys, counts;
+  // What `boxes_select` leaves: each slot's count of boxes, and `max_boxes` anchors.
+  u64 result_counts, kept_anchors;
   // A flag byte for each of the first `listed_classes` classes. If that is 0, all are wanted.
   u64 wanted;
-  // Pinned host memory, with `max_boxes` detections, their count and their key points per slot.
-  u64 results, result_counts, result_keypoints;
+  // Pinned host memory, with the key points of `max_boxes` per slot.
+  u64 result_keypoints;
   int anchors, classes, listed_classes, keypoint_numbers;
   Scoring scoring;
   Coding coding;
   int input_size[2];
   float scale[2];
-  float confidence, iou, max_score, max_angle;
-  int max_class, max_candidates, max_boxes;
+  float confidence, max_score, max_angle;
+  int max_class, max_boxes;
   u32 unused;
 };
 
 struct Box {
   float left, top, right, bottom;
-  u32 label;
 };
 
 template <class T> struct Row {
@@ -106,7 +106,7 @@ template <class T> DEVICE Box box_of(const Args &args, Row<T> row, int anchor) {
   float scale_x = args.scale[0], scale_y = args.scale[1];
   if (args.coding == CORNERS) {
     return {fmul_rn(x, scale_x), fmul_rn(y, scale_y), fmul_rn(width, scale_x),
-            fmul_rn(height, scale_y), 0};
+            fmul_rn(height, scale_y)};
   }
   if (args.coding == CELLS) {
     ROLLED for (int shift = 3;; shift++) {
@@ -124,7 +124,7 @@ template <class T> DEVICE Box box_of(const Args &args, Row<T> row, int anchor) {
     return fmul_rn(centre + fmul_rn(side, half), scale);
   };
   return {edge(x, width, -0.5f, scale_x), edge(y, height, -0.5f, scale_y),
-          edge(x, width, 0.5f, scale_x), edge(y, height, 0.5f, scale_y), 0};
+          edge(x, width, 0.5f, scale_x), edge(y, height, 0.5f, scale_y)};
 }
 
 DEVICE bool is_positive_and_finite(float value) { return value > 0 && value < INFINITE; }
@@ -158,122 +158,16 @@ template <class T> DEVICE void find(const Args &args) {
 KERNEL(FIND_THREADS) boxes_find_float32(Args args) { find<u32>(args); }
 KERNEL(FIND_THREADS) boxes_find_float16(Args args) { find<u16>(args); }
 
-// Sorts keys in descending order. In this form of the bitonic network every pair is compared in the
-// same direction, so the count need not be a power of two.
-DEVICE void sort(u64 keys, int count, int thread) {
-  ROLLED for (int run = 1; run < count; run *= 2) {
-    ROLLED for (int distance = run; distance > 0; distance /= 2) {
-      ROLLED for (int pair = thread;; pair += SELECT_THREADS) {
-        const int first = 2 * pair - (pair & (distance - 1));
-        const int second = first ^ (distance == run ? 2 * run - 1 : distance);
-        if (first >= count) break;
-        if (second >= count) continue;
-        const u64 a = load<u64>(keys + 8 * first), b = load<u64>(keys + 8 * second);
-        if (a < b) store(keys + 8 * first, b), store(keys + 8 * second, a);
-      }
-      syncthreads();
-    }
-  }
-}
-
-DEVICE float area(const Box &box) {
-  return fmul_rn(box.right - box.left, box.bottom - box.top);
-}
-
-DEVICE bool clash(const Box &a, const Box &b, float iou) {
-  const float width = fminf(a.right, b.right) - fmaxf(a.left, b.left);
-  const float height = fminf(a.bottom, b.bottom) - fmaxf(a.top, b.top);
-  if ((a.label != b.label) | (width <= 0) | (height <= 0)) return false;
-  const float shared = fmul_rn(width, height);
-  return shared / (area(a) + area(b) - shared) > iou;
-}
-
-KERNEL(SELECT_THREADS) boxes_select(Args args) {
-  SHARED u64 unsorted[SELECT_THREADS], sorted[SELECT_THREADS];
-  SHARED Box boxes[SELECT_THREADS];
-  SHARED u32 kept_lanes[SELECT_THREADS / WARP];
-  const int lane = thread_x(), warp = thread_y(), thread = warp * WARP + lane, slot = block_x();
-  const u64 keys = args.keys + 8 * (u64)slot * args.anchors;
-  const auto candidate = [&](u64 key) INLINED {
-    return args.candidates + ((u64)slot * args.anchors + anchor_of(key)) * DETECTION_BYTES;
-  };
-  const auto box_at = [&](u64 key) INLINED -> Box {
-    const u32x4 edges = load<u32x4>(candidate(key));
-    return {uint_as_float(edges.x), uint_as_float(edges.y), uint_as_float(edges.z),
-            uint_as_float(edges.w), load<u32>(candidate(key) + 20)};
-  };
-
-  int count = load<u32>(args.counts + 4 * slot);
-  if (count > SELECT_THREADS) sort(keys, count, thread);
-  count = min(count, args.max_candidates);
-
-  // The keys that are kept move to the front of the list.
-  int kept = 0;
-  ROLLED for (int first = 0; first < count && kept < args.max_boxes; first += SELECT_THREADS) {
-    const int size = min(count - first, SELECT_THREADS);
-    bool is_alive = thread < size;
-    u64 key = is_alive ? load<u64>(keys + 8 * (first + thread)) : 0;
-    unsorted[thread] = key;
-    syncthreads();
-    if (is_alive) {
-      int rank = 0;
-      for (int other = 0; other < size; other++) rank += unsorted[other] > key;
-      sorted[rank] = key;
-      boxes[rank] = box_at(key);
-    }
-    syncthreads();
-
-    Box mine = {};
-    // A mask of the higher-scoring lanes of this warp whose boxes would suppress this one.
-    u32 rivals = 0;
-    if (is_alive) {
-      key = sorted[thread], mine = boxes[thread];
-      for (int other = 0; other < lane; other++)
-        rivals |= (u32)clash(boxes[warp * WARP + other], mine, args.iou) << other;
-      ROLLED for (int other = 0; other < kept && is_alive; other++)
-        is_alive = !clash(box_at(load<u64>(keys + 8 * other)), mine, args.iou);
-    }
-
-    ROLLED for (int turn = 0; turn * WARP < size && kept < args.max_boxes; turn++) {
-      if (turn == warp) {
-        // Iterate the ballot to a fixed point. Each round settles at least one more lane.
-        u32 lanes = 0, before;
-        do before = lanes, lanes = ballot(is_alive && !(rivals & lanes));
-        while (lanes != before);
-        if (lanes >> lane & 1) store(keys + 8 * (kept + popc(lanes & ~(~0u << lane))), key);
-        if (lane == 0) kept_lanes[warp] = lanes;
-      }
-      syncthreads();
-      kept += popc(kept_lanes[turn]);
-      if (warp <= turn) continue;
-      for (u32 lanes = kept_lanes[turn]; lanes && is_alive; lanes &= lanes - 1)
-        is_alive = !clash(boxes[turn * WARP + ctz(lanes)], mine, args.iou);
-    }
-  }
-
-  // Every thread must have read the count before thread 0 resets it for the next batch.
-  syncthreads();
-  kept = min(kept, args.max_boxes);
-  if (thread == 0)
-    store<u32>(args.counts + 4 * slot, 0), store<u32>(args.result_counts + 4 * slot, kept);
-  const u64 results = args.results + (u64)slot * args.max_boxes * DETECTION_BYTES;
-  ROLLED for (int half = thread; half < 2 * kept; half += SELECT_THREADS) {
-    const u64 key = load<u64>(keys + 8 * (half / 2));
-    store(results + 16 * half, load<u32x4>(candidate(key) + 16 * (half % 2)));
-  }
-}
-
-// Runs after `boxes_select`, which leaves the kept keys at the front of the list. Heads with key
-// points have one anchor per row.
+// Runs after `boxes_select`. Heads with key points have one anchor per row.
 KERNEL(SELECT_THREADS) boxes_gather(Args args) {
   SHARED int kept;
   const int thread = thread_y() * WARP + thread_x(), slot = block_x(), each = args.keypoint_numbers;
   if (thread == 0) kept = load<u32>(args.result_counts + 4 * slot);
   syncthreads();
-  const u64 keys = args.keys + 8 * (u64)slot * args.anchors;
+  const u64 anchors = args.kept_anchors + 4 * (u64)slot * args.max_boxes;
   const u64 results = args.result_keypoints + 4 * (u64)slot * args.max_boxes * each;
   ROLLED for (int at = thread; at < kept * each; at += SELECT_THREADS) {
-    const int row = anchor_of(load<u64>(keys + 8 * (at / each)));
+    const int row = load<u32>(anchors + 4 * (at / each));
     store(results + 4 * (u64)at, float_as_uint(number_at(args.keypoints, slot, row, at % each)));
   }
 }

@@ -38,6 +38,7 @@ impl Ptx {
     pub const GAUSSIAN: Self = embed!("gaussian");
     pub const BILATERAL: Self = embed!("bilateral");
     pub const BOXES: Self = embed!("boxes");
+    pub const BOXES_SELECT: Self = embed!("boxes_select");
     pub const BOXES_TURNED: Self = embed!("boxes_turned");
     pub const DEINTERLACE: Self = embed!("deinterlace");
     pub const ORIENT: Self = embed!("orient");

@@ -42,9 +42,9 @@ struct Args {
     candidates: u64,
     keys: u64,
     counts: u64,
-    wanted: u64,
-    results: u64,
     result_counts: u64,
+    kept_anchors: u64,
+    wanted: u64,
     result_keypoints: u64,
     anchors: u32,
     classes: u32,
@@ -55,13 +55,26 @@ struct Args {
     input_size: [u32; 2],
     scale: [f32; 2],
     confidence: f32,
-    iou: f32,
     max_score: f32,
     max_angle: f32,
     max_class: u32,
-    max_candidates: u32,
     max_boxes: u32,
     unused: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct SelectArgs {
+    candidates: u64,
+    keys: u64,
+    counts: u64,
+    results: u64,
+    result_counts: u64,
+    kept_anchors: u64,
+    anchors: u32,
+    max_candidates: u32,
+    max_boxes: u32,
+    iou: f32,
 }
 
 #[repr(C)]
@@ -103,7 +116,7 @@ pub struct Loaded {
     head: Head,
     find: Kernel,
     turned: Option<Turned>,
-    select: Kernel,
+    select: (Kernel, SelectArgs),
     gather: Option<(Kernel, HostMemory)>,
     /// `launch` fills in `fields`, which depend on the outputs' addresses.
     args: Args,
@@ -111,7 +124,7 @@ pub struct Loaded {
     /// The kernel writes straight to this pinned memory, so no download is needed.
     results: HostMemory,
     result_counts: HostMemory,
-    _scratch: [DeviceMemory; 2],
+    _scratch: [DeviceMemory; 3],
 }
 
 impl Loaded {
@@ -124,6 +137,8 @@ impl Loaded {
         let for_each_box = |bytes| HostMemory::allocate(queue, head.slots * plan.max_boxes * bytes);
         let results = for_each_box(size_of::<Detection>())?;
         let result_counts = HostMemory::allocate(queue, head.slots * size_of::<u32>())?;
+        let kept_anchors =
+            DeviceMemory::allocate(queue, head.slots * plan.max_boxes * size_of::<u32>())?;
 
         let load = |name: &str| Kernel::load(queue, &Ptx::BOXES, name);
         let turned = plan.turned_bound().map(|bound| -> Result<_> {
@@ -139,7 +154,7 @@ impl Loaded {
             keys: found.keys.address(),
             counts: found.counts.address(),
             wanted: wanted.address(),
-            results: results.address(),
+            kept_anchors: kept_anchors.address(),
             result_counts: result_counts.address(),
             result_keypoints: gather.as_ref().map_or(0, |(_, numbers)| numbers.address()),
             anchors: head.anchors() as u32,
@@ -155,18 +170,29 @@ impl Loaded {
             input_size: [head.input.width, head.input.height],
             scale: head.scale(),
             confidence: plan.confidence,
-            iou: plan.upright_iou(),
             max_score: MAX_SCORE,
             max_angle: MAX_ANGLE,
             max_class: MAX_CLASS,
-            max_candidates: MAX_CANDIDATES,
             max_boxes: plan.max_boxes as u32,
             ..Args::zeroed()
         };
+        let listed = turned.as_ref().map_or(&found, |it| &it.kept);
+        let select = SelectArgs {
+            candidates: args.candidates,
+            keys: listed.keys.address(),
+            counts: listed.counts.address(),
+            results: results.address(),
+            result_counts: args.result_counts,
+            kept_anchors: args.kept_anchors,
+            anchors: args.anchors,
+            max_candidates: MAX_CANDIDATES,
+            max_boxes: args.max_boxes,
+            iou: plan.upright_iou(),
+        };
         Ok(Self {
             find: load(&format!("boxes_find_{}", head.boxes.scalar.name))?,
-            select: load("boxes_select")?,
-            _scratch: [candidates, wanted],
+            select: (Kernel::load(queue, &Ptx::BOXES_SELECT, "boxes_select")?, select),
+            _scratch: [candidates, wanted, kept_anchors],
             head,
             turned,
             gather,
@@ -201,7 +227,7 @@ impl Loaded {
         ];
         let fields =
             fields.map(|field| field.map_or(Field::zeroed(), |it| Field::new(it, outputs)));
-        let mut args = Args { fields, ..self.args };
+        let args = Args { fields, ..self.args };
         let by_anchor = Grid {
             blocks_across: (args.anchors as usize).div_ceil(FIND_THREADS),
             blocks_down: slots,
@@ -215,15 +241,15 @@ impl Loaded {
             queue.launch(&self.find, by_anchor, &args)?;
             if let Some(Turned { kernel, kept, bound }) = &self.turned {
                 let Args { candidates, keys, counts, anchors, .. } = args;
-                (args.keys, args.counts) = (kept.keys.address(), kept.counts.address());
-                let (kept_keys, kept_counts, bound) = (args.keys, args.counts, *bound);
+                let (kept_keys, kept_counts, bound) =
+                    (kept.keys.address(), kept.counts.address(), *bound);
                 let turned =
                     TurnedArgs { candidates, keys, counts, kept_keys, kept_counts, anchors, bound };
                 queue.launch(kernel, by_anchor, &turned)?;
                 // `boxes_select` clears only the counts that it reads.
                 self.found.counts.clear(queue)?;
             }
-            queue.launch(&self.select, by_slot, &args)?;
+            queue.launch(&self.select.0, by_slot, &self.select.1)?;
             self.gather.iter().try_for_each(|(kernel, _)| queue.launch(kernel, by_slot, &args))
         }
     }

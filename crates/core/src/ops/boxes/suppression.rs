@@ -1,6 +1,6 @@
 //! Non-maximum suppression on the CPU, of candidates that are sorted best first.
 //!
-//! Pairs are judged as in `cuda/boxes.cu` and `cuda/boxes_turned.cu`, step for step, so that the
+//! Pairs are judged as in `cuda/boxes_select.cu` and `cuda/boxes_turned.cu`, step for step, so that the
 //! backends agree exactly. An index leaves out the pairs that are too far apart to clash.
 
 use super::Detection;
