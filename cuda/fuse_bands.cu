@@ -1,94 +1,14 @@
-// Splits pictures into frequency bands, fuses each band and reconstructs the result. Samples are in
-// sixteenths of an 8-bit level. `ops/fuse/cpu/bands.rs` does the same arithmetic.
+// Laplacian pyramids, and the mean of their coarsest levels.
 //
-// `fuse_reduce`  a thread makes 2x2 samples of the next level of one input's pyramid.
-//                Extra rows of blocks copy planes, which saves separate launches for the copies.
-// `fuse_expand`  a thread takes 2x2 samples. Those on a block's edge are a halo and store nothing.
-// The others     a thread takes one sample; in `fuse_lift`, one sample of one input.
-#include "block.cuh"
+// `fuse_reduce`   a thread makes 2x2 samples of the next level of one input's pyramid.
+// `fuse_expand`   a thread takes 2x2 samples. Those on a block's edge are a halo and store nothing.
+// `fuse_average`  a thread takes RUN samples of a row.
+#include "fuse_bands.cuh"
 
-constexpr int WARPS = 8, THREADS = WARPS * WARP, EXPAND_WARPS = 16;
-// These mirror `ops::fuse`.
-constexpr int MAX_SENSORS = 8;
-constexpr float NOISE_ENERGY = 9 * 256;
-enum Rule : u32 { ACTIVITY, MAX, AVERAGE, MASKS };
-enum Lifting : u32 { IS_VERTICAL = 1, IS_INVERSE = 2 };
-
-// A plane of signed 16-bit samples if `gain` is 0, else of bytes scaled by `gain / 4096`.
-struct Level {
-  u64 address;
-  u32 pitch;
-  u16 gain;
-  u8 black, step;
-
-  DEVICE u64 row(int y) const { return stepped(address, y, pitch); }
-  DEVICE int of_byte(int byte) const { return (byte * gain + (black << 12) + 128) >> 8; }
-  DEVICE int at(int x, int y) const {
-    return gain ? of_byte(load<u8>(row(y) + x)) : (short)load<u16>(row(y) + x * step);
-  }
-  DEVICE void set(int x, int y, int value) const {
-    if (gain) store<u8>(row(y) + x, clamp((value + 8) >> 4, 0, 255));
-    else store<u16>(row(y) + x * step, clamp(value, -32768, 32767));
-  }
-};
-
-using Levels = Level[MAX_SENSORS];
-
-struct Args {
-  // Per input: the current level, the next level or the result, and the current level's mask.
-  Levels first, second, masks;
-  Level coarse, target;
-  float weights[MAX_SENSORS];
-  // The size of the current level.
-  int width, height;
-  int count;
-  // A `Rule`, or for `fuse_lift` its `Lifting`.
-  u32 mode;
-  // `fuse_reduce` also copies up to two planes, each given as a source and a target.
-  Plane copies[2][2];
-};
-
-struct Choice {
-  float sum = 0, total = 0;
-
-  DEVICE void add(u32 rule, int value, float energy, float weight) {
-    if (rule == MAX) {
-      const float strength = fmul_rn(weight, max(value, -value));
-      if (strength > total) sum = value, total = strength;
-      return;
-    }
-    const float activity = fadd_rn(energy, NOISE_ENERGY);
-    if (rule == ACTIVITY) weight = fmul_rn(weight, fmul_rn(activity, activity));
-    sum = fmaf_rn(weight, value, sum), total = fadd_rn(total, weight);
-  }
-
-  DEVICE int result(u32 rule) const { return float2int_rn(rule == MAX ? sum : sum / total); }
-};
-
-DEVICE float weight_at(const Args &args, int input, int x, int y) {
-  return args.mode == MASKS ? args.masks[input].at(x, y) : args.weights[input];
-}
-
-DEVICE void copy_rows(const Args &args, int y) {
-  UNROLL for (int i = 0; i < 2; i++) {
-    const Plane source = args.copies[i][0], target = args.copies[i][1];
-    if (y >= source.rows) continue;
-    for (int x = 16 * thread_x(); x < source.row_bytes; x += 4 * 16 * WARP) {
-      const auto is_inside = [&](int part) INLINED {
-        return x + 16 * WARP * part < source.row_bytes;
-      };
-      u32x4 parts[4];
-      UNROLL for (int part = 0; part < 4; part++)
-        parts[part] = is_inside(part) ? load<u32x4>(source.at(x + 16 * WARP * part, y)) : 0;
-      UNROLL for (int part = 0; part < 4; part++)
-        if (is_inside(part)) store(target.at(x + 16 * WARP * part, y), parts[part]);
-    }
-  }
-}
+constexpr int RUN = 8;
 
 KERNEL(THREADS) fuse_reduce(Args args) {
-  const int copier = block_y() - (args.height + 4 * WARPS - 1) / (4 * WARPS) * args.count;
-  if (copier >= 0) return block_x() ? void() : copy_rows(args, copier * WARPS + thread_y());
+  if (copies_instead(args)) return;
   const int input = block_y() % args.count, width = args.width, height = args.height;
   const int x = 4 * (block_x() * WARP + thread_x()),
             y = 4 * (block_y() / args.count * WARPS + thread_y());
@@ -226,7 +146,7 @@ DEVICE void expand(const Args &args, RowSums &shared) {
         const float weight = IS_PAIR ? args.weights[which]
                                      : weight_at(args, first + which, x + (i % 2 && has_right),
                                                  y + (i / 2 && has_lower));
-        choices[i].add(IS_PAIR ? ACTIVITY : args.mode, bands[which][i], energies[i / 2][i % 2],
+        choices[i].add(IS_PAIR ? ACTIVITY : args.rule, bands[which][i], energies[i / 2][i % 2],
                        weight);
       }
     }
@@ -234,7 +154,7 @@ DEVICE void expand(const Args &args, RowSums &shared) {
 
   if (!is_inside || lane == 0 || lane == WARP - 1 || warp == 0 || warp == EXPAND_WARPS - 1) return;
   UNROLL for (int i = 0; i < 4; i++) {
-    quad[i] += choices[i].result(IS_PAIR ? ACTIVITY : args.mode);
+    quad[i] += choices[i].result(IS_PAIR ? ACTIVITY : args.rule);
     quad[i] = IS_BYTES ? clamp((quad[i] + 8) >> 4, 0, 255) : clamp(quad[i], -32768, 32767) & 0xffff;
   }
   UNROLL for (int row = 0; row < 2; row++) {
@@ -256,59 +176,37 @@ EXPAND(fuse_expand_first_pair, 1, false, true, true)
 EXPAND(fuse_expand_bytes, 1, true, false)
 EXPAND(fuse_expand_words, 1, false, false)
 
+DEVICE void read_run(const Level &level, int x, int y, int width, int (&run)[RUN]) {
+  if (level.gain) {
+    const u32x2 bytes = load<u32x2>(level.row(y) + x);
+    UNROLL for (int i = 0; i < RUN; i++) run[i] = level.of_byte(byte_of(bytes[i / 4], i % 4));
+  } else {
+    UNROLL for (int i = 0; i < RUN; i++) run[i] = level.at(min(x + i, width - 1), y);
+  }
+}
+
 KERNEL(THREADS) fuse_average(Args args) {
-  const int x = block_x() * WARP + thread_x(), y = block_y() * WARPS + thread_y();
+  if (copies_instead(args)) return;
+  const int x = (block_x() * WARP + thread_x()) * RUN, y = block_y() * WARPS + thread_y();
   if (x >= args.width || y >= args.height) return;
-  Choice choice;
-  for (int i = 0; i < args.count; i++)
-    choice.add(AVERAGE, args.first[i].at(x, y), 0, weight_at(args, i, x, y));
-  args.target.set(x, y, choice.result(AVERAGE));
-}
-
-// Applies the CDF 5/3 wavelet along one axis. The bands are interleaved, with the low-pass band at
-// the even positions.
-KERNEL(THREADS) fuse_lift(Args args) {
-  const int input = block_y() % args.count;
-  const int x = block_x() * WARP + thread_x(), y = block_y() / args.count * WARPS + thread_y();
-  if (x >= args.width || y >= args.height) return;
-  const bool is_vertical = args.mode & IS_VERTICAL;
-  const int place = is_vertical ? y : x, length = is_vertical ? args.height : args.width;
-  const Level source = args.first[input];
-  int it[5];
-  UNROLL for (int i = 0; i < 5; i++) {
-    const int at = mirrored(place + i - 2, length);
-    it[i] = source.at(is_vertical ? x : at, is_vertical ? at : y);
-  }
-  const auto predicted = [](int a, int b) INLINED { return (a + b) >> 1; };
-  const auto update = [](int a, int b) INLINED { return (a + b + 2) >> 2; };
-  int value;
-  if (length == 1) value = it[2];
-  else if (args.mode & IS_INVERSE)
-    value = place % 2
-                ? it[2] + predicted(it[1] - update(it[0], it[2]), it[3] - update(it[2], it[4]))
-                : it[2] - update(it[1], it[3]);
-  else
-    value = place % 2
-                ? it[2] - predicted(it[1], it[3])
-                : it[2] + update(it[1] - predicted(it[0], it[2]), it[3] - predicted(it[2], it[4]));
-  args.second[input].set(x, y, value);
-}
-
-// Fuses the inputs' wavelet detail bands, and copies in the low-pass band, which is already fused.
-KERNEL(THREADS) fuse_choose(Args args) {
-  const int x = block_x() * WARP + thread_x(), y = block_y() * WARPS + thread_y();
-  if (x >= args.width || y >= args.height) return;
-  if ((x | y) % 2 == 0) return args.target.set(x, y, args.coarse.at(x / 2, y / 2));
-  Choice choice;
-  ROLLED for (int input = 0; input < args.count; input++) {
-    float energy = 0;
-    UNROLL for (int i = 0; i < 9; i++) {
-      const int column = x + 2 * (i % 3 - 1), row = y + 2 * (i / 3 - 1);
-      const bool is_inside = (u32)column < (u32)args.width && (u32)row < (u32)args.height;
-      const float value = is_inside ? (short)load<u16>(args.first[input].row(row) + 2 * column) : 0;
-      energy = fmaf_rn(value, value, energy);
+  Choice choices[RUN];
+  // Two inputs at a time, so that their loads overlap. The host repeats the last of an odd count.
+  ROLLED for (int first = 0; first < args.count; first += 2) {
+    int runs[2][RUN], masks[RUN];
+    UNROLL for (int i = 0; i < 2; i++) read_run(args.first[first + i], x, y, args.width, runs[i]);
+    UNROLL for (int which = 0; which < 2; which++) {
+      const int input = first + which;
+      if (input >= args.count) continue;
+      if (args.rule == MASKS) {
+        read_run(args.masks[input], x, y, args.width, masks);
+        UNROLL for (int i = 0; i < RUN; i++) choices[i].add(AVERAGE, runs[which][i], 0, masks[i]);
+      } else {
+        UNROLL for (int i = 0; i < RUN; i++) choices[i].add(AVERAGE, runs[which][i], 0,
+                                                            args.weights[input]);
+      }
     }
-    choice.add(args.mode, args.first[input].at(x, y), energy, args.weights[input]);
   }
-  args.target.set(x, y, choice.result(args.mode));
+  int results[RUN];
+  UNROLL for (int i = 0; i < RUN; i++) results[i] = choices[i].result(AVERAGE);
+  args.target.set(x, y, results);
 }

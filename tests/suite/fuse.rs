@@ -8,7 +8,7 @@ use crate::support::*;
 trials! {
     #![Pixels, Sweep]
     EachBackend => [
-        bands_follow_the_model_at_any_size,
+        #[ReadsPadding] bands_follow_the_model_at_any_size,
         #[ReadsPadding] each_rule_follows_it,
         #[ReadsPadding] every_format_leads_and_follows,
         #[ReadsPadding] eight_sensors_each_in_its_place,

@@ -32,6 +32,7 @@ impl Ptx {
     pub const FUSE_MOMENTS: Self = embed!("fuse_moments");
     pub const FUSE_PIXELS: Self = embed!("fuse_pixels");
     pub const FUSE_SHARPEN: Self = embed!("fuse_sharpen");
+    pub const FUSE_WAVELET: Self = embed!("fuse_wavelet");
     pub const GATE: Self = embed!("gate");
     pub const MOTION: Self = embed!("motion");
     pub const EQUALIZE: Self = embed!("equalize");

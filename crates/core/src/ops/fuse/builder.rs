@@ -63,17 +63,18 @@ impl Builder {
         self.program.steps.push(step);
     }
 
-    /// Attaches the copy to the last `Reduce` step, if any, since its small grid leaves the GPU
-    /// mostly idle.
+    /// Attaches the copy to the last `Reduce` or `Split` step, whose small grid leaves the GPU mostly
+    /// idle, or else to the `Average`.
     fn copy(&mut self, source: Place, target: Place) {
-        let smallest = self.program.steps.iter_mut().rev().find_map(|step| match step {
-            Step::Bands(bands) if bands.operation == BandOperation::Reduce => Some(bands),
+        use BandOperation::{Average, Reduce, Split};
+        let able = self.program.steps.iter_mut().filter_map(|step| match step {
+            Step::Bands(bands) if matches!(bands.operation, Reduce | Split | Average) => {
+                Some(bands)
+            }
             _ => None,
         });
-        match smallest {
-            Some(bands) => bands.copies.push([source, target]),
-            None => self.add(Step::Copy { source, target }),
-        }
+        let smallest = able.max_by_key(|bands| bands.operation != Average);
+        smallest.expect("each fusion has an `Average`").copies.push([source, target]);
     }
 
     fn plane(&mut self, size: Size, pixel_bytes: usize) -> Place {
@@ -244,19 +245,15 @@ impl Builder {
         if levels == 1 || halved(size) == size {
             return self.average(size, sources, &[], target);
         }
-        let lift = |is_vertical, is_inverse| BandOperation::Lift { is_vertical, is_inverse };
-        let (halfway, split) = (self.levels(size), self.levels(size));
-        let halfway = self.each(lift(false, false), size, sources, halfway);
-        let split = self.each(lift(true, false), size, &halfway, split);
+        let split = self.levels(size);
+        let split = self.each(BandOperation::Split, size, sources, split);
         let smooth: Vec<_> =
             split.iter().map(|&level| Level { is_sparse: true, ..level }).collect();
         let coarse = self.level(halved(size));
         self.wavelet(halved(size), &smooth, levels - 1, coarse);
 
-        let bands = self.bands(BandOperation::Choose, size, &split);
-        self.add(Step::Bands(Bands { coarse: Some(coarse), target: Some(halfway[0]), ..bands }));
-        self.each(lift(true, true), size, &halfway[..1], vec![split[0]]);
-        self.each(lift(false, true), size, &split[..1], vec![target]);
+        let bands = self.bands(BandOperation::Merge, size, &split);
+        self.add(Step::Bands(Bands { coarse: Some(coarse), target: Some(target), ..bands }));
     }
 
     /// Fuses the lumas, and keeps the first sensor's colour.

@@ -76,13 +76,10 @@ pub enum BandOperation {
     /// `coarse`.
     Expand,
     Average,
-    /// Applies the wavelet along one axis, from each of `first` to `second`.
-    Lift {
-        is_vertical: bool,
-        is_inverse: bool,
-    },
-    /// Fuses the wavelet details in `first`, and interleaves them with the low-pass band `coarse`.
-    Choose,
+    /// Applies the wavelet, from each of `first` to `second`.
+    Split,
+    /// Fuses the wavelet details in `first`, and inverts the wavelet with the low-pass band `coarse`.
+    Merge,
 }
 
 #[derive(Clone)]
@@ -98,7 +95,7 @@ pub struct Bands {
     pub weights: Vec<f32>,
     /// Per-sample weights for each input. If present, they replace `rule` and `weights`.
     pub masks: Vec<Level>,
-    /// Planes of equal size that a `Reduce` launch also copies, each as a source and a target.
+    /// Planes of equal size that the launch also copies, each as a source and a target.
     pub copies: Vec<[Place; 2]>,
 }
 
@@ -131,10 +128,6 @@ pub enum Step {
     Convert {
         conversion: usize,
         source: PerPlane<Place>,
-        target: Place,
-    },
-    Copy {
-        source: Place,
         target: Place,
     },
     /// Moves a sensor's automatic window towards this picture's.

@@ -1,4 +1,4 @@
-//! Pyramids and wavelets, with the same arithmetic as `cuda/fuse_bands.cu`.
+//! Pyramids and wavelets, with the same arithmetic as `cuda/fuse_bands.cu` and `cuda/fuse_wavelet.cu`.
 
 use multiversion::multiversion;
 
@@ -214,7 +214,7 @@ fn choose(
                     band,
                     sides,
                     y,
-                    step.operation == BandOperation::Choose,
+                    step.operation == BandOperation::Merge,
                     &mut columns,
                     &mut energies,
                 );
@@ -246,9 +246,12 @@ pub fn run(planes: &mut Planes, step: &Bands) {
     let Some(target) = step.target else {
         for (&source, &target) in step.first.iter().zip(&step.second) {
             let made = match step.operation {
-                BandOperation::Lift { is_vertical, is_inverse } => {
-                    lifted(&read(planes, source, sides), sides, is_vertical, is_inverse)
-                }
+                BandOperation::Split => lifted(
+                    &lifted(&read(planes, source, sides), sides, false, false),
+                    sides,
+                    true,
+                    false,
+                ),
                 _ => reduced(&raw(planes, source, sides), source, sides),
             };
             write(planes, target, &made);
@@ -277,12 +280,15 @@ pub fn run(planes: &mut Planes, step: &Bands) {
         row.iter_mut()
             .zip(chosen)
             .for_each(|(sum, chosen)| *sum = narrowed(i32::from(*sum) + chosen));
-        if step.operation == BandOperation::Choose && y % 2 == 0 {
+        if step.operation == BandOperation::Merge && y % 2 == 0 {
             row.iter_mut()
                 .step_by(2)
                 .zip(&coarse[y / 2 * halved.0..])
                 .for_each(|(to, from)| *to = *from);
         }
     });
+    if step.operation == BandOperation::Merge {
+        result = lifted(&lifted(&result, sides, true, true), sides, false, true);
+    }
     write(planes, target, &result);
 }

@@ -80,7 +80,6 @@ impl Machine {
                     drop(source);
                     planes.set(*target, rgb);
                 }
-                &Step::Copy { source, target } => planes.copy(source, target),
                 &Step::Window { sensor, source } => {
                     moments::follow(&mut self.windows[sensor], planes.get(source))
                 }

@@ -34,8 +34,10 @@ arguments! {
         weights: [f32; MAX_SENSORS],
         size: [u32; 2],
         count: u32,
-        mode: u32,
+        rule: u32,
         copies: [[DevicePlane; 2]; 2],
+        own_blocks: u32,
+        unused: u32,
     }
     View {
         luma: DeviceLuma,

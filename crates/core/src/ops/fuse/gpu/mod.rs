@@ -20,6 +20,7 @@ use crate::ops::{LoadedPlan, Observer};
 // As in `cuda/fuse_*.cu`.
 const WARPS: usize = 8;
 const EXPAND_WARPS: usize = 16;
+const AVERAGED_RUN: usize = 8;
 const MASKS: u32 = 3;
 const MOMENT_GRID: Grid = Grid { blocks_across: 256, blocks_down: 1, warps_per_block: 16 };
 const MOMENT_BYTES: usize = 9 * 8 * MOMENT_GRID.blocks_across;
@@ -162,7 +163,7 @@ impl Launcher<'_> {
             })
         };
         let levels = |levels: &[Level]| from_fn(|index| level(levels.get(index).or(levels.last())));
-        let (count, mode) =
+        let (count, rule) =
             (step.first.len(), if step.masks.is_empty() { step.rule as u32 } else { MASKS });
         let mut args = args::Bands {
             first: levels(&step.first),
@@ -173,26 +174,25 @@ impl Launcher<'_> {
             weights: from_fn(|index| step.weights.get(index).copied().unwrap_or(0.0)),
             size: [step.size.width, step.size.height],
             count: count as u32,
-            mode,
+            rule,
             copies: from_fn(|index| {
                 step.copies.get(index).map_or(Zeroable::zeroed(), |it| it.map(|it| self.plane(it)))
             }),
+            ..Zeroable::zeroed()
         };
         let samples =
             Extent { row_bytes: step.size.width as usize, rows: step.size.height as usize };
-        let by_squares = |side: usize| Grid::covering(samples, side * WARP, side * WARPS, WARPS);
-        let for_each_input = |grid: Grid| Grid { blocks_down: grid.blocks_down * count, ..grid };
-        let (name, grid) = match step.operation {
-            BandOperation::Reduce => {
-                let mut grid = for_each_input(by_squares(4));
-                grid.blocks_down += args.copies[0][0].extent().rows.div_ceil(WARPS);
-                ("fuse_reduce", grid)
-            }
-            BandOperation::Average => ("fuse_average", by_squares(1)),
-            BandOperation::Choose => ("fuse_choose", by_squares(1)),
-            BandOperation::Lift { is_vertical, is_inverse } => {
-                args.mode = u32::from(is_vertical) | u32::from(is_inverse) << 1;
-                ("fuse_lift", for_each_input(by_squares(1)))
+        let squares = Grid::covering(samples, 4 * WARP, 4 * WARPS, WARPS);
+        let for_each_input = Grid { blocks_down: squares.blocks_down * count, ..squares };
+        let with_halo =
+            Grid::covering(samples, 2 * (WARP - 2), 2 * (EXPAND_WARPS - 2), EXPAND_WARPS);
+        let (ptx, name, mut grid) = match step.operation {
+            BandOperation::Split => (&Ptx::FUSE_WAVELET, "fuse_split", for_each_input),
+            BandOperation::Merge => (&Ptx::FUSE_WAVELET, "fuse_merge", with_halo),
+            BandOperation::Reduce => (&Ptx::FUSE_BANDS, "fuse_reduce", for_each_input),
+            BandOperation::Average => {
+                let grid = Grid::covering(samples, AVERAGED_RUN * WARP, WARPS, WARPS);
+                (&Ptx::FUSE_BANDS, "fuse_average", grid)
             }
             BandOperation::Expand => {
                 let name = match (args.target.gain > 0, is_for_pair(step)) {
@@ -202,13 +202,12 @@ impl Launcher<'_> {
                     (false, true) => "fuse_expand_words_pair",
                     (false, false) => "fuse_expand_words",
                 };
-                (
-                    name,
-                    Grid::covering(samples, 2 * (WARP - 2), 2 * (EXPAND_WARPS - 2), EXPAND_WARPS),
-                )
+                (&Ptx::FUSE_BANDS, name, with_halo)
             }
         };
-        self.launch(&Ptx::FUSE_BANDS, name, grid, &args)
+        args.own_blocks = grid.blocks_down as u32;
+        grid.blocks_down += args.copies[0][0].extent().rows.div_ceil(WARPS);
+        self.launch(ptx, name, grid, &args)
     }
 
     /// Sums the moments of each picture, given with its bytes per pixel, and then launches the
@@ -259,10 +258,6 @@ impl Launcher<'_> {
                     &self.planes(source),
                     &[self.plane(*target)],
                 )
-            },
-            // SAFETY: both planes stay allocated until the work has run.
-            &Step::Copy { source, target } => unsafe {
-                self.plane(target).copy_from(self.queue, self.plane(source))
             },
             &Step::Window { sensor, source } => {
                 self.measure(&[(source, 2)], "fuse_window", self.window(sensor))
