@@ -137,6 +137,17 @@ struct Record {
 
   DEVICE u32x4 sums() const { return {u32(sum_x), u32(sum_x >> 32), u32(sum_y), u32(sum_y >> 32)}; }
 
+  DEVICE void add(const Record &other) {
+    sum_x += other.sum_x, sum_y += other.sum_y, area += other.area;
+    left = min(left, other.left), right = max(right, other.right);
+    bottom = max(bottom, other.bottom);
+  }
+
+  DEVICE Record of_lane(int lane) const {
+    return {shfl(sum_x, lane), shfl(sum_y, lane), shfl(area, lane),
+            shfl(left, lane),  shfl(right, lane), shfl(bottom, lane)};
+  }
+
   DEVICE void add_to(u64 address) const {
     atomic_add64(address, sum_x), atomic_add64(address + 8, sum_y);
     atomic_add(address + 16, area), atomic_min(address + 20, left);
@@ -186,7 +197,12 @@ KERNEL(THREADS) blobs_tiles(Args first) {
   const auto lower = [&](u32 node, u32 to) INLINED { return atomic_min_shared(parent(node), to); };
   const auto find = [&](u32 node) INLINED {
     // An atomic minimum that changes nothing serves as the load, since other threads are writing.
-    for (u32 next; (next = lower(node, node)) != node;) node = next;
+    // Halving the path keeps an upright line from becoming a chain as long as the tile is high.
+    for (u32 up = lower(node, node); up != node;) {
+      const u32 next = lower(up, up);
+      if (next != up) lower(node, next);
+      node = up, up = next;
+    }
     return node;
   };
   join_neighbours(in_tile, 32 * column, row, word, near,
@@ -281,16 +297,48 @@ DEVICE void sift_roots(const Args &args, u64 table, int step, Stays stays, Leave
   if (thread_in_block() == 0) store(args.counts + 4 * block_x(), count);
 }
 
+// Parts of one component, on their way to its root. Atomics on one address wait for each other, and
+// a long thin component has thousands of parts, so they are summed first.
+struct Parts {
+  static constexpr u32 NONE = ~0u;
+  u32 root = NONE, top = 0;
+  Record sum = {};
+
+  DEVICE void hand_over(const Args &args) const {
+    if (root == NONE) return;
+    sum.add_to(record_of(args, root));
+    atomic_min(args.tops + 4ull * root, top);
+  }
+
+  DEVICE void add(const Parts &other) { sum.add(other.sum), top = min(top, other.top); }
+
+  // Of two lanes, the earlier takes all unless they have different roots.
+  DEVICE void pool_in_warp() {
+    UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
+      const int lane = thread_x() ^ distance;
+      const Parts other = {shfl(root, lane), shfl(top, lane), sum.of_lane(lane)};
+      if (root != other.root && root != NONE && other.root != NONE) continue;
+      if (lane < thread_x()) root = NONE;
+      else if (root == NONE) *this = other;
+      else if (root == other.root) add(other);
+    }
+  }
+};
+
 KERNEL(THREADS) blobs_gather(Args first) {
   const Args args = in_slot(first);
   const auto is_final = [](u32 node, u32 parent) INLINED { return parent == node; };
+  Parts own;
   sift_roots(args, args.parents, 4, is_final, [&](u32 node) INLINED {
     const u32 top = load<u32>(args.tops + 4ull * node);
     const Record record = Record::at(record_of(args, node));
-    const u32 root = root_of(args.parents, node);
-    record.add_to(record_of(args, root));
-    atomic_min(args.tops + 4ull * root, top);
+    const Parts part = {root_of(args.parents, node), top, record};
+    if (part.root == own.root) own.add(part);
+    else own.hand_over(args), own = part;
   });
+  if (ballot(own.root != Parts::NONE) == 0) return;
+  own.pool_in_warp();
+  own.hand_over(args);
 }
 
 KERNEL(THREADS) blobs_filter(Args first) {
