@@ -9,6 +9,7 @@ mod cameras;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cudavision_core::analytics::rules::Rules as RuleSet;
@@ -49,15 +50,37 @@ struct Source {
     text: Option<String>,
 }
 
+/// Why there are no rules. A mistake in `rules` also comes as the fields `line` and `reason`, for a
+/// program that has made that text.
+struct Refusal(Error, gst::Structure);
+
 impl Source {
-    fn load(&self) -> Result<RuleSet, Error> {
-        match self.file.as_deref().filter(|path| !path.is_empty()) {
+    fn load(&self, has_default_zone: bool) -> Result<RuleSet, Refusal> {
+        let details = gst::Structure::builder("mistake");
+        let rules = match self.file.as_deref().filter(|path| !path.is_empty()) {
             Some(path) => text::read(path.as_ref())
-                .and_then(|text| RuleSet::parse(&text))
-                .map_err(|reason| Error::File { what: "rules", path: path.into(), reason }),
-            None => RuleSet::parse(self.text.as_deref().unwrap_or_default())
-                .map_err(|reason| PlanError(format!("rules, {reason}")).into()),
-        }
+                .and_then(|text| RuleSet::parse(&text).map_err(|error| error.to_string()))
+                .map_err(|reason| {
+                    Refusal(
+                        Error::File { what: "rules", path: path.into(), reason },
+                        details.build(),
+                    )
+                }),
+            None => RuleSet::parse(self.text.as_deref().unwrap_or_default()).map_err(|error| {
+                let details =
+                    details.field("line", error.line as u32).field("reason", &error.reason);
+                Refusal(PlanError(format!("rules, {error}")).into(), details.build())
+            }),
+        }?;
+        Ok(if has_default_zone { rules.or_whole_frame() } else { rules })
+    }
+}
+
+struct DefaultZone(AtomicBool);
+
+impl Default for DefaultZone {
+    fn default() -> Self {
+        Self(true.into())
     }
 }
 
@@ -90,6 +113,11 @@ pub struct Imp {
         set = |imp: &Self, text| imp.set_source(Source { file: None, text }),
         nick = "Rules", blurb = "The same as text, in place of a file")]
     settings: Mutex<Settings>,
+    #[property(type = bool, default = true, mutable_ready,
+        get = |imp: &Self| imp.has_default_zone(),
+        set = |imp: &Self, has| imp.default_zone.0.store(has, Ordering::Relaxed),
+        nick = "Default zone", blurb = "Whether the whole frame is a zone while there is no line and no zone")]
+    default_zone: DefaultZone,
     #[property(get = |imp: &Self| imp.cameras.lock().counts(),
         nick = "Counts", blurb = "For each camera, the totals of its lines and the occupancy of its zones")]
     counts: PhantomData<Stats>,
@@ -111,7 +139,8 @@ impl BaseTransformImpl for Imp {
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         (*self.cameras.lock(), *self.position.lock()) = (Cameras::new(), None);
         let mut settings = self.settings.lock();
-        let rules = settings.source.load().map_err(|error| error.to_message())?;
+        let rules =
+            settings.source.load(self.has_default_zone()).map_err(|it| it.0.to_message())?;
         *settings = Settings::new(settings.source.clone(), Some(rules));
         Ok(())
     }
@@ -164,17 +193,22 @@ impl BaseTransformImpl for Imp {
 }
 
 impl Imp {
+    fn has_default_zone(&self) -> bool {
+        self.default_zone.0.load(Ordering::Relaxed)
+    }
+
     /// A mistake made while playing leaves all as it was, since a site must not stop for it.
     fn set_source(&self, source: Source) {
         let mut settings = self.settings.lock();
-        match settings.rules.is_some().then(|| source.load()).transpose() {
+        match settings.rules.is_some().then(|| source.load(self.has_default_zone())).transpose() {
             Ok(rules) => *settings = Settings::new(source, rules),
-            Err(error) => {
+            Err(Refusal(error, details)) => {
                 drop(settings);
                 gst::element_imp_warning!(
                     self,
                     gst::LibraryError::Settings,
-                    ("Keeping the old rules. {error}")
+                    ("Keeping the old rules. {error}"),
+                    details: details
                 );
             }
         }
@@ -225,7 +259,8 @@ impl Imp {
             gst::element_imp_warning!(
                 self,
                 gst::LibraryError::Settings,
-                ("The rule {:?} is for {}, which has sent no frame", rule.name, rule.cameras)
+                ("The rule {:?} is for {}, which has sent no frame", rule.name, rule.cameras),
+                details: gst::Structure::new_empty("silent-camera")
             );
         }
     }

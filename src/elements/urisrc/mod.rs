@@ -231,6 +231,11 @@ impl ElementImpl for Imp {
                 self.parent_change_state(transition)?;
                 self.start(config);
             }
+            // So an address can be checked with no connection made.
+            NullToReady => {
+                self.settings.snapshot().address().map_err(|error| self.fail(error.into()))?;
+                return self.parent_change_state(transition);
+            }
             _ => {
                 self.stop();
                 return self.parent_change_state(transition);

@@ -121,12 +121,17 @@ pub struct Config {
     pub gpu: Option<(u32, Arc<gpu::Context>)>,
 }
 
+impl Settings {
+    pub fn address(&self) -> Result<Option<Address>, PlanError> {
+        let parsed = self.uri.as_deref().map(Address::parse).transpose();
+        parsed.map_err(|reason| PlanError(format!("uri is malformed: {reason}")))
+    }
+}
+
 impl Config {
     /// The result decodes in software until [`Self::on`] gives it a GPU.
     pub fn new(settings: Settings, backend: Backend) -> Result<Self, Error> {
-        let uri = settings.uri.as_deref().ok_or_else(|| PlanError("uri is not set".into()))?;
-        let address = Address::parse(uri)
-            .map_err(|reason| PlanError(format!("uri is malformed: {reason}")))?;
+        let address = settings.address()?.ok_or_else(|| PlanError("uri is not set".into()))?;
         attempt::check_installed(&address.kind).map_err(Error::Source)?;
         if let Kind::File(path) = &address.kind {
             let failure = |error| Error::Source(format!("{:?}: {error}", address.shown()));

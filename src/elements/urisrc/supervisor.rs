@@ -340,7 +340,8 @@ impl Supervisor {
             gst::element_warning!(
                 self.element,
                 gst::ResourceError::Read,
-                ("No video from {uri}, and retrying: {reason}")
+                ("No video from {uri}, and retrying: {reason}"),
+                details: gst::Structure::new_empty("retrying")
             );
         }
         self.failures = self.failures.saturating_add(1);

@@ -39,6 +39,16 @@ struct Table {
     dwell: Option<Spanned<Value>>,
 }
 
+/// What is wrong with a text, and where.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line} ({excerpt}): {reason}")]
+pub struct ParseError {
+    /// The first is 1.
+    pub line: usize,
+    excerpt: String,
+    pub reason: String,
+}
+
 struct Mistake {
     place: Range<usize>,
     reason: String,
@@ -174,10 +184,10 @@ fn rules(text: &str) -> Result<Vec<Rule>, Mistake> {
     Ok(rules)
 }
 
-pub fn parse(text: &str) -> Result<Vec<Rule>, String> {
+pub fn parse(text: &str) -> Result<Vec<Rule>, ParseError> {
     rules(text).map_err(|Mistake { place, reason }| {
         let number = text.bytes().take(place.start).filter(|&byte| byte == b'\n').count();
         let line = text.lines().nth(number).unwrap_or_default().trim();
-        format!("line {} ({}): {reason}", number + 1, String::from_iter(line.chars().take(60)))
+        ParseError { line: number + 1, excerpt: line.chars().take(60).collect(), reason }
     })
 }

@@ -10,6 +10,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::file::ParseError;
 pub use self::shapes::{Direction, Point};
 pub use self::watch::{Count, Object, Scene, Sighting, Watch};
 use super::ClassFilter;
@@ -65,20 +66,23 @@ pub struct Rule {
 pub struct Rules(Vec<Arc<Rule>>);
 
 impl Rules {
-    /// With no line and no zone in `text`, the whole frame is a zone.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let mut rules = file::parse(text)?;
-        if rules.iter().all(|rule| rule.kind == RuleKind::Ignore) {
-            rules.push(Rule {
+    pub fn parse(text: &str) -> Result<Self, ParseError> {
+        Ok(Self(file::parse(text)?.into_iter().map(Arc::new).collect()))
+    }
+
+    /// With no line and no zone, the whole frame becomes a zone.
+    pub fn or_whole_frame(mut self) -> Self {
+        if self.iter().all(|rule| rule.kind == RuleKind::Ignore) {
+            self.0.push(Arc::new(Rule {
                 kind: RuleKind::Zone,
                 name: "frame".into(),
                 points: vec![[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]],
                 classes: ClassFilter::default(),
                 cameras: Cameras::All,
                 dwell: None,
-            });
+            }));
         }
-        Ok(Self(rules.into_iter().map(Arc::new).collect()))
+        self
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Rule>> {

@@ -27,7 +27,8 @@ impl Camera {
     }
 
     fn set_rules(&mut self, text: &str) {
-        self.watch.set_rules(Rules::parse(text).unwrap().of_camera(0, Some("front")));
+        self.watch
+            .set_rules(Rules::parse(text).unwrap().or_whole_frame().of_camera(0, Some("front")));
     }
 
     fn see(&mut self, is_skipped: bool, objects: &[Object<'_>]) -> Vec<Sighting> {
@@ -228,7 +229,7 @@ fn a_mistake_gets_its_line_and_key() {
         (GATE.replace("line", "lines"), ["line 1", "`lines`", "`line`"]),
         (GATE.replace("[[line]]", "[line]"), ["line 1", "[line]", "two brackets"]),
     ] {
-        let error = Rules::parse(&text).unwrap_err();
+        let error = Rules::parse(&text).unwrap_err().to_string();
         assert!(wanted.iter().all(|part| error.contains(part)), "{text}\n{error}");
     }
     assert!(Rules::parse(&format!("{GATE}source = 0\n{GATE}source = 1")).is_ok());
@@ -248,7 +249,7 @@ fn damaged_text_gives_rules_that_work_or_a_line() {
         let text = String::from_iter(letters);
         match Rules::parse(&text) {
             Ok(_) => _ = Camera::new(&text).walk(&along(&[100.0, 900.0])),
-            Err(error) => assert!(error.starts_with("line "), "{error}"),
+            Err(error) => assert!((1..=text.lines().count() + 1).contains(&error.line), "{error}"),
         }
     }
 }
