@@ -1,5 +1,6 @@
 //! Keeps a connection to the broker, and publishes the events and the retained topics.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,7 +12,8 @@ use rumqttc::{AsyncClient, EventLoop, MqttOptions, PublishOptions, TlsConfigurat
 use tokio::task::block_in_place;
 use url::{Host, Url};
 
-use super::{back_off, login, topics};
+use super::topics::{self, Retained};
+use super::{back_off, login};
 use crate::log::Trouble;
 use crate::site::schema::Mqtt;
 use crate::state::{CameraStatus, State};
@@ -81,46 +83,61 @@ fn unowned_cameras(state: &State) -> Vec<CameraStatus> {
         .collect()
 }
 
-/// Publishes all retained topics, and then those that change. An empty payload clears one.
+/// An empty payload clears the topic.
+async fn retain(client: &AsyncClient, topic: &str, payload: &str) -> Result<()> {
+    let options = PublishOptions::at_least_once().retained();
+    Ok(client.publish(topic.to_owned(), payload.to_owned(), options).await?)
+}
+
+/// Clears those of the `old` topics that are not the site's. Those of another pod's cameras stay.
+async fn clear(
+    client: &AsyncClient,
+    broker: &Mqtt,
+    state: &State,
+    old: Vec<&String>,
+) -> Result<()> {
+    let cameras = Vec::from_iter(state.site().cameras.iter().map(CameraStatus::of));
+    let cameras = Vec::from_iter(&cameras);
+    let of_site = [topics::states, topics::discovery].map(|make| make(broker, state, &cameras));
+    for topic in old.into_iter().filter(|it| !of_site.iter().any(|all| all.contains_key(*it))) {
+        retain(client, topic, "").await?;
+    }
+    Ok(())
+}
+
+/// Publishes all retained topics, and then those that change.
 async fn publish_states(client: &AsyncClient, broker: &Mqtt, state: &State) -> Result<Infallible> {
-    let retain = |topic: &String, payload: &str| {
-        client.publish(
-            topic.clone(),
-            payload.to_owned(),
-            PublishOptions::at_least_once().retained(),
-        )
-    };
     let saved = block_in_place(|| state.store.note::<String>(RETAINED))?.unwrap_or_default();
-    let mut published =
-        topics::Retained::from_iter(saved.lines().map(|it| (it.into(), String::new())));
+    let mut listed = BTreeSet::from_iter(saved.lines().map(String::from));
+    let (mut published, mut announced) = (Retained::new(), Retained::new());
     let mut status = state.status.subscribe();
     status.wait_for(|it| it.is_ready).await?;
     let mut refreshed = Instant::now();
     loop {
         if state.cluster.is_some() && refreshed.elapsed() > REFRESH {
-            published.values_mut().for_each(String::clear);
-            refreshed = Instant::now();
+            (published, announced, refreshed) = (Retained::new(), Retained::new(), Instant::now());
         }
         let (own, unowned) = (state.status(), unowned_cameras(state));
-        let current = topics::retained(broker, state, unowned.iter().chain(own.cameras.values()));
-        let gone = Vec::from_iter(published.keys().filter(|it| !current.contains_key(*it)));
-        if !gone.is_empty() {
-            // Those of a camera that has moved to another pod stay.
-            let cameras = Vec::from_iter(state.site().cameras.iter().map(CameraStatus::of));
-            let of_site = topics::retained(broker, state, cameras.iter());
-            for topic in gone.into_iter().filter(|it| !of_site.contains_key(*it)) {
-                retain(topic, "").await?;
+        let cameras = Vec::from_iter(unowned.iter().chain(own.cameras.values()));
+        let states = topics::states(broker, state, &cameras);
+        if !states.keys().eq(published.keys()) {
+            let discovery = topics::discovery(broker, state, &cameras);
+            let current = BTreeSet::from_iter(states.keys().chain(discovery.keys()).cloned());
+            if !listed.is_subset(&current) {
+                clear(client, broker, state, listed.difference(&current).collect()).await?;
             }
-        }
-        for (topic, payload) in current.iter().filter(|it| published.get(it.0) != Some(it.1)) {
-            retain(topic, payload).await?;
-        }
-        if !current.keys().eq(published.keys()) {
-            let list = Vec::from_iter(current.keys().map(String::as_str)).join("\n");
+            for (topic, payload) in discovery.iter().filter(|it| !announced.contains_key(it.0)) {
+                retain(client, topic, payload).await?;
+            }
+            let list = Vec::from_iter(current.iter().map(String::as_str)).join("\n");
             // A full disk is reported elsewhere, and is no reason to hang up.
             let _ = block_in_place(|| state.store.set_note(RETAINED, list));
+            (listed, announced) = (current, discovery);
         }
-        published = current;
+        for (topic, payload) in states.iter().filter(|it| published.get(it.0) != Some(it.1)) {
+            retain(client, topic, payload).await?;
+        }
+        published = states;
         status.changed().await?;
     }
 }

@@ -25,52 +25,83 @@ fn id(text: &str) -> String {
     format!("cudavision_{}", &digest[..16])
 }
 
-pub fn retained<'a>(
-    broker: &Mqtt,
-    state: &State,
-    cameras: impl Iterator<Item = &'a CameraStatus>,
-) -> Retained {
-    let site = state.cluster.as_ref().map_or(&state.store.name, |it| &it.name);
-    let available = available(broker, state);
-    let mut all = Retained::from([(available.clone(), "online".into())]);
-    for status in cameras {
-        let camera = &status.name;
-        let mut add = |levels: &[&str], payload: String, component: &str, mut config: Value| {
-            let levels = [&**camera].into_iter().chain(levels.iter().copied());
-            let topic = levels.fold(broker.prefix.clone(), |topic, it| {
-                format!("{topic}/{}", utf8_percent_encode(it, SPECIAL))
-            });
-            if !broker.discovery.is_empty() {
-                let unique = id(&format!("{site} {topic}"));
-                config["device"] =
-                    json!({"identifiers": [id(&format!("{site} {camera}"))], "name": camera});
-                (config["state_topic"], config["availability_topic"]) =
-                    (json!(topic), json!(available));
-                config["unique_id"] = json!(unique);
-                all.insert(
-                    format!("{}/{component}/{unique}/config", broker.discovery),
-                    config.to_string(),
-                );
-            }
-            all.insert(topic, payload);
-        };
+/// What a camera has a topic for.
+enum Sensor<'a> {
+    Connection,
+    Zone(&'a str),
+    /// With the side.
+    Line(&'a str, &'static str),
+}
+
+impl<'a> Sensor<'a> {
+    /// Each with its payload.
+    fn all_of(status: &'a CameraStatus) -> impl Iterator<Item = (Self, String)> {
         let connection = if status.is_playing() { "online" } else { "offline" };
-        let config = json!({"name": "Connection", "device_class": "connectivity", "payload_on": "online", "payload_off": "offline"});
-        add(&["connection"], connection.into(), "binary_sensor", config);
-        for (zone, occupancy) in &status.zones {
-            add(
-                &["zone", zone],
-                occupancy.to_string(),
+        let zones = status.zones.iter().map(|(zone, count)| (Self::Zone(zone), count));
+        let lines = status.lines.iter().flat_map(|(line, it)| {
+            [(Self::Line(line, "left"), &it.left), (Self::Line(line, "right"), &it.right)]
+        });
+        let counts = zones.chain(lines).map(|(sensor, count)| (sensor, count.to_string()));
+        [(Self::Connection, connection.into())].into_iter().chain(counts)
+    }
+
+    fn topic(&self, broker: &Mqtt, camera: &str) -> String {
+        let level = |text| utf8_percent_encode(text, SPECIAL);
+        let rest = match *self {
+            Self::Connection => "connection".into(),
+            Self::Zone(zone) => format!("zone/{}", level(zone)),
+            Self::Line(line, side) => format!("line/{}/{side}", level(line)),
+        };
+        format!("{}/{}/{rest}", broker.prefix, level(camera))
+    }
+
+    /// Home Assistant's component, and what is particular to it in the configuration.
+    fn description(&self) -> (&'static str, Value) {
+        match self {
+            Self::Connection => (
+                "binary_sensor",
+                json!({"name": "Connection", "device_class": "connectivity", "payload_on": "online", "payload_off": "offline"}),
+            ),
+            Self::Zone(zone) => ("sensor", json!({"name": zone, "state_class": "measurement"})),
+            Self::Line(line, side) => (
                 "sensor",
-                json!({"name": zone, "state_class": "measurement"}),
-            );
+                json!({"name": format!("{line} {side}"), "state_class": "total_increasing"}),
+            ),
         }
-        for (line, crossings) in &status.lines {
-            for (side, count) in [("left", crossings.left), ("right", crossings.right)] {
-                let config =
-                    json!({"name": format!("{line} {side}"), "state_class": "total_increasing"});
-                add(&["line", line, side], count.to_string(), "sensor", config);
-            }
+    }
+}
+
+pub fn states(broker: &Mqtt, state: &State, cameras: &[&CameraStatus]) -> Retained {
+    let of_camera = |status: &&CameraStatus| {
+        Vec::from_iter(
+            Sensor::all_of(status).map(|(it, payload)| (it.topic(broker, &status.name), payload)),
+        )
+    };
+    cameras
+        .iter()
+        .flat_map(of_camera)
+        .chain([(available(broker, state), "online".into())])
+        .collect()
+}
+
+/// It changes only when the topics of [`states`] do, and costs far more.
+pub fn discovery(broker: &Mqtt, state: &State, cameras: &[&CameraStatus]) -> Retained {
+    let site = state.cluster.as_ref().map_or(&state.store.name, |it| &it.name);
+    let (available, mut all) = (available(broker, state), Retained::new());
+    for status in cameras.iter().filter(|_| !broker.discovery.is_empty()) {
+        let camera = &status.name;
+        let device = json!({"identifiers": [id(&format!("{site} {camera}"))], "name": camera});
+        for (sensor, _) in Sensor::all_of(status) {
+            let (topic, (component, mut config)) =
+                (sensor.topic(broker, camera), sensor.description());
+            let unique = id(&format!("{site} {topic}"));
+            (config["device"], config["unique_id"]) = (device.clone(), json!(unique));
+            (config["state_topic"], config["availability_topic"]) =
+                (json!(topic), json!(available));
+            all.insert(
+                format!("{}/{component}/{unique}/config", broker.discovery),
+                config.to_string(),
+            );
         }
     }
     all
