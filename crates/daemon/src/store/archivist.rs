@@ -55,23 +55,28 @@ impl Archivist {
         self.changed.wait_while_until(&mut self.waiting.lock(), |it| !it.is_empty(), deadline);
     }
 
-    /// Files what comes until `deadline`. A clip that cannot be filed is tried again, since
-    /// retention would not know of it.
+    /// Files what comes until `deadline`. A clip that cannot be filed is tried again after the
+    /// others, since retention would not know of it.
     fn file_until(&self, store: &Store, deadline: Instant, trouble: &mut Trouble) -> Result<()> {
         loop {
             let mut waiting = self.waiting.lock();
             self.changed.wait_while_until(&mut waiting, |it| it.is_empty(), deadline);
             let Some(delivery) = waiting.front().cloned() else { return Ok(()) };
             drop(waiting);
-            let result = match delivery {
+            let result = match &delivery {
                 Delivery::Snapshot { camera, time, jpeg } => {
-                    store.add_snapshot(&camera, time, &jpeg)
+                    store.add_snapshot(camera, *time, jpeg)
                 }
                 Delivery::Clip { camera, path, period } => {
-                    Ok(store.add_file(&path, Kind::Clip, &camera, period)?)
+                    store.add_file(path, Kind::Clip, camera, *period)
                 }
             };
-            self.waiting.lock().pop_front();
+            let mut waiting = self.waiting.lock();
+            waiting.pop_front();
+            if result.is_err() && matches!(delivery, Delivery::Clip { .. }) {
+                waiting.push_back(delivery);
+            }
+            drop(waiting);
             self.changed.notify_all();
             result?;
             trouble.end();
@@ -85,7 +90,11 @@ impl Archivist {
         let [mut filing, mut room] = ["Storing files", "The storage folder"].map(Trouble::of);
         loop {
             let policy = site.borrow().storage.clone();
-            let outcome = store.usage().and_then(|usage| store.retain(&policy, now(), usage));
+            let usage = store.usage();
+            // Space hovers at the floor while it is short, which is one fault and not many.
+            let is_roomy =
+                usage.as_ref().is_ok_and(|[_, free]| free / 11 * 10 > policy.min_free.as_u64());
+            let outcome = usage.and_then(|usage| store.retain(&policy, now(), usage));
             let pause =
                 if matches!(outcome, Ok(Outcome::Unfinished)) { PERIOD / 20 } else { PERIOD };
             let fault = match outcome {
@@ -100,13 +109,7 @@ impl Archivist {
                 Some(reason) if room.begin(&reason) => {
                     journal.add([Event::of_state("disk-full", None, Some(&reason))])
                 }
-                // Space hovers at the floor while it is short, which is one fault and not many.
-                None if store
-                    .usage()
-                    .is_ok_and(|[_, free]| free / 11 * 10 > policy.min_free.as_u64()) =>
-                {
-                    room.end()
-                }
+                None if is_roomy => room.end(),
                 _ => {}
             }
             let deadline = Instant::now() + pause;
