@@ -4,9 +4,11 @@ site: "version = 1"
 secrets: {}
 # A Secret of your own with more of them.
 existingSecret: ""
-# What clients and pods must show. Empty, one is made at the first install. Set it only here:
-# one in the site file or in existingSecret would win, and the PodMonitor would not have it.
+# What clients and pods must show, in place of the site file's. Empty, one is made at the first install.
 token: ""
+# Or a Secret of your own that has it as CUDAVISION_TOKEN. Use this where the chart is only rendered,
+# as by Argo CD, since each rendering would make a new token.
+tokenSecret: ""
 
 replicas: 2
 # Of each pod. With 0 it runs on the CPU.

@@ -7,6 +7,23 @@ use crate::store::Event;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stream {
+    Analysed,
+    /// The one of `record-uri`.
+    Recorded,
+}
+
+impl Stream {
+    /// What the types of its events start with.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Analysed => "",
+            Self::Recorded => "record-",
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Health {
     /// As `cudaurisrc` names it, or `failed`.
@@ -14,12 +31,16 @@ pub struct Health {
     /// Why it does not play. It stays while the camera connects again.
     pub reason: Option<String>,
     /// Whether its last event was `offline`, which may have been before the program started.
-    pub is_offline: bool,
+    is_offline: bool,
     failures: u32,
     failed_at: Option<Instant>,
 }
 
 impl Health {
+    pub fn new(is_offline: bool) -> Self {
+        Self { is_offline, ..Self::default() }
+    }
+
     /// Gives the event, if the camera has gone or come back.
     pub fn learn(&mut self, camera: &str, connection: &str, reason: Option<&str>) -> Option<Event> {
         self.connection = connection.into();

@@ -23,8 +23,11 @@ pub enum Command {
         rules: Rules,
         reply: oneshot::Sender<Result<()>>,
     },
-    /// Run only these cameras.
-    Share(BTreeSet<String>),
+    /// Run only these `cameras`. Of the new ones, some were `offline` on another pod.
+    Share {
+        cameras: BTreeSet<String>,
+        offline: Vec<String>,
+    },
     /// From the group with that id.
     Message(u64, gst::Message),
     Stop,

@@ -168,6 +168,9 @@ class Pod(Site):
             **self.variables,
         )
 
+    def lease(self):
+        return self.kubernetes.run("kubectl", "-n", self.namespace, "get", "leases", "-o", "json")
+
     def watched(self):
         return set(
             re.findall(r'camera_up\{camera="(.*)"\} 1', self.request("/metrics")[1].decode())

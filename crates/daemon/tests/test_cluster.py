@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import time
 import tomllib
@@ -114,12 +115,15 @@ def test_the_chart_is_valid_with_no_values_and_with_all(kubernetes, install, tmp
         token=None,
         gpus=0,
         existingSecret="mine",
+        tokenSecret="sealed",
         runtimeClassName="nvidia",
         autoscaling={"enabled": True},
         **models,
     )
     assert kubernetes.get("secret", namespace)["data"] == secret
     assert kubernetes.get("configmap", namespace)["data"]["site.toml"] == text
+    token = {"secretKeyRef": {"name": "sealed", "key": "CUDAVISION_TOKEN"}}
+    assert {"name": "CUDAVISION_TOKEN", "valueFrom": token} in container()["env"]
     assert "limits" not in container()["resources"]
     assert kubernetes.get("hpa", namespace)["spec"]["minReplicas"] == 2
     assert "kind: PodMonitor" in kubernetes.run(
@@ -178,6 +182,14 @@ def test_any_pod_answers_for_the_site(install, video, tmp_path):
     with a.open("/api/events/stream") as stream:
         heard = (json.loads(it[5:])["camera"] for it in stream if it.startswith(b"data:"))
         assert theirs in (next(heard) for _ in range(60))
+    with a.open("/api/events/stream") as stream:
+        last = next(it for it in stream if it.startswith(b"id:") and it.count(b",") == 2)
+    numbers = dict(it.split("-") for it in last[3:].decode().strip().split(","))
+    missed = {f"{store}-{int(number) + 1}" for store, number in numbers.items()}
+    until(lambda: missed <= {it["id"] for it in a.events()})
+    with c.open("/api/events/stream", Last_Event_ID=last[3:].strip()) as stream:
+        heard = (json.loads(it[5:])["id"] for it in stream if it.startswith(b"data:"))
+        until(lambda: missed.discard(next(heard)) or not missed)
     event = until(lambda: [it for it in a.events() if it["pod"] == b.name and "clip" in it])[0]
     (tmp_path / "clip.mp4").write_bytes(c.request(event["clip"])[1])
     assert decoded(tmp_path / "clip.mp4")
@@ -214,3 +226,18 @@ def test_any_pod_answers_for_the_site(install, video, tmp_path):
     c.join()
     until(lambda: c.metric("pods") == 3 == a.metric("pods"))
     until(lambda: [missing(a), missing(c)] == [c.name, f"{a.name},{b.name}"])
+
+
+def test_an_outage_that_ends_on_another_pod_is_two_events(install, video, tmp_path):
+    late = tmp_path / "late.mp4"
+    a, b, _ = install(site='record = "off"\n' + "".join(camera(it, late) for it in NAMES))
+    a.join()
+    until(lambda: len(a.events("type=offline")) == len(NAMES))
+    until(lambda: all(it in a.lease() for it in NAMES))
+    b.join()
+    until(lambda: a.request("/metrics")[1].count(b"\ncudavision_camera_up") < len(NAMES))
+    shutil.copy(video, tmp_path / "whole.mp4")
+    (tmp_path / "whole.mp4").rename(late)
+    until(lambda: len(a.events("type=online")) == len(NAMES))
+    assert {it["pod"] for it in a.events("type=online")} == {a.name, b.name}
+    assert len(a.events("type=offline")) == len(NAMES)

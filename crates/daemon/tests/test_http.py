@@ -71,6 +71,21 @@ def test_the_stream_goes_on_after_the_last_event(site, video):
     assert ids == [it["id"] for it in site.events()[1:3]]
 
 
+def test_a_client_that_has_heard_no_event_yet_misses_none(site, video):
+    with site.start(NO_CAMERAS).open("/api/events/stream") as stream:
+        last = stream.readline().decode().removeprefix("id:").strip()
+    site.reload(camera("a", video))
+    first = until(site.events)[0]
+    with site.open("/api/events/stream", Last_Event_ID=last) as stream:
+        assert next(json.loads(it[5:]) for it in stream if it[:5] == b"data:")["id"] == first["id"]
+
+
+def test_the_variables_token_overrides_the_files(site):
+    site.start('http.token = "of the file"', CUDAVISION_TOKEN="of the variable")
+    for site.token, status in [("of the file", 401), ("of the variable", 200)]:
+        assert site.request("/api/cameras")[0] == status
+
+
 def test_other_web_sites_are_refused(site, video):
     site.start(camera("a", video))
     before = site.file.read_text()

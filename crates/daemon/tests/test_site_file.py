@@ -50,6 +50,8 @@ def check(site, content):
             "`zone`: `points` must have three",
         ),
         (GATE + '[[camera.line]]\npoints = []\nhours = "9-5"', 7, "`hours`: write hours as"),
+        (camera("a", "rstp://me:hunter2@b"), 3, "its scheme must be rtsp"),
+        (GATE + 'record-uri = "rtsp://me:hun/ter2@b"', 5, "%2F"),
         ('time-zone = "Mars"', 1, "`time-zone`"),
         ("[storage]\nmax-size = 500", 2, "with a unit"),
         ('[mqtt]\nuri = "tcp://me:hunter2@b"', 2, "`uri`: expected mqtt://"),

@@ -13,3 +13,11 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{ include "cudavision.labels" . }}
 {{- end }}
+
+{{- define "cudavision.tokenSecret" -}}
+{{ .Values.tokenSecret | default (include "cudavision.name" .) }}
+{{- end }}
+
+{{- define "cudavision.token" -}}
+{{ dict "name" (include "cudavision.tokenSecret" .) "key" "CUDAVISION_TOKEN" | toJson }}
+{{- end }}

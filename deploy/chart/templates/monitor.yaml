@@ -11,5 +11,5 @@ spec:
   podMetricsEndpoints:
     - port: http
       authorization:
-        credentials: {name: {{ include "cudavision.name" . }}, key: CUDAVISION_TOKEN}
+        credentials: {{ include "cudavision.token" . }}
 {{- end }}

@@ -56,6 +56,7 @@ spec:
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: CUDAVISION_TOKEN, valueFrom: {secretKeyRef: {{ include "cudavision.token" . }}}}
             # Tuning and compiled kernels then outlast the pod.
             - {name: HOME, value: /var/lib/cudavision}
             # What GStreamer finds depends on the node's GPU.

@@ -87,7 +87,8 @@ impl Sharer {
         let share = BTreeSet::from_iter(self.plan.cameras_of(Some(&own.name)).cloned());
         let plays = |name: &String| status.cameras.get(name).is_some_and(|it| it.is_playing());
         let fails = |name: &String| status.cameras.get(name).is_some_and(|it| it.reason.is_some());
-        own.failing = share.iter().filter(|it| fails(it)).take(MAX_FAILING).cloned().collect();
+        own.failing =
+            share.union(&self.held).filter(|it| fails(it)).take(MAX_FAILING).cloned().collect();
         let is_settled = share.iter().all(|it| plays(it) || fails(it));
         own.settled = if is_settled { self.plan.digest.clone() } else { String::new() };
         held.extend(
@@ -98,7 +99,11 @@ impl Sharer {
                 .chain(share),
         );
         if held != self.held {
-            state.send(Command::Share(held.clone()));
+            let others = self.members.by_name.values();
+            let failed_elsewhere =
+                |name: &&String| others.clone().any(|it| it.pod.failing.contains(*name));
+            let offline = held.difference(&self.held).filter(failed_elsewhere).cloned().collect();
+            state.send(Command::Share { cameras: held.clone(), offline });
             self.held = held;
         }
     }

@@ -49,15 +49,23 @@ pub async fn file(
     Ok(ServeFile::new(path).try_call(request).await?)
 }
 
-/// A client that comes back with `Last-Event-ID` gets what it has missed.
+/// The ids in `Last-Event-ID`. In a cluster it has one for each pod.
+pub fn last_ids(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    headers.get("last-event-id").and_then(|it| it.to_str().ok()).unwrap_or_default().split(',')
+}
+
+/// A client that comes back with `Last-Event-ID` gets what it has missed. The first message has only
+/// an id, so that holds before the first event too.
 pub async fn stream(state: Shared, headers: HeaderMap) -> impl IntoResponse {
-    let last = headers.get("last-event-id").and_then(|it| state.store.number_of(it.to_str().ok()?));
-    let batches = stream::unfold(Feed::after(state.store.clone(), last), |mut feed| async move {
+    let last = last_ids(&headers).find_map(|id| state.store.number_of(id));
+    let feed = Feed::after(state.store.clone(), last);
+    let start = sse::Event::default().id(feed.last_id());
+    let batches = stream::unfold(feed, |mut feed| async move {
         let events = feed.next().await;
         feed.confirm(events.last()?.number);
         Some((stream::iter(events), feed))
     });
     let messages =
         batches.flatten().map(|event| sse::Event::default().id(&event.id).json_data(&event));
-    Sse::new(messages).keep_alive(KeepAlive::default())
+    Sse::new(stream::iter([Ok(start)]).chain(messages)).keep_alive(KeepAlive::default())
 }

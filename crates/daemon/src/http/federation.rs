@@ -6,20 +6,20 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use axum::Json;
-use axum::body::{Body, Bytes, to_bytes};
+use axum::body::{Body, to_bytes};
 use axum::extract::{Query, Request};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
 use futures_util::future::join_all;
-use futures_util::{Stream, StreamExt, stream};
 use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 
-use super::{Refusal, Reply, Shared, peers};
+use super::{Refusal, Reply, Shared, peers, streams};
 use crate::cluster::{Cluster, Member, View};
 use crate::state::{CameraStatus, State};
-use crate::store::Filter;
+use crate::store::{Filter, store_of};
 
 /// Names the pods that did not answer.
 const MISSING: &str = "cudavision-missing";
@@ -41,25 +41,10 @@ fn text<'a>(item: &'a Value, field: &str) -> &'a str {
     item[field].as_str().unwrap_or_default()
 }
 
-fn store_of(id: &str) -> &str {
-    id.split('-').next().unwrap_or_default()
-}
-
 async fn read<T: serde::de::DeserializeOwned>(reply: Response) -> Result<T> {
     let (status, body) = (reply.status(), to_bytes(reply.into_body(), MAX_LIST_BYTES));
     ensure!(status.is_success(), "it answers {status}");
     Ok(serde_json::from_slice(&tokio::time::timeout(LIST_PATIENCE, body).await??)?)
-}
-
-/// Cuts server-sent events at their ends, so that those of several pods can be mixed.
-fn whole_messages(body: Body) -> impl Stream<Item = Result<Bytes, axum::Error>> + Send {
-    let mut pending = Vec::new();
-    let cut = move |chunk: Result<Bytes, _>| {
-        pending.extend(chunk?);
-        let end = pending.windows(2).rposition(|it| it == b"\n\n").map_or(0, |at| at + 2);
-        Ok(Bytes::from_iter(pending.drain(..end)))
-    };
-    body.into_data_stream().map(cut)
 }
 
 struct Site<'a> {
@@ -261,8 +246,7 @@ impl Site<'_> {
         let end = tokio::time::timeout(patience, self.cluster.change_from(self.view));
         let (head, own) = self.next.clone().run(request).await.into_parts();
         let bodies = replies.into_iter().flatten().map(Response::into_body).chain([own]);
-        let messages = stream::select_all(bodies.map(|it| whole_messages(it).boxed()));
-        let body = Body::from_stream(messages.take_until(end));
+        let body = Body::from_stream(streams::mixed(bodies, &headers).take_until(end));
         ([(MISSING, missing.join(","))], Response::from_parts(head, body)).into_response()
     }
 }

@@ -6,6 +6,7 @@ mod federation;
 mod guard;
 mod metrics;
 mod peers;
+mod streams;
 
 use std::sync::Arc;
 

@@ -116,6 +116,13 @@ impl Site {
             let is_new = by_name.insert(settings.name.clone(), index).is_none();
             require(is_new, &path("name"), "another camera has this name")?;
             settings.anchor(folder);
+            for (key, uri) in
+                [("uri", Some(&settings.uri)), ("record-uri", settings.record_uri.as_ref())]
+            {
+                if let Some(reason) = uri.and_then(|it| crate::video::mistake_in_uri(it)) {
+                    return Err(document.mistake(&path(key), reason));
+                }
+            }
             for (key, file) in settings.files() {
                 require(
                     file.is_file(),
@@ -151,9 +158,10 @@ impl Site {
             return Err(document.mistake(&path, reason));
         }
         let mut http = file.http;
-        http.token =
-            http.token.or(std::env::var("CUDAVISION_TOKEN").ok()).filter(|it| !it.is_empty());
-        http.token.iter().for_each(|token| log::hide(token));
+        let tokens = [std::env::var("CUDAVISION_TOKEN").ok(), http.token];
+        let tokens = Vec::from_iter(tokens.into_iter().flatten().filter(|it| !it.is_empty()));
+        tokens.iter().for_each(|token| log::hide(token));
+        http.token = tokens.into_iter().next();
         let (storage, mqtt, webhooks) = (file.storage, file.mqtt, file.webhook);
         Ok(Self { cameras, by_name, time_zone, storage, http, mqtt, webhooks })
     }

@@ -7,8 +7,6 @@ use toml_edit::InlineTable;
 use super::schema::Rule;
 
 pub const KINDS: [&str; 3] = ["line", "zone", "ignore"];
-/// Keeps `cudarules` from making every frame a zone when no rule applies.
-const NO_ZONE: &str = "{ name = 'none', source = 2147483647, points = [[0, 0], [1, 0], [1, 1]] }";
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -66,7 +64,7 @@ impl Rule {
 
 /// The rules of these cameras that apply at `time`.
 pub fn text_at<'a>(cameras: impl Iterator<Item = (&'a str, &'a Rules)>, time: DateTime) -> String {
-    let mut lists = [String::new(), format!("{NO_ZONE},\n"), String::new()];
+    let mut lists = <[String; 3]>::default();
     for (camera, rules) in cameras {
         for (list, rules) in lists.iter_mut().zip(rules.or_whole_frame().by_kind()) {
             let applying = rules.iter().filter(|rule| rule.applies_at(time));
@@ -96,13 +94,6 @@ pub fn check(cameras: &[(&str, &Rules)]) -> Result<(), (String, String)> {
         text += "]\n";
         paths.push(String::new());
     }
-    let element = gst::ElementFactory::make("cudarules").property("rules", text).build();
-    let started =
-        crate::video::try_out(&element.expect("the plugin is loaded"), gst::State::Paused);
-    let Err(error) = started else { return Ok(()) };
-    // It reads "rules, line NUMBER (TEXT): REASON".
-    let (place, reason) = error.split_once("): ").unwrap_or(("", &error));
-    let number = place.split(' ').find_map(|word| word.parse::<usize>().ok());
-    let path = number.and_then(|line| paths.get(line - 1)).cloned().unwrap_or_default();
-    Err((path, reason.into()))
+    let Some((line, reason)) = crate::video::mistake_in_rules(&text) else { return Ok(()) };
+    Err((paths.get(line - 1).cloned().unwrap_or_default(), reason))
 }

@@ -178,7 +178,7 @@ enum Size {
 pub struct Http {
     /// An IP address and a port. Any but loopback needs a `token`.
     pub listen: SocketAddr,
-    /// What clients must show. Left out, the variable CUDAVISION_TOKEN.
+    /// What clients must show. The variable CUDAVISION_TOKEN overrides it.
     pub token: Option<String>,
 }
 

@@ -32,6 +32,11 @@ impl Feed {
         Self { name: Some(name.into()), ..Self::after(store, cursor) }
     }
 
+    /// The id that the next event follows.
+    pub fn last_id(&self) -> String {
+        format!("{}-{}", self.store.name, self.cursor)
+    }
+
     /// Waits for the events after the last one that was confirmed.
     pub async fn next(&self) -> Vec<Stored> {
         let (mut latest, mut seen) = (self.store.latest.subscribe(), self.cursor);

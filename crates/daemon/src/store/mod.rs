@@ -105,6 +105,11 @@ impl Store {
     }
 }
 
+/// The name of the store that has the event with this id.
+pub fn store_of(id: &str) -> &str {
+    id.split('-').next().unwrap_or_default()
+}
+
 /// The time of day, in milliseconds since 1970.
 pub fn now() -> i64 {
     jiff::Timestamp::now().as_millisecond()

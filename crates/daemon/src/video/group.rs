@@ -10,7 +10,8 @@ use gst::prelude::*;
 
 use super::events::Collector;
 use super::pictures::Painter;
-use super::{Analysis, Branch, Tap, items, make, place, reason, time_of, whole};
+use super::{Analysis, Branch, Tap, details, items, make, place, reason, set, time_of, whole};
+use crate::health::Stream;
 use crate::site::schema::Camera;
 use crate::state::{CameraStatus, Command, GroupStatus, State};
 use crate::store::Delivery;
@@ -20,15 +21,7 @@ const FINISHERS: usize = 32;
 
 /// What a group has to say about one of its cameras, or about itself.
 pub enum Notice {
-    Connection {
-        state: String,
-        reason: Option<String>,
-    },
-    /// The same for the stream that is only recorded.
-    Recording {
-        state: String,
-        reason: Option<String>,
-    },
+    Connection { stream: Stream, state: String, reason: Option<String> },
     Warning(String),
     Failure(String),
 }
@@ -92,7 +85,7 @@ impl Group {
         state: &Arc<State>,
     ) -> Result<Self> {
         let (pipeline, mut trunk) = (gst::Pipeline::new(), analysis.elements(cameras)?);
-        let rules = make("cudarules", &[])?;
+        let rules = make("cudarules", &[("default-zone", set(false))])?;
         let collector = Collector::on(&rules, state.journal.clone());
         trunk.extend([rules, make("cudarestore", &[])?]);
         trunk.iter().for_each(|element| place(element, gpu));
@@ -246,8 +239,10 @@ impl Group {
             // It is of a camera that has left.
             _ if member.is_none() && !is_of_trunk => return None,
             gst::MessageView::Error(_) => Notice::Failure(reason(message)),
-            // The source's `connection` says the same.
-            gst::MessageView::Warning(_) if reason(message).starts_with("No video from") => {
+            // The source's `connection` says the same, and a silent camera is no slip of the pen here.
+            _ if details(message)
+                .is_some_and(|it| matches!(it.name().as_str(), "retrying" | "silent-camera")) =>
+            {
                 return None;
             }
             gst::MessageView::Warning(_) => Notice::Warning(reason(message)),
@@ -255,11 +250,8 @@ impl Group {
             gst::MessageView::Element(news) => {
                 let fields = news.structure()?;
                 let (state, reason) = (fields.get("connection").ok()?, fields.get("reason").ok());
-                if is_analysed {
-                    Notice::Connection { state, reason }
-                } else {
-                    Notice::Recording { state, reason }
-                }
+                let stream = if is_analysed { Stream::Analysed } else { Stream::Recorded };
+                Notice::Connection { stream, state, reason }
             }
             _ => return None,
         };

@@ -68,7 +68,7 @@ pub fn reason(message: &gst::Message) -> String {
 }
 
 /// Takes an element to `state` and back, and gives the reason if that fails.
-pub fn try_out(element: &gst::Element, state: gst::State) -> Result<(), String> {
+fn try_out(element: &gst::Element, state: gst::State) -> Result<(), String> {
     let bus = gst::Bus::new();
     element.set_bus(Some(&bus));
     let started = element.set_state(state);
@@ -77,6 +77,31 @@ pub fn try_out(element: &gst::Element, state: gst::State) -> Result<(), String> 
     element.set_bus(None);
     let error = || bus.pop_filtered(&[gst::MessageType::Error]).as_ref().map(reason);
     started.map(drop).map_err(|_| error().unwrap_or_default())
+}
+
+/// The line and the reason, if `cudarules` refuses this text.
+pub fn mistake_in_rules(text: &str) -> Option<(usize, String)> {
+    let (element, bus) = (make("cudarules", &[]).expect("the plugin is loaded"), gst::Bus::new());
+    element.set_bus(Some(&bus));
+    let _ = element.set_state(gst::State::Paused);
+    element.set_property("rules", text);
+    let _ = element.set_state(gst::State::Null);
+    element.set_bus(None);
+    let message = bus.pop_filtered(&[gst::MessageType::Warning])?;
+    let details = details(&message)?;
+    Some((whole(details, "line")? as usize, details.get("reason").ok()?))
+}
+
+/// Why `cudaurisrc` cannot read this URI, as far as that shows with no connection.
+pub fn mistake_in_uri(uri: &str) -> Option<String> {
+    let source = make("cudaurisrc", &[("uri", text(Some(uri)))]).expect("the plugin is loaded");
+    try_out(&source, gst::State::Ready).err()
+}
+
+/// What a warning says to programs.
+fn details(message: &gst::Message) -> Option<&gst::StructureRef> {
+    let gst::MessageView::Warning(warning) = message.view() else { return None };
+    warning.details()
 }
 
 /// The GPUs that can be used, and why the next one cannot.

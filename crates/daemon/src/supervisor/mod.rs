@@ -1,5 +1,7 @@
 //! The thread that makes what runs agree with the site, and starts again what has failed.
 
+mod camera;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -8,46 +10,26 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::health::Health;
+use self::camera::{Camera, Seat};
+use crate::health::Stream;
 use crate::log::{self, log};
-use crate::site::schema::Camera;
 use crate::site::{Site, Source, rules};
 use crate::state::{CameraStatus, Command, State, Status};
-use crate::video::{Analysis, Group, Notice, Tap};
+use crate::video::{Analysis, Group, Notice};
 
 const TICK: Duration = Duration::from_millis(500);
-/// The least time over which a camera's rate is taken.
-const RATE_PERIOD: Duration = Duration::from_secs(2);
 /// For so long, cameras prefer other GPUs to one on which a group has failed.
 const SHUN: Duration = Duration::from_secs(90);
-
-/// What the types of events start with, for the stream that is analysed and for the one that is only recorded.
-const STREAMS: [&str; 2] = ["", "record-"];
-
-/// A group's id, and a camera's number in it.
-type Seat = (u64, u32);
-
-struct Entry {
-    settings: Camera,
-    seat: Option<Seat>,
-    /// By [`STREAMS`].
-    health: [Health; 2],
-    /// Its source plays, but its group has yet to show that it works.
-    awaits_group: bool,
-    tap: Arc<Tap>,
-    /// When its frames were last counted, how many there were, and the rate until then.
-    meter: (Instant, u64, f64),
-    last_warning: String,
-}
 
 pub struct Supervisor {
     source: Source,
     state: Arc<State>,
     /// In a cluster, the cameras that are ours.
     share: Option<BTreeSet<String>>,
-    cameras: BTreeMap<String, Entry>,
+    cameras: BTreeMap<String, Camera>,
     groups: BTreeMap<u64, Group>,
-    /// By [`STREAMS`], the cameras that were offline when the program last ran.
+    /// For each [`Stream`], the cameras that were offline when the program last ran, or on the pod
+    /// that they come from.
     were_offline: [HashSet<String>; 2],
     next_group: u64,
     /// Each GPU, or `None` for the CPU, and when a group on it last failed.
@@ -69,7 +51,8 @@ impl Supervisor {
             Default::default();
         Self {
             source,
-            were_offline: STREAMS.map(|it| state.store.offline_cameras(it).unwrap_or_default()),
+            were_offline: [Stream::Analysed, Stream::Recorded]
+                .map(|it| state.store.offline_cameras(it.prefix()).unwrap_or_default()),
             share: state.cluster.as_ref().map(|_| BTreeSet::new()),
             state,
             cameras,
@@ -95,7 +78,8 @@ impl Supervisor {
                     let _ = reply
                         .send(self.source.save_rules(&camera, &rules).and_then(|()| self.reload()));
                 }
-                Ok(Command::Share(cameras)) => {
+                Ok(Command::Share { cameras, offline }) => {
+                    self.were_offline[Stream::Analysed as usize].extend(offline);
                     self.share = Some(cameras);
                     self.adopt();
                 }
@@ -111,7 +95,7 @@ impl Supervisor {
                     self.cameras.iter().filter(|it| it.1.awaits_group).map(|it| it.0.clone());
                 Vec::from_iter(awaiting)
                     .iter()
-                    .for_each(|camera| self.learn(camera, 0, "playing", None));
+                    .for_each(|camera| self.learn(camera, Stream::Analysed, "playing", None));
                 self.groups.values_mut().for_each(Group::settle_latency);
                 self.publish(true);
                 next_tick = Instant::now() + TICK;
@@ -150,25 +134,10 @@ impl Supervisor {
             vacated.extend(gone.seat);
         }
         for settings in site.cameras.iter().map(|it| &it.settings).filter(|it| is_ours(&it.name)) {
-            let entry = self.cameras.entry(settings.name.clone()).or_insert_with(|| {
-                let mut health = <[Health; 2]>::default();
-                for (health, offline) in health.iter_mut().zip(&mut self.were_offline) {
-                    health.is_offline = offline.remove(&settings.name);
-                }
-                let (seat, awaits_group, tap, last_warning) = Default::default();
-                let (settings, meter) = (settings.clone(), (Instant::now(), 0, 0.0));
-                Entry { settings, seat, health, awaits_group, tap, meter, last_warning }
-            });
-            if entry.settings != *settings {
-                entry.settings = settings.clone();
-                entry.health[0].forgive();
-                (entry.health[1].reason, entry.awaits_group) = (None, false);
-                vacated.extend(entry.seat.take());
-            }
-            if settings.enabled == Some(false) {
-                entry.health[0].reason = None;
-                entry.health[0].connection = "stopped".into();
-            }
+            let was_offline = |it: Stream| self.were_offline[it as usize].remove(&settings.name);
+            let camera = self.cameras.entry(settings.name.clone());
+            let camera = camera.or_insert_with(|| Camera::new(settings.clone(), was_offline));
+            vacated.extend(camera.configure(settings));
         }
         self.rules_minute = None;
         self.reconcile(vacated);
@@ -180,10 +149,7 @@ impl Supervisor {
         for (group, _) in self.cameras.values().filter_map(|it| it.seat) {
             *loads.entry(self.groups[&group].gpu).or_default() += 1;
         }
-        let is_due = |it: &&Entry| {
-            it.seat.is_none() && it.settings.enabled != Some(false) && it.health[0].may_start(now)
-        };
-        for Entry { settings, .. } in self.cameras.values().filter(is_due) {
+        for Camera { settings, .. } in self.cameras.values().filter(|it| it.is_due(now)) {
             let rank = |(gpu, failed): &(&Option<i32>, &Option<Instant>)| {
                 (failed.filter(|&at| now - at < SHUN), loads.get(gpu).copied())
             };
@@ -221,9 +187,9 @@ impl Supervisor {
         }
         let group = self.groups.get_mut(&id).expect("it was just found or made");
         for name in names {
-            let entry = self.cameras.get_mut(name).expect("it is of the site");
-            entry.seat = Some((id, group.add(&entry.settings, entry.tap.clone())?));
-            entry.health[0].connection = "connecting".into();
+            let camera = self.cameras.get_mut(name).expect("it is of the site");
+            camera.seat = Some((id, group.add(&camera.settings, camera.tap.clone())?));
+            camera.health.connection = "connecting".into();
         }
         Ok(id)
     }
@@ -272,53 +238,37 @@ impl Supervisor {
         }
     }
 
-    /// `stream` is an index of [`STREAMS`].
-    fn learn(&mut self, camera: &str, stream: usize, connection: &str, reason: Option<&str>) {
-        let Some(entry) = self.cameras.get_mut(camera) else { return };
-        if stream == 0 {
+    fn learn(&mut self, name: &str, stream: Stream, connection: &str, reason: Option<&str>) {
+        let Some(camera) = self.cameras.get_mut(name) else { return };
+        if stream == Stream::Analysed {
             // Else a model that fails on its first frame would bring the camera online at each try.
-            entry.awaits_group =
-                connection == "playing" && !entry.seat.is_some_and(|it| self.groups[&it.0].works());
-            if entry.awaits_group {
+            camera.awaits_group = connection == "playing"
+                && !camera.seat.is_some_and(|it| self.groups[&it.0].works());
+            if camera.awaits_group {
                 return;
             }
         }
-        if let Some(mut event) = entry.health[stream].learn(camera, connection, reason) {
-            event.kind.insert_str(0, STREAMS[stream]);
-            log!(
-                "{camera}: {}{}",
-                event.kind,
-                reason.map(|it| format!(": {it}")).unwrap_or_default()
-            );
+        if let Some(event) = camera.learn(stream, connection, reason) {
             self.state.journal.add([event]);
         }
     }
 
     /// Gives the seat that the camera has left.
-    fn fail(&mut self, camera: &str, reason: &str) -> Option<Seat> {
-        self.learn(camera, 0, "failed", Some(reason));
-        let entry = self.cameras.get_mut(camera)?;
-        entry.health[0].fail(Instant::now());
-        entry.seat.take()
+    fn fail(&mut self, name: &str, reason: &str) -> Option<Seat> {
+        self.learn(name, Stream::Analysed, "failed", Some(reason));
+        let camera = self.cameras.get_mut(name)?;
+        camera.health.fail(Instant::now());
+        camera.seat.take()
     }
 
     fn read(&mut self, id: u64, message: &gst::Message) {
         let Some(group) = self.groups.get_mut(&id) else { return };
         match group.interpret(message) {
-            Some((Some(camera), Notice::Connection { state, reason })) => {
-                self.learn(&camera, 0, &state, reason.as_deref())
-            }
-            Some((Some(camera), Notice::Recording { state, reason })) => {
-                self.learn(&camera, 1, &state, reason.as_deref())
+            Some((Some(camera), Notice::Connection { stream, state, reason })) => {
+                self.learn(&camera, stream, &state, reason.as_deref())
             }
             Some((Some(camera), Notice::Warning(text))) => {
-                // An outage has been logged already.
-                let entry =
-                    self.cameras.get_mut(&camera).filter(|it| it.health[0].reason.is_none());
-                if let Some(entry) = entry.filter(|it| it.last_warning != text) {
-                    log!("{camera}: {text}");
-                    entry.last_warning = text;
-                }
+                self.cameras.entry(camera).and_modify(|camera| camera.warn(text));
             }
             Some((Some(camera), Notice::Failure(reason))) => {
                 let vacated = Vec::from_iter(self.fail(&camera, &reason));
@@ -331,36 +281,20 @@ impl Supervisor {
                 }
                 self.reconcile(Vec::new());
             }
-            // A rule whose camera is silent is no slip of the pen here.
-            Some((None, Notice::Warning(text))) if !text.ends_with("has sent no frame") => {
-                log!("{}: {text}", group.title())
-            }
+            Some((None, Notice::Warning(text))) => log!("{}: {text}", group.title()),
             _ => {}
         }
     }
 
     fn publish(&mut self, is_ready: bool) {
         let site = self.state.site();
-        let blank = |(name, entry): (&String, &Entry)| {
-            let status = CameraStatus {
-                connection: entry.health[0].connection.clone(),
-                reason: entry.health[0].reason.clone(),
-                record_reason: entry.health[1].reason.clone(),
-                tap: entry.tap.clone(),
-                ..site.camera(name).map(CameraStatus::of).unwrap_or_default()
-            };
-            (name.clone(), status)
+        let blank = |name: &String| {
+            (name.clone(), site.camera(name).map(CameraStatus::of).unwrap_or_default())
         };
-        let mut cameras = BTreeMap::from_iter(self.cameras.iter().map(blank));
+        let mut cameras = BTreeMap::from_iter(self.cameras.keys().map(blank));
         let groups = self.groups.values().map(|group| group.report(&mut cameras)).collect();
-        for (entry, status) in self.cameras.values_mut().zip(cameras.values_mut()) {
-            let (since, frames, _) = entry.meter;
-            if since.elapsed() >= RATE_PERIOD {
-                let rate =
-                    status.frames.saturating_sub(frames) as f64 / since.elapsed().as_secs_f64();
-                entry.meter = (Instant::now(), status.frames, (rate * 10.0).round() / 10.0);
-            }
-            status.rate = entry.meter.2;
+        for (camera, status) in self.cameras.values_mut().zip(cameras.values_mut()) {
+            camera.report(status);
         }
         let (refusal, reloads) = (self.refusal.clone(), self.reloads);
         self.state.status.send_replace(Arc::new(Status {
