@@ -63,5 +63,4 @@ def broker(tool, tmp_path):
 def hook():
     hook = Hook()
     yield hook
-    hook.server.shutdown()
-    hook.server.server_close()
+    hook.stop()

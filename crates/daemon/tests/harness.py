@@ -1,9 +1,11 @@
 """The program and the servers around it, all on loopback. The benchmark uses these too."""
 
+import getpass
 import json
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -45,6 +47,15 @@ def make_video(path):
     )
     encoder = ["-c:v", "libx264", "-g", "5", "-bf", "0", "-pix_fmt", "yuv420p"]
     subprocess.run(["ffmpeg", "-v", "error", "-filter_complex", scene, *encoder, path], check=True)
+    return path
+
+
+def make_certificate(path):
+    """A key and a certificate for 127.0.0.1 that signs itself, in one file."""
+    extensions = ["subjectAltName=IP:127.0.0.1", "basicConstraints=CA:FALSE"]
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    command += ["-keyout", path, "-out", path, *(f"-addext={it}" for it in extensions)]
+    subprocess.run(command, check=True, capture_output=True)
     return path
 
 
@@ -209,11 +220,14 @@ class RtspCamera(Server):
 class Broker(Server):
     """mosquitto, with a subscriber that is in place before the program can connect."""
 
-    def __init__(self, program, folder):
-        port, config = free_port(), folder / "mosquitto.conf"
-        config.write_text(
-            f"listener {port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n"
-        )
+    def __init__(self, program, folder, certificate=None):
+        port, config, self.tls_port = free_port(), folder / "mosquitto.conf", free_port()
+        # It would drop root's rights, and then be unable to read the certificate.
+        text = f"user {getpass.getuser()}\nallow_anonymous true\nset_tcp_nodelay true\n"
+        if certificate:
+            text += f"listener {self.tls_port} 127.0.0.1\n"
+            text += f"certfile {certificate}\nkeyfile {certificate}\n"
+        config.write_text(f"{text}listener {port} 127.0.0.1\n")
         super().__init__(port, [program, "-c", config])
         self.messages, self.client = [], None
 
@@ -255,7 +269,7 @@ class Broker(Server):
 class Hook:
     """A receiver of webhooks, which answers with `status`."""
 
-    def __init__(self):
+    def __init__(self, certificate=None):
         self.events, self.logins, self.refused, self.status = [], set(), 0, 200
         hook = self
 
@@ -275,8 +289,16 @@ class Hook:
                 pass
 
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            self.server.socket = context.wrap_socket(self.server.socket, server_side=True)
         self.address = f"127.0.0.1:{self.server.server_port}"
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
+
+    def stop(self):
+        self.server.shutdown()
+        self.server.server_close()
 
 
 def first_arrivals(events):

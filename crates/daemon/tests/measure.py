@@ -15,13 +15,16 @@ import tempfile
 import time
 from datetime import datetime
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 from harness import (
+    BRIEF_CLIPS,
     LINE,
     PROGRAM,
     Broker,
     Hook,
+    RtspCamera,
     Site,
     camera,
     decoded,
@@ -30,6 +33,7 @@ from harness import (
     until,
 )
 
+MEDIAMTX = os.environ.get("CUDAVISION_MEDIAMTX", "mediamtx")
 MOSQUITTO = os.environ.get("CUDAVISION_MOSQUITTO", "mosquitto")
 
 
@@ -167,6 +171,41 @@ def kills(site, video):
     print(f"{sum(bool(decoded(it)) for it in clips)} of {len(clips)} clips play")
 
 
+def full(site, video):
+    """Another program fills the disk five times, and once we are killed. It mounts, so needs root."""
+    hook, seen, filler = Hook(), set(), site.data / "filler"
+    site.data.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", site.data], check=True)
+    try:
+        text = f'webhook = [{{ uri = "http://{hook.address}" }}]\nstorage.min-free = "8 MB"\n'
+        site.start(text + BRIEF_CLIPS + cameras(video, 4))
+        for turn in range(5):
+            since = len(site.events())
+            until(lambda it=since: sum("clip" in event for event in site.events()[it:]) > 4)
+            with filler.open("wb", buffering=0) as file:
+                for _ in range(300):
+                    with contextlib.suppress(OSError):
+                        file.write(bytes(64 << 20))
+                    time.sleep(0.05)
+            seen |= {it["id"] for it in site.events() + hook.events}
+            if turn == 2:
+                site.stop(signal.SIGKILL)
+                site.start()
+            filler.unlink()
+        until(lambda: site.metric("unstored_events") == 0)
+        site.stop()
+        events = site.start(text).events()
+        until(lambda: site.metric("undelivered_events") == 0)
+        stored, clips = [it["id"] for it in events], list(site.data.glob("clips/*/*/*.mp4"))
+        print(f"{len(stored)} events stored, {len(seen - set(stored))} seen and lost")
+        print(f"{sum(it['type'] == 'disk-full' for it in events)} say that the disk was full")
+        print(f"the webhook has all in order: {first_arrivals(hook.events) == stored}")
+        print(f"{sum(bool(decoded(it)) for it in clips)} of {len(clips)} clips play")
+    finally:
+        site.stop()
+        subprocess.run(["umount", site.data], check=True)
+
+
 def reloads(site, video):
     site.start(cameras(video, 4))
     for turn in range(1, 1001):
@@ -178,8 +217,41 @@ def reloads(site, video):
             print(f"after {turn}: {threads} threads, {files} open files, {memory >> 20} MiB")
 
 
+def churn(site, video):
+    """For an hour, two servers of four cameras each come and go, beside four cameras that stay."""
+    chance, servers, text = random.Random(29), [], "storage.max-size = '200 MB'\n" + LINE
+    for number in range(2):
+        (folder := site.file.with_name(f"server {number}")).mkdir()
+        servers.append(server := RtspCamera(MEDIAMTX, video, folder).start())
+        for it in range(4):
+            uri = f"rtsp://viewer:{quote(server.password)}@127.0.0.1:{server.port}/sub"
+            text += camera(f"{number}.{it}", uri)
+    site.start(text + cameras(video, 4))
+    try:
+        for minutes in range(10, 61, 10):
+            end = time.monotonic() + 600
+            while time.monotonic() < end:
+                server = chance.choice(servers)
+                server.stop()
+                time.sleep(chance.uniform(0, 5))
+                server.start()
+                time.sleep(chance.uniform(2, 15))
+            until(lambda: site.metric("camera_up") == 12)
+            threads, files, memory = np.median(
+                [time.sleep(0.5) or site.usage() for _ in range(9)], 0
+            )
+            print(
+                f"{minutes} min, {len(site.events('type=offline'))} outages:"
+                f" {threads:.0f} threads, {files:.0f} open files, {memory / 2**20:.0f} MiB",
+                flush=True,
+            )
+    finally:
+        for server in servers:
+            server.stop()
+
+
 if __name__ == "__main__":
-    rows = {it.__name__: it for it in (pages, delay, cost, kills, reloads)}
+    rows = {it.__name__: it for it in (pages, delay, cost, kills, full, reloads, churn)}
     for name in sys.argv[1:] or rows:
         print(f"== {name}")
         with tempfile.TemporaryDirectory() as folder:

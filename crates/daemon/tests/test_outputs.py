@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 from conftest import ROOT
-from harness import LINE, camera, first_arrivals, until
+from harness import LINE, Broker, Hook, camera, first_arrivals, make_certificate, until
 
 ODD = 'a/+#"\\ <b>'
 ESCAPED = 'a%2F%2B%23"\\ <b>'
@@ -32,6 +32,24 @@ def test_receivers_get_each_event_in_order_after_an_outage_and_a_restart(site, v
     assert hook.logins == {"Basic " + base64.b64encode(b"me:hunter@2").decode()}
     assert "hunter" not in site.log + site.request("/metrics")[1].decode()
     assert not [it for it in site.data.glob("events.*") if b"hunter" in it.read_bytes()]
+
+
+def test_over_tls_only_a_trusted_receiver_gets_events(site, video, tool, tmp_path, request):
+    ours, other = (make_certificate(tmp_path / it) for it in ("ours.pem", "other.pem"))
+    broker, hook = Broker(tool("mosquitto"), tmp_path, ours), Hook(ours)
+    for receiver in (broker, hook):
+        request.addfinalizer(receiver.stop)
+    broker.start()
+    receivers = f'mqtt.uri = "mqtts://127.0.0.1:{broker.tls_port}"\n'
+    receivers += f'webhook = [{{ uri = "https://{hook.address}" }}]\n'
+    site.start(receivers + camera("a", video), SSL_CERT_FILE=str(other))
+    first = until(site.events)[0]
+    until(lambda: len(re.findall("(broker|webhook).*certificate", site.log)) >= 2)
+    site.stop()
+    assert not broker.messages and not hook.events
+    site.start(SSL_CERT_FILE=str(ours))
+    until(lambda: broker.events() and hook.events)
+    assert broker.events()[0]["id"] == hook.events[0]["id"] == first["id"]
 
 
 def test_home_assistant_finds_the_counts_and_loses_a_camera_that_has_left(site, video, broker):
