@@ -209,6 +209,7 @@ class RtspCamera(Server):
             command += ["-c:v", *codec, "-f", "rtsp", "-rtsp_transport", "tcp"]
             command.append(f"rtsp://127.0.0.1:{self.port}/{path}")
             self.senders.append(subprocess.Popen(command, stdin=subprocess.DEVNULL))
+        return self
 
     def stop(self):
         super().stop()

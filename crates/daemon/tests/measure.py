@@ -172,7 +172,7 @@ def kills(site, video):
 
 
 def full(site, video):
-    """Another program fills the disk five times, and once we are killed. It mounts, so needs root."""
+    """Another program fills the disk five times, once with a kill. It mounts, so it needs root."""
     hook, seen, filler = Hook(), set(), site.data / "filler"
     site.data.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", site.data], check=True)
