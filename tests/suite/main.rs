@@ -30,6 +30,7 @@ mod jpeg_damage;
 mod json;
 mod leaks;
 mod letterbox;
+mod letterbox_yuv;
 mod masks;
 mod metas;
 mod morph;
@@ -87,6 +88,7 @@ fn main() -> std::process::ExitCode {
         json::trials(),
         leaks::trials(),
         letterbox::trials(),
+        letterbox_yuv::trials(),
         masks::trials(),
         metas::trials(),
         morph::trials(),
