@@ -1,10 +1,14 @@
-// `morph_guide` chooses an element for each sample, as `ops/morph/adaptive.rs` defines it.
-// `morph_select` then takes each sample from the plane that was filtered with its element.
+// `morph_directions` and `morph_sizes` choose an element for each sample, as
+// `ops/morph/adaptive.rs` defines it. `morph_select` then takes each sample from the plane that was
+// filtered with its size.
 #include "block.cuh"
 #include "morph.cuh"
 
 constexpr int WARPS = 8;
+constexpr int THREADS = WARPS * WARP;
 constexpr int STRIP_ROWS = 32;
+// The samples of a row for which a lane chooses.
+constexpr int RUN = THREADS / WARP;
 constexpr int DIRECTIONS = 16;
 constexpr int SIZES = 5;
 
@@ -15,9 +19,9 @@ struct GuideArgs {
   Plane output;
   int pixel_bytes;
   int radius;
-  int by_direction;
-  int unused;
-  int directions[DIRECTIONS][2];
+  // From each direction of the first quarter to the next: how far the cosine falls and the sine
+  // rises.
+  int turns[DIRECTIONS / 4][2];
   i64 spreads[SIZES - 1];
 };
 
@@ -37,98 +41,143 @@ template <class Sum> struct Moments {
 DEVICE int as_signed(u32 sum) { return sum; }
 DEVICE i64 as_signed(u64 sum) { return sum; }
 
-// Walks down one channel of one column of the picture.
-template <bool DEEP, class Sum> struct Walker {
-  const GuideArgs &args;
-  // The byte offsets in a row of the left neighbour, the column itself and the right neighbour.
-  const int (&bytes)[3];
-  int y;
+// Walks down one channel of one column of the picture, turning round at its top and its bottom.
+template <bool DEEP, bool BY_DIRECTION, class Sum> struct Walker {
+  const Plane &input;
+  // The addresses in the first row of the left neighbour, the column itself and the right one.
+  const u64 (&columns)[3];
+  int row, step;
+  // Sobel's two filters across, for the last two rows that were read.
+  int slopes[2] = {}, means[2] = {};
+
+  // `next` will first give the moments of row `y`.
+  DEVICE Walker(const Plane &input, const u64 (&columns)[3], int y)
+      : input(input), columns(columns), row(mirrored(y - 1 - BY_DIRECTION, input.rows)),
+        step(mirrored(y - BY_DIRECTION, input.rows) - row) {
+    if (BY_DIRECTION) next(), next();
+  }
 
   DEVICE Moments<Sum> next() {
-    const Plane &input = args.input;
-    const int centre = fold(y++, input.rows, Border::REFLECT), last = input.rows - 1;
-    if (!args.by_direction) {
-      const Sum level = Samples<DEEP>::load_one(input.at(bytes[1], centre));
-      return {level, level * level};
-    }
-    const int rows[3] = {centre > 0 ? centre - 1 : min(1, last), centre,
-                         centre < last ? centre + 1 : max(last - 1, 0)};
-    int across = 0, down = 0;
-    UNROLL for (int j = -1; j <= 1; j++) {
-      UNROLL for (int i = -1; i <= 1; i++) {
-        const int level = Samples<DEEP>::load_one(input.at(bytes[i + 1], rows[j + 1]));
-        across += i * (2 - j * j) * level, down += j * (2 - i * i) * level;
-      }
-    }
+    if (u32(row + step) >= (u32)input.rows) step = -step;
+    row += step;
+    const auto level = [&](int i) INLINED {
+      return Samples<DEEP>::load_one(stepped(columns[i], row, input.pitch));
+    };
+    const int own = level(1);
+    if (!BY_DIRECTION) return {Sum(own), Sum(own) * Sum(own)};
+    const int left = level(0), right = level(2), slope = right - left,
+              mean = left + 2 * own + right;
+    // Outside the picture the moments are mirrored, and not the levels, so `step` undoes the turn.
+    const int across = slopes[0] + 2 * slopes[1] + slope, down = step * (mean - means[0]);
+    slopes[0] = slopes[1], slopes[1] = slope, means[0] = means[1], means[1] = mean;
     return {Sum(across + down) * Sum(across - down), Sum(2 * across) * Sum(down)};
   }
 };
 
-DEVICE int choice(const GuideArgs &args, i64 first, i64 second) {
-  int chosen = 0;
-  if (args.by_direction) {
-    // Perpendicular directions have opposite energies, so only half of them are computed. The index
-    // is in the key's low bits, so the lowest index wins a tie.
-    i64 lowest = 0;
-    UNROLL for (int k = 0; k < DIRECTIONS / 2; k++) {
-      const i64 energy = first * args.directions[k][0] - second * args.directions[k][1];
-      const i64 key =
-          energy > 0 ? -energy * DIRECTIONS + k + DIRECTIONS / 2 : energy * DIRECTIONS + k;
-      lowest = key < lowest ? key : lowest;
-    }
-    return lowest & (DIRECTIONS - 1);
+// The moments' signs give the quarter in which the energy is lowest. Within it the energy has one
+// minimum, so the direction follows from how many turns lower it. The lowest index wins a tie.
+template <class Signed> DEVICE int direction(const GuideArgs &args, Signed first, Signed second) {
+  const bool is_left = first > 0, is_lower = second < 0, counts_down = is_left != is_lower;
+  const Signed across = is_left ? first : -first, down = is_lower ? second : -second;
+  int turns = 0;
+  UNROLL for (int k = 0; k < DIRECTIONS / 4; k++) {
+    // Counting down from 16 is counting up from 0, for the first turn.
+    const i64 bias = counts_down && (k > 0 || is_left) ? -1 : 0;
+    turns += (i64)across * args.turns[k][0] + (i64)down * args.turns[k][1] + bias < 0;
   }
+  return ((is_left ? DIRECTIONS / 2 : 0) + (counts_down ? -turns : turns)) & (DIRECTIONS - 1);
+}
+
+template <class Signed> DEVICE int size(const GuideArgs &args, Signed first, Signed second) {
   const int side = 2 * args.radius + 1;
-  const i64 spread = side * side * second - first * first;
+  const i64 spread = (i64)second * (side * side) - (i64)first * first;
+  int chosen = 0;
   UNROLL for (int k = 0; k < SIZES - 1; k++) chosen += spread >= args.spreads[k];
   return chosen;
 }
 
-// A block handles one channel, and a thread walks down one column with a running sum. A window's
-// sum is then a difference of prefix sums across one or two warps. The outer threads are a halo:
-// they supply sums but store nothing.
-template <bool DEEP, class Sum> DEVICE void morph_guide(const GuideArgs &args) {
-  constexpr int THREADS = WARP * WARPS, BYTES = Samples<DEEP>::BYTES;
-  SHARED Moments<Sum> sums[2][THREADS];
+// A gap after each run keeps the lanes in different banks.
+template <class Sum> struct Row {
+  Moments<Sum> sums[THREADS + THREADS / RUN];
+
+  DEVICE Moments<Sum> &operator[](u32 column) { return sums[column + column / RUN]; }
+};
+
+// Turns a row of sums down into sums over the windows that start in a lane's run of columns.
+template <class Sum>
+DEVICE void sum_across(Row<Sum> &row, int radius, Moments<Sum> (&windows)[RUN]) {
+  const int first = thread_x() * RUN;
+  Moments<Sum> *const own = &row[first], before[RUN + 1] = {};
+  UNROLL for (int i = 0; i < RUN; i++) before[i + 1] = before[i] + own[i];
+  Moments<Sum> so_far = before[RUN];
+  UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
+    const Moments<Sum> earlier = {shfl_up(so_far.first, distance),
+                                  shfl_up(so_far.second, distance)};
+    if (thread_x() >= distance) so_far = so_far + earlier;
+  }
+  const Moments<Sum> start = so_far - before[RUN];
+  UNROLL for (int i = 0; i <= RUN; i++) before[i] = before[i] + start;
+  UNROLL for (int i = 0; i < RUN; i++) own[i] = before[i + 1];
+  syncwarp();
+  UNROLL for (int i = 0; i < RUN; i++) windows[i] =
+      row[min(first + i + 2 * radius, THREADS - 1)] - before[i];
+}
+
+// A block handles one channel of a strip, WARPS rows at a time. First each thread walks down a
+// column with a running sum, and then each warp sums one of those rows across, and chooses.
+template <bool DEEP, bool BY_DIRECTION, class Sum> DEVICE void morph_guide(const GuideArgs &args) {
+  constexpr int BYTES = Samples<DEEP>::BYTES;
+  SHARED Row<Sum> rows[WARPS];
   const int channels = args.pixel_bytes / BYTES, width = args.input.row_bytes / args.pixel_bytes;
-  const int thread = thread_y() * WARP + thread_x(), radius = args.radius;
-  const int x = block_x() / channels * (THREADS - 2 * radius) + thread - radius;
+  const int radius = args.radius, chosen_columns = (THREADS - 2 * radius) / RUN * RUN;
+  const int left = block_x() / channels * chosen_columns, channel = block_x() % channels;
   const int top = block_y() * STRIP_ROWS, end = min(top + STRIP_ROWS, args.input.rows);
 
-  int bytes[3];
+  u64 columns[3];
   UNROLL for (int i = 0; i < 3; i++) {
-    const int pixel = fold(fold(x, width, Border::REFLECT) + i - 1, width, Border::REFLECT);
-    bytes[i] = pixel * args.pixel_bytes + block_x() % channels;
+    const int centre = fold(left + thread_in_block() - radius, width, Border::REFLECT);
+    columns[i] = args.input.address + mirrored(centre + i - 1, width) * args.pixel_bytes + channel;
   }
-  Walker<DEEP, Sum> entering = {args, bytes, top - radius}, leaving = entering;
+  Walker<DEEP, BY_DIRECTION, Sum> entering(args.input, columns, top - radius), leaving = entering;
   Moments<Sum> column = {};
-  ROLLED for (int i = 0; i < 2 * radius; i++) column = column + entering.next();
+  for (int i = 0; i < radius; i++)
+    column = column + entering.next(), column = column + entering.next();
 
-  ROLLED for (int y = top; y < end; y++) {
-    Moments<Sum> sum = column + entering.next();
-    column = sum - leaving.next();
-    UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-      const Moments<Sum> before = {shfl_up(sum.first, distance),
-                                   shfl_up(sum.second, distance)};
-      if (thread_x() >= distance) sum = sum + before;
+  ROLLED for (int band = top; band < end; band += WARPS) {
+    UNROLL for (Row<Sum> &row : rows) {
+      const Moments<Sum> sum = row[thread_in_block()] = column + entering.next();
+      column = sum - leaving.next();
     }
-    auto &row = sums[y % 2];
-    row[thread] = sum;
     syncthreads();
-    if (thread < radius || thread >= THREADS - radius || x >= width) continue;
+    Moments<Sum> windows[RUN];
+    sum_across(rows[thread_y()], radius, windows);
+    syncthreads();
 
-    const int before = thread - radius - 1, last = thread + radius;
-    sum = row[last];
-    if (before >= 0) sum = sum - row[before];
-    if (before >= 0 && before / WARP != last / WARP) sum = sum + row[before | (WARP - 1)];
-    const int chosen = choice(args, as_signed(sum.first), as_signed(sum.second));
-    if (DEEP) store<u16>(args.output.at(bytes[1], y), chosen);
-    if (!DEEP) store<u8>(args.output.at(bytes[1], y), chosen);
+    const int x = left + thread_x() * RUN, y = band + thread_y();
+    if (x >= min(left + chosen_columns, width) || y >= end) continue;
+    u32 choices[RUN];
+    UNROLL for (int i = 0; i < RUN; i++) {
+      const auto first = as_signed(windows[i].first), second = as_signed(windows[i].second);
+      choices[i] = BY_DIRECTION ? direction(args, first, second) : size(args, first, second);
+    }
+    const u64 address = args.output.at(x * args.pixel_bytes + channel, y);
+    if (channels == 1) {
+      using Words = u32 __attribute__((ext_vector_type(RUN * BYTES / 4)));
+      Words words = 0;
+      UNROLL for (int i = 0; i < RUN; i++) words[i * BYTES / 4] |= choices[i] << i * BYTES % 4 * 8;
+      store(address, words);
+    } else {
+      UNROLL for (int i = 0; i < RUN; i++) {
+        if (x + i < width) store<u8>(address + i * channels, choices[i]);
+      }
+    }
   }
 }
 
-KERNEL(WARP * WARPS) morph_guide_8(GuideArgs args) { morph_guide<false, u32>(args); }
-KERNEL(WARP * WARPS) morph_guide_16(GuideArgs args) { morph_guide<true, u64>(args); }
+KERNEL(THREADS) morph_directions_8(GuideArgs args) { morph_guide<false, true, u32>(args); }
+KERNEL(THREADS) morph_directions_16(GuideArgs args) { morph_guide<true, true, u64>(args); }
+KERNEL(THREADS) morph_sizes_8(GuideArgs args) { morph_guide<false, false, u32>(args); }
+KERNEL(THREADS) morph_sizes_16(GuideArgs args) { morph_guide<true, false, u64>(args); }
 
 struct SelectArgs {
   Plane choices;

@@ -175,6 +175,11 @@ fn adaptive_elements_follow_their_definition(backend: Backend) {
             random.choice(["kernel-height=8", "angle=30", "anchor-x=0"]).unwrap(),
         )
     });
+    // Several of the GPU's strips, across and down.
+    for (format, adaptive) in [("GRAY8", "direction"), ("RGB", "size adaptive-deviation=90")] {
+        let chain = format!("cudamorph kernel-size=5 adaptive={adaptive}");
+        check(backend, &Frame::noise(format, (531, 70)), &chain, format);
+    }
     // The greatest moments.
     let mut stripes = Frame::filled("GRAY16_LE", (64, 40), 0);
     stripes.bytes.chunks_mut(4).step_by(2).for_each(|pair| pair.fill(255));

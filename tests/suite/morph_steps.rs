@@ -185,7 +185,7 @@ fn passes_are_fused(backend: Backend) {
         ("open 5; threshold 9", 1),
         ("tophat ellipse 5 border=reflect; threshold 9", 1),
         ("threshold 9; close ellipse 15; tophat 15; hitmiss mask=1-", 1),
-        (INSPECTION, 6),
+        (INSPECTION, 5),
     ] {
         let pipeline = Pipeline::around(backend, &format!("cudamorph steps=\"{steps}\""));
         let before = cuda::stand_in_count("cuLaunchKernel");

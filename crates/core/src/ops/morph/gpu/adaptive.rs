@@ -8,6 +8,7 @@ use crate::ops::morph::adaptive::{DIRECTIONS, Guide, Rule, SIZES};
 
 const WARPS: usize = 8;
 const STRIP_ROWS: usize = 32;
+const RUN: usize = 8;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -16,9 +17,7 @@ struct GuideArgs {
     output: DevicePlane,
     pixel_bytes: u32,
     radius: u32,
-    by_direction: u32,
-    unused: u32,
-    directions: [[i32; 2]; DIRECTIONS],
+    turns: [[i32; 2]; DIRECTIONS / 4],
     spreads: [i64; SIZES - 1],
 }
 
@@ -33,14 +32,18 @@ impl Guiding {
         let pixels = context.pixels;
         let (pixel_bytes, radius) = (pixels.bytes as u32, guide.radius as u32);
         let common = GuideArgs { pixel_bytes, radius, ..GuideArgs::zeroed() };
-        let args = match guide.rule {
-            Rule::Direction(directions) => GuideArgs { by_direction: 1, directions, ..common },
-            Rule::Size(spreads) => GuideArgs { spreads, ..common },
+        let (name, args) = match guide.rule {
+            Rule::Direction(table) => {
+                let turn =
+                    |k: usize| [table[k][0] - table[k + 1][0], table[k + 1][1] - table[k][1]];
+                ("morph_directions", GuideArgs { turns: std::array::from_fn(turn), ..common })
+            }
+            Rule::Size(spreads) => ("morph_sizes", GuideArgs { spreads, ..common }),
         };
-        let columns = WARP * WARPS - 2 * guide.radius;
+        let columns = (WARP * WARPS - 2 * guide.radius) / RUN * RUN;
         let mut grid = Grid::covering(pixels.extent, columns * pixels.bytes, STRIP_ROWS, WARPS);
         grid.blocks_across *= pixels.channels();
-        Ok(Self { kernel: context.kernel(&Ptx::MORPH_ADAPTIVE, "morph_guide")?, grid, args })
+        Ok(Self { kernel: context.kernel(&Ptx::MORPH_ADAPTIVE, name)?, grid, args })
     }
 }
 
