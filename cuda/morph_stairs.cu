@@ -14,6 +14,8 @@
 
 constexpr int ROWS = 8;
 constexpr int MAX_WARPS = 8;
+// From here on, sharing halves the loads of four warps.
+constexpr int LEAST_SHARED_GROUPS = 4;
 // Keeps a thread within 128 registers.
 constexpr int BLOCKS = blocks_to_fit(2);
 
@@ -36,20 +38,23 @@ struct Args {
   // The start and size of the part of a block that is stored. The rest is its halo.
   int first_lane, first_row, lanes, rows;
   int stage_count;
-  int unused;
+  int warps;
   Stage stages[8];
   Rung rungs[64];
 };
 
 using Row = u32[4];
-using Tile = u32x2[MAX_WARPS * ROWS][WARP];
+// It also has room for the groups of rows that `core_of` shares.
+using Tile = u32x2[2 * 256 / ROWS + MAX_WARPS][WARP];
 
 // Reads a lane's 8-byte column of a stage's input. Row 0 is the lane's first row.
 template <bool DEEP, class Memory> struct Column {
   using S = Samples<DEEP>;
   Memory memory;
   u32 tag_and_fill;
-  int first, end;
+  // The rows that are in the picture start at `first` and end at `bottom`. Those from `end` on are
+  // out of the element's reach.
+  int first, end, bottom;
   // The `byte_perm` selectors that tag each pair. They give the fill value for bytes past the end
   // of the row.
   u32 selectors[4];
@@ -58,7 +63,8 @@ template <bool DEEP, class Memory> struct Column {
       : memory(memory), tag_and_fill(tag_and_fill) {
     const int inside = x < 0 ? 0 : picture.row_bytes - x;
     first = max(-y, -tallest.up);
-    end = inside <= 0 ? first : min(picture.rows - y, ROWS + tallest.down);
+    bottom = inside <= 0 ? first : picture.rows - y;
+    end = min(bottom, ROWS + tallest.down);
     UNROLL for (int i = 0; i < 4; i++) {
       const u32 filled = DEEP ? 0x7654 : 0x7474, half_filled = 0x7470 + 2 * (i % 2);
       selectors[i] = inside >= 2 * i + 2 ? S::tagging(i % 2)
@@ -80,17 +86,61 @@ template <bool DEEP, class Memory> struct Column {
 };
 
 struct InGlobal {
+  static constexpr bool IS_FIRST = true;
   u64 address;
   int pitch;
+  // Nothing else is in the tile yet.
+  Tile &groups;
+  int warps;
   DEVICE u32x2 read(int row) const { return load<u32x2>(stepped(address, row, pitch)); }
 };
 
 struct InShared {
+  static constexpr bool IS_FIRST = false;
   const Tile &tile;
   DEVICE u32x2 read(int row) const {
     return tile[clamp(thread_y() * ROWS + row, 0, MAX_WARPS * ROWS - 1)][thread_x()];
   }
 };
+
+// Takes ROWS rows from `first` on into `least`, but none past `last`.
+template <bool DEEP, class Memory>
+DEVICE void take_group(const Column<DEEP, Memory> &column, int first, int last, Row &least) {
+  u32x2 rows[ROWS];
+  UNROLL for (int i = 0; i < ROWS; i++) rows[i] = column.fetch(min(first + i, last));
+  UNROLL for (int i = 0; i < ROWS * 4; i++) {
+    least[i % 4] = Samples<DEEP>::least(least[i % 4], column.unpack(rows[i / 4], i % 4));
+  }
+}
+
+// The minimum of the rows from `first` to `last`. The next warp's rows are one group further down,
+// so if there are many groups, the block takes the minimum of each only once.
+template <bool DEEP, class Memory>
+DEVICE void core_of(Column<DEEP, Memory> column, int first, int last, Row &core) {
+  using S = Samples<DEEP>;
+  UNROLL for (u32 &pair : core) pair = NEUTRAL;
+  if constexpr (Memory::IS_FIRST) {
+    const int count = (last + 1 - first) / ROWS, warps = column.memory.warps;
+    if (count >= LEAST_SHARED_GROUPS) {
+      Tile &groups = column.memory.groups;
+      column.end = column.bottom;
+      ROLLED for (int ahead = 0; thread_y() + ahead < count + warps - 1; ahead += warps) {
+        Row least = {NEUTRAL, NEUTRAL, NEUTRAL, NEUTRAL};
+        const int row = first + ahead * ROWS;
+        take_group(column, row, row + ROWS - 1, least);
+        groups[thread_y() + ahead][thread_x()] = {S::untagged(least[0], least[1]),
+                                                  S::untagged(least[2], least[3])};
+      }
+      syncthreads();
+      for (int group = thread_y(); group < thread_y() + count; group++) {
+        const u32x2 bytes = groups[group][thread_x()];
+        UNROLL for (int i = 0; i < 4; i++) core[i] = S::least(core[i], column.unpack(bytes, i));
+      }
+      first += count * ROWS;
+    }
+  }
+  ROLLED for (; first <= last; first += ROWS) take_group(column, first, last, core);
+}
 
 // Computes `tall` for the first rectangle, if that is at least ROWS high. The lane's windows then
 // have some rows in common, the core, whose minimum is taken only once (van Herk, 1992).
@@ -101,14 +151,8 @@ DEVICE void start_tall(const Column<DEEP, Memory> &column, int up, int down, Row
   UNROLL for (int i = 0; i < ROWS - 1; i++) {
     upper[i] = column.fetch(i - up), lower[i] = column.fetch(down + 1 + i);
   }
-  Row core = {NEUTRAL, NEUTRAL, NEUTRAL, NEUTRAL};
-  ROLLED for (int row = ROWS - 1 - up; row <= down; row += 8) {
-    u32x2 rows[8];
-    UNROLL for (int i = 0; i < 8; i++) rows[i] = column.fetch(min(row + i, down));
-    UNROLL for (int i = 0; i < 8 * 4; i++) {
-      core[i % 4] = S::least(core[i % 4], column.unpack(rows[i / 4], i % 4));
-    }
-  }
+  Row core;
+  core_of(column, ROWS - 1 - up, down, core);
   UNROLL for (int pair = 0; pair < 4; pair++) {
     tall[ROWS - 1][pair] = core[pair];
     UNROLL for (int i = ROWS - 2; i >= 0; i--) {
@@ -236,10 +280,11 @@ template <int PIXEL_BYTES> DEVICE void morph_stairs(const Args &args) {
 
   u32x2 results[ROWS];
   const int pitch = args.input.pitch;
-  const InGlobal input = {stepped(args.input.address + x, args.input.in_slot(y), pitch), pitch};
+  const InGlobal input = {stepped(args.input.address + x, args.input.in_slot(y), pitch), pitch,
+                          tile, args.warps};
   climb<PIXEL_BYTES>(args, args.stages[0], input, x, y, results);
   ROLLED for (int stage = 1; stage < args.stage_count; stage++) {
-    if (stage > 1) syncthreads();
+    syncthreads();
     UNROLL for (int i = 0; i < ROWS; i++) tile[thread_y() * ROWS + i][thread_x()] = results[i];
     syncthreads();
     climb<PIXEL_BYTES>(args, args.stages[stage], InShared{tile}, x, y, results);

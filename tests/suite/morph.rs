@@ -8,6 +8,7 @@ trials! {
         every_small_rectangle_equals_opencv,
         every_small_rectangle_twice_equals_opencv,
         #[ReadsPadding] every_reach_equals_opencv,
+        #[ReadsPadding] every_height_equals_opencv,
         #[ReadsPadding] large_elements_equal_opencv,
         large_frames_equal_opencv,
         #[ReadsPadding] random_settings_equal_opencv,
@@ -104,6 +105,19 @@ fn every_reach_equals_opencv(backend: Backend) {
                     format,
                 );
             }
+        }
+    }
+}
+
+/// Around the heights at which a block's warps share their rows, with each remainder of eight.
+fn every_height_equals_opencv(backend: Backend) {
+    for format in ["GRAY8", "GRAY16_LE", "RGB", "RGBx"] {
+        for height in (37..47).chain([96, 97, 200, 255]) {
+            let (input, anchor) =
+                (Frame::specks(format, (21, 290), 2 * height), height / 2 - 5 * (height % 2));
+            let size = format!("kernel-width=3 kernel-height={height} anchor-y={anchor}");
+            let steps = ["erode; dilate rect 3x3 anchor-y=1", "dilate"][height % 2];
+            check(backend, &input, &format!("cudamorph {size} steps=\"{steps}\""), format);
         }
     }
 }

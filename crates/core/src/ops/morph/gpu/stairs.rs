@@ -14,6 +14,8 @@ const MAX_RUNGS: usize = 64;
 /// Smaller blocks are faster, unless the halo takes up too many of their rows.
 const WARPS: usize = 4;
 const MAX_WARPS: usize = 8;
+/// A block's warps share the loads for a rectangle so tall, so there should be many of them.
+const TALL: usize = 96;
 
 /// If the halo needs more lanes than this, the sweep kernels are faster.
 const MAX_FEEDING_LANES: usize = 24;
@@ -40,7 +42,7 @@ struct Args {
     lanes: u32,
     rows: u32,
     stage_count: u32,
-    unused: u32,
+    warps: u32,
     stages: [StageArgs; MAX_STAGES],
     rungs: [[u8; 4]; MAX_RUNGS],
 }
@@ -110,12 +112,13 @@ pub fn run(context: &Context<'_>, first: usize, count: usize) -> Result<Run> {
             rung += 1;
         }
     }
-    let warps = if halo.rows() <= WARPS { WARPS } else { MAX_WARPS };
+    let [up, down, ..] = args.rungs[0].map(usize::from);
+    let warps = if halo.rows() <= WARPS && up + down < TALL { WARPS } else { MAX_WARPS };
     let [left, right] = halo.lanes(context);
     let (lanes, rows) = (WARP - left - right, warps * ROWS - halo.rows());
     (args.first_lane, args.lanes) = (left as u32, lanes as u32);
     (args.first_row, args.rows) = (-halo.0.top as u32, rows as u32);
-    args.stage_count = count as u32;
+    (args.stage_count, args.warps) = (count as u32, warps as u32);
     let method = Stairs {
         kernel: context.kernel_for_pixel(&Ptx::MORPH_STAIRS, "morph_stairs")?,
         grid: Grid::covering(context.pixels.extent, lanes * LANE_BYTES, rows, warps),
