@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::caps;
 use crate::error::Error;
-use crate::meta::{Edit, Frame, origin, queries};
+use crate::meta::{Edit, Frame, crops, origin, queries};
 
 /// An element keeps something for each camera, and a replay may name any number of them.
 const MAX_CAMERAS: usize = 65_536;
@@ -27,6 +27,9 @@ impl Frames {
     }
 
     pub fn of<'a>(&self, buffer: &'a gst::BufferRef) -> Result<Vec<Frame<'a>>, Error> {
+        if crops::is_of_crops(buffer) {
+            return Err(crops::unanswered());
+        }
         Frame::all_of(buffer, *self.video_size.lock()).ok_or_else(|| {
             let meta = origin::NAME;
             Error::Buffer(format!("it is not video of a size that we take, and has no {meta}"))
@@ -67,25 +70,31 @@ pub fn breaks_stream(pad: &gst::Pad, event: &gst::Event) -> bool {
     }
 }
 
-/// Warns of a class that the detector ahead of `pad` can never give, since then nothing would be
-/// counted. `filters` each come with the name of their place.
-pub fn check_classes<'a>(
+/// Names a class that the detector ahead of `pad` can never give. `filters` each come with the name
+/// of their place.
+pub fn unknown_class<'a>(
     pad: &gst::Pad,
     mut filters: impl Iterator<Item = (&'a str, &'a ClassFilter)>,
+) -> Option<String> {
+    let labels = queries::labels_ahead_of(pad)?;
+    let (place, class) = filters.find_map(|(at, it)| Some((at, it.unknown_to(&labels)?)))?;
+    Some(format!("The classes of {place:?} have {class:?}, but {}", why_no_label(&labels)))
+}
+
+pub fn why_no_label(labels: &[String]) -> String {
+    match labels.len() {
+        0 => "the model has no labels: give cudaboxes its `labels`, or use numbers".into(),
+        count => format!("none of the model's {count} labels is that"),
+    }
+}
+
+/// Warns of such a class, since nothing of it would be counted.
+pub fn check_classes<'a>(
+    pad: &gst::Pad,
+    filters: impl Iterator<Item = (&'a str, &'a ClassFilter)>,
 ) {
-    let Some((labels, element)) = queries::labels_ahead_of(pad).zip(pad.parent_element()) else {
-        return;
-    };
-    if let Some((place, class)) = filters.find_map(|(at, it)| Some((at, it.unknown_to(&labels)?))) {
-        let cause = match labels.len() {
-            0 => "the model has no labels: give cudaboxes its `labels`, or use numbers".into(),
-            count => format!("none of the model's {count} labels is that"),
-        };
-        gst::element_warning!(
-            element,
-            gst::LibraryError::Settings,
-            ("The classes of {place:?} have {class:?}, but {cause}")
-        );
+    if let Some((text, element)) = unknown_class(pad, filters).zip(pad.parent_element()) {
+        gst::element_warning!(element, gst::LibraryError::Settings, ("{text}"));
     }
 }
 

@@ -15,6 +15,7 @@ use gst::meta::CustomMeta;
 use super::fields::*;
 use super::originals::{FramesMeta, Original};
 use super::{Origin, Region, Slot, Stamp, identity, origin, roi};
+use crate::error::Error;
 
 const NAME: &str = "CudaVisionCropsMeta";
 
@@ -29,6 +30,11 @@ pub fn register() {
 
 pub fn is_of_crops(buffer: &gst::BufferRef) -> bool {
     CustomMeta::from_buffer(buffer, NAME).is_ok()
+}
+
+/// The error for crops that reach an element which wants frames.
+pub fn unanswered() -> Error {
+    Error::Buffer("it is of crops still: put cudaclassify or cudaboxes after their model".into())
 }
 
 /// An empty buffer with the frames that `derived` was made from.

@@ -135,7 +135,7 @@ fn thresholds_classes_and_limits(backend: Backend) {
         ("yolov5", json!({"max-boxes": 33, "hits": 400}), "max-boxes=33"),
         ("detr", json!({"max-boxes": 2}), "max-boxes=2"),
         ("yolox", json!({"wanted": [0, 2], "names": names(4)}), "classes=<0,2>"),
-        ("end2end", json!({"wanted": [0, 2], "names": names(4)}), "classes=<c2,c0>"),
+        ("end2end", json!({"wanted": [0, 2], "names": names(4)}), "classes=<c2,C0>"),
     ] {
         let model = model(kind, more);
         assert_regions(&detect(backend, &model, settings), &model.wanted[0], settings);

@@ -12,6 +12,7 @@ trials! {
         #[Pixels] classes_margins_masks_and_areas_say_what_is_hidden,
         a_track_that_is_missed_stays_hidden,
         behind_a_gate_it_fails_safe,
+        a_name_that_the_model_lacks_hides_every_class,
         a_shared_frame_is_never_touched,
         bad_areas_are_errors,
     ],
@@ -167,6 +168,24 @@ fn a_track_that_is_missed_stays_hidden(backend: Backend) {
     assert_black_in(&made[3], &[(38, 18, 24, 24)]);
     assert_black_in(&made[5], &[(35, 15, 30, 30)]);
     assert_black_in(&made[11], &[]);
+}
+
+fn a_name_that_the_model_lacks_hides_every_class(backend: Backend) {
+    let frame =
+        scene((320, 320), &[((0, 0, 320, 320), [90; 3]), ((100, 100, 40, 40), [255, 0, 0])]);
+    let (labelled, walker) =
+        (json!({"kind": "marker", "names": ["car", "walker"]}), [(96, 96, 48, 48)]);
+    for (request, classes, hidden) in [
+        (json!({"kind": "marker"}), "walker", &walker[..]),
+        (labelled.clone(), "wlaker", &walker),
+        (labelled, "car", &[]),
+    ] {
+        let model = Model::new(request);
+        let detection = format!("cudaletterbox ! {} ! cudaboxes ! cudarestore", model.element());
+        let chain = format!("{detection} ! cudaredact method=fill classes=<{classes}>");
+        let frames = [with_regions(frame.sample(), 0, &[])];
+        assert_black_in(&all_after(backend, &chain, &frames)[0], hidden);
+    }
 }
 
 fn behind_a_gate_it_fails_safe(backend: Backend) {

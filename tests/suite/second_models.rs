@@ -189,6 +189,8 @@ fn a_wrong_model_or_input_is_an_error(backend: Backend) {
             format!("cudacrop ! {} ! cudaclassify labels={}", infer(&classifier), labels.display()),
             "6",
         ),
+        (format!("cudacrop ! {} ! cudaregions2json", infer(&classifier)), "put cudaclassify"),
+        (format!("cudacrop ! {} ! cudarestore", infer(&classifier)), "put cudaclassify"),
         ("cudacrop ! cudaappinfer".into(), "has no model"),
     ] {
         Pipeline::around(backend, &chain).assert_refuses(&frame, cause);

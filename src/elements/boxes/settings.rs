@@ -7,6 +7,8 @@ use cudavision_core::ops::boxes::Params;
 use cudavision_core::ops::models::{Activation, Decoder};
 use gst::prelude::*;
 
+use crate::base::analyzer;
+
 pub const DEFAULT_CONFIDENCE: f64 = 0.25;
 pub const DEFAULT_IOU: f64 = 0.7;
 pub const DEFAULT_MAX_BOXES: u32 = 300;
@@ -38,13 +40,15 @@ impl Classes {
             let before = numbers.len();
             let number = text.parse::<u32>().ok();
             if number.is_none() || entry.is::<String>() {
-                numbers.extend((0..).zip(labels).filter(|it| *it.1 == text).map(|it| it.0));
+                let wanted = ClassFilter::from_iter([text.clone()]);
+                numbers
+                    .extend((0..).zip(labels).filter(|it| wanted.takes(it.1, None)).map(|it| it.0));
             }
             if numbers.len() == before {
                 numbers.push(number.ok_or_else(|| {
                     PlanError(format!(
-                        "classes has {text:?}, which is neither a number from 0 on nor one of the {} labels that the model or `labels` gives",
-                        labels.len()
+                        "classes has {text:?}, which is neither a number from 0 on nor a label: {}",
+                        analyzer::why_no_label(labels)
                     ))
                 })?);
             }

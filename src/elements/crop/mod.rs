@@ -197,9 +197,7 @@ impl Imp {
             Some(size) if Origin::of_picture(&input, size).is_none() => {
                 Ok(crops::frames_of_video(Original::new(input, caps, &self.obj().segment()), size))
             }
-            _ if crops::is_of_crops(&input) => Err(Error::Buffer(
-                "it is of crops still: put cudaclassify or cudaboxes after their model".into(),
-            )),
+            _ if crops::is_of_crops(&input) => Err(crops::unanswered()),
             _ if Origin::of(&input).is_none() => Err(origin::missing()),
             _ => Ok(crops::frames_of_derived(input)),
         }

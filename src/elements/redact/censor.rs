@@ -40,7 +40,11 @@ impl Censor {
         };
         Ok(Self {
             size,
-            classes: settings.classes.filter(),
+            classes: if settings.has_unknown_class {
+                ClassFilter::default()
+            } else {
+                settings.classes.filter()
+            },
             margin: settings.margin,
             areas: settings.areas.polygons("areas")?.into_iter().filter_map(area).collect(),
             last: None,

@@ -30,6 +30,8 @@ const DEFAULT_MARGIN: f64 = 0.1;
 #[derive(Clone, PartialEq)]
 struct Settings {
     classes: Classes,
+    /// The detector can never give one of them. What was meant is unknown, so all is hidden.
+    has_unknown_class: bool,
     method: Method,
     margin: f64,
     areas: Numbers,
@@ -38,7 +40,7 @@ struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let (classes, method, areas) = Default::default();
-        Self { classes, method, margin: DEFAULT_MARGIN, areas }
+        Self { classes, has_unknown_class: false, method, margin: DEFAULT_MARGIN, areas }
     }
 }
 
@@ -87,10 +89,19 @@ impl BaseTransformImpl for Imp {
     fn before_transform(&self, input: &gst::BufferRef) {
         let classes = self.settings.snapshot().classes;
         if std::mem::replace(&mut *self.checked.lock(), classes.clone()) != classes {
-            analyzer::check_classes(
+            let filter = classes.filter();
+            let unknown = analyzer::unknown_class(
                 self.obj().sink_pad(),
-                [("cudaredact", &classes.filter())].into_iter(),
+                [("cudaredact", &filter)].into_iter(),
             );
+            self.settings.set_nested(|settings| settings.has_unknown_class = unknown.is_some());
+            if let Some(text) = unknown {
+                gst::element_imp_warning!(
+                    self,
+                    gst::LibraryError::Settings,
+                    ("{text}. Hiding every class")
+                );
+            }
         }
         self.parent_before_transform(input);
     }

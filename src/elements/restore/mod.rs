@@ -26,7 +26,7 @@ use crate::base::{gaps, metadata};
 use crate::caps;
 use crate::log::log;
 use crate::meta::originals::{self, FramesMeta};
-use crate::meta::{Frame, origin};
+use crate::meta::{Frame, crops, origin};
 
 /// How long a live branch may keep its sink from prerolling, and so all others from playing.
 const PREROLL_PATIENCE: Duration = Duration::from_millis(500);
@@ -207,6 +207,10 @@ impl Imp {
     }
 
     fn chain(&self, buffer: gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
+        if crops::is_of_crops(&buffer) {
+            self.post_error_message(crops::unanswered().to_message());
+            return Err(gst::FlowError::Error);
+        }
         let (originals, time) =
             (FramesMeta::of(&buffer), self.running_time(buffer.pts()).unwrap_or_default());
         // With the batch gone each frame has one owner, and the next element can draw in place.
