@@ -46,7 +46,7 @@ pub struct CameraStatus {
     pub connection: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// Why its `record-uri` does not play.
+    /// Why it is not recorded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

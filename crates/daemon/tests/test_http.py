@@ -80,6 +80,13 @@ def test_a_client_that_has_heard_no_event_yet_misses_none(site, video):
         assert next(json.loads(it[5:]) for it in stream if it[:5] == b"data:")["id"] == first["id"]
 
 
+def test_a_malformed_request_is_refused_in_json(site):
+    site.start(NO_CAMERAS)
+    for query, word in [("camra=a", "camra"), ("from=yesterday", "from")]:
+        status, body = site.request(f"/api/events?{query}")
+        assert status == 400 and word in json.loads(body)["error"]
+
+
 def test_the_variables_token_overrides_the_files(site):
     site.start('http.token = "of the file"', CUDAVISION_TOKEN="of the variable")
     for site.token, status in [("of the file", 401), ("of the variable", 200)]:

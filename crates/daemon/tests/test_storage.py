@@ -43,12 +43,14 @@ def test_events_wait_for_a_full_disk(site, video, hook):
     limits = resource.prlimit(site.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(site.process.pid, resource.RLIMIT_FSIZE, (0, limits[1]))
     until(lambda: site.metric("unstored_events") > 2)
+    until(lambda: "Cannot record" in site.cameras()["a"].get("record_reason", ""))
     stored, waiting = site.events(), site.metric("unstored_events")
     assert {it["id"] for it in hook.events} <= {it["id"] for it in stored}
     resource.prlimit(site.process.pid, resource.RLIMIT_FSIZE, limits)
     until(lambda: len(site.events()) >= len(stored) + waiting and site.events("type=disk-full"))
     later = len(site.events())
     until(lambda: any("clip" in it and "snapshot" in it for it in site.events()[later:]))
+    until(lambda: "record_reason" not in site.cameras()["a"])
 
 
 def test_retention_spares_what_is_kept_and_what_is_not_ours(site, video):
@@ -94,3 +96,11 @@ def test_a_folder_in_use_or_of_a_newer_version_is_refused_untouched(site):
     before = database.read_bytes()
     assert "version 99, from a newer cudavision" in refusal()
     assert database.read_bytes() == before
+
+
+def test_a_camera_says_why_it_is_not_recorded(site, video, tmp_path):
+    old = tmp_path / "old.avi"
+    subprocess.run(["ffmpeg", "-v", "error", "-i", video, "-c:v", "mpeg4", old], check=True)
+    site.start(camera("old", old) + camera("new", video))
+    until(lambda: "Only decoding" in site.cameras()["old"].get("record_reason", ""))
+    assert site.metric("camera_record_down") == 1

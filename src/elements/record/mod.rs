@@ -224,13 +224,14 @@ impl Imp {
     }
 
     fn stats(&self) -> Stats {
-        let Tally { files, frames, drops, .. } =
+        let Tally { files, frames, drops, is_failing, .. } =
             self.session().map_or_else(|| *self.tally.lock(), |it| *it.reporter.tally.lock());
         Stats(
             gst::Structure::builder("stats")
                 .field("files", files)
                 .field("frames", frames)
                 .field("drops", drops)
+                .field("failing", is_failing)
                 .build(),
         )
     }

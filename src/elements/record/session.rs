@@ -186,7 +186,14 @@ impl Session {
     }
 
     fn warn_of_refusal(&self, reason: &str) {
-        self.warn(&format!("Cannot record the video. Of its last frame: {reason}"));
+        if let Some(element) = self.reporter.element() {
+            gst::element_warning!(
+                element,
+                gst::StreamError::Failed,
+                ("Cannot record the video. Of its last frame: {reason}"),
+                details: gst::Structure::new_empty("not-recorded")
+            );
+        }
     }
 
     /// Video that is not live waits for PLAYING, for its events and for the disk.

@@ -31,7 +31,7 @@ pub struct Tally {
     pub files: u64,
     pub frames: u64,
     pub drops: u64,
-    is_failing: bool,
+    pub is_failing: bool,
     /// The losses that still wait behind other jobs, whose success says nothing of the disk now.
     pub losses_ahead: u32,
 }
@@ -60,7 +60,8 @@ impl Reporter {
             gst::element_warning!(
                 element,
                 gst::ResourceError::Write,
-                ("Cannot record to {folder:?}, and retrying: {reason}")
+                ("Cannot record to {folder:?}, and retrying: {reason}"),
+                details: gst::Structure::new_empty("not-recorded")
             );
         }
     }

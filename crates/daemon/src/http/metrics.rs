@@ -38,7 +38,7 @@ impl Page {
 type OfCamera = (&'static str, &'static str, fn(&CameraStatus) -> u64);
 
 const OF_CAMERAS: [OfCamera; 6] = [
-    ("camera_record_down", "Whether its record-uri has a fault.", |it| {
+    ("camera_record_down", "Whether a fault keeps it from being recorded.", |it| {
         it.record_reason.is_some().into()
     }),
     ("camera_up", "Whether the camera plays.", |it| it.is_playing().into()),

@@ -10,8 +10,8 @@ mod streams;
 
 use std::sync::Arc;
 
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post, put};
 use axum::{Json, Router, middleware};
@@ -44,6 +44,17 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         (self.0, Json(json!({"error": crate::log::clean(&self.1)}))).into_response()
     }
+}
+
+/// axum refuses a malformed request in plain text.
+async fn refuse_in_json(reply: Response) -> Response {
+    let is_plain = |media: &HeaderValue| media.as_bytes().starts_with(b"text/plain");
+    let status = reply.status();
+    if !status.is_client_error() || !reply.headers().get(CONTENT_TYPE).is_some_and(is_plain) {
+        return reply;
+    }
+    let text = axum::body::to_bytes(reply.into_body(), usize::MAX).await.unwrap_or_default();
+    Refusal(status, String::from_utf8_lossy(&text).into()).into_response()
 }
 
 /// Runs what may wait for the disk.
@@ -100,6 +111,7 @@ pub fn router(state: Arc<State>) -> Router {
         .route("/events.js", fixed(SCRIPT, include_str!("../../page/events.js")))
         .route("/api/login", post(guard::log_in))
         .layer(middleware::from_fn_with_state(state.clone(), guard::refuse_other_sites))
+        .layer(middleware::map_response(refuse_in_json))
         .route("/healthz", get(healthy))
         .route("/readyz", get(ready))
         .with_state(state)

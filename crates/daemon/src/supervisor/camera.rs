@@ -104,7 +104,7 @@ impl Camera {
         }
         (status.connection, status.reason) =
             (self.health.connection.clone(), self.health.reason.clone());
-        status.record_reason = self.record_health.reason.clone();
+        status.record_reason = self.record_health.reason.clone().or(status.record_reason.take());
         (status.rate, status.tap) = (self.rate, self.tap.clone());
     }
 }

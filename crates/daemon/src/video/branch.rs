@@ -18,6 +18,8 @@ pub struct Branch {
     /// Sinks first. The last is the source that is analysed.
     pub(super) elements: Vec<gst::Element>,
     records: bool,
+    /// Why video was last lost, and how many frames had been recorded by then.
+    record_fault: Option<(String, u64)>,
 }
 
 fn source(camera: &Camera, uri: &str) -> Result<gst::Element> {
@@ -78,7 +80,7 @@ impl Branch {
         }
         elements.push(source(camera, &camera.uri)?);
         elements.iter().for_each(|element| place(element, gpu));
-        Ok(Self { elements, records: mode != Record::Off })
+        Ok(Self { elements, records: mode != Record::Off, record_fault: None })
     }
 
     pub(super) fn source(&self) -> &gst::Element {
@@ -125,6 +127,22 @@ impl Branch {
         if input.has_current_caps() && input.send_event(gst::event::Eos::new()) {
             let _ = ended.recv_timeout(DRAIN);
         }
+    }
+
+    /// The frames that have been recorded, and whether the disk is failing.
+    fn progress(&self) -> Option<(u64, bool)> {
+        let stats = self.recorder()?.property::<gst::Structure>("stats");
+        whole(&stats, "frames").zip(stats.get("failing").ok())
+    }
+
+    pub(super) fn note_record_fault(&mut self, reason: String) {
+        self.record_fault = self.progress().map(|(frames, _)| (reason, frames));
+    }
+
+    /// The last fault, unless video has been recorded since.
+    pub fn record_fault(&self) -> Option<&String> {
+        let (reason, then) = self.record_fault.as_ref()?;
+        self.progress().filter(|(frames, is_failing)| frames == then || *is_failing).map(|_| reason)
     }
 
     /// The frames that the source has decoded and dropped, and those that the recorder has dropped.

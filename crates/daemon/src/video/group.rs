@@ -227,9 +227,15 @@ impl Group {
         let is_child = |it: &gst::Object| it.parent().is_some_and(|parent| parent == self.pipeline);
         let child = std::iter::successors(message.src().cloned(), |it| it.parent()).find(is_child);
         let child = child.and_downcast::<gst::Element>();
-        let member = child.as_ref().and_then(|it| self.members.get(self.owners.get(it)?));
+        let mut member = child.as_ref().and_then(|it| self.members.get_mut(self.owners.get(it)?));
+        if let Some(member) = &mut member
+            && details(message).is_some_and(|it| it.name() == "not-recorded")
+        {
+            member.branch.note_record_fault(reason(message));
+        }
         let is_of_trunk = child.as_ref().is_some_and(|it| self.trunk.contains(it));
-        let is_analysed = member.is_some_and(|it| Some(it.branch.source()) == child.as_ref());
+        let is_analysed =
+            member.as_ref().is_some_and(|it| Some(it.branch.source()) == child.as_ref());
         let notice = match message.view() {
             gst::MessageView::Latency(_) => {
                 self.is_latency_stale = true;
@@ -279,6 +285,7 @@ impl Group {
         for fields in items(&batched, "cameras") {
             with_camera(fields, &|status, member| {
                 let [decoded, stale, unrecorded] = member.branch.counters();
+                status.record_reason = member.branch.record_fault().cloned();
                 (status.gpu, status.decoded, status.unrecorded) = (self.gpu, decoded, unrecorded);
                 (status.frames, status.drops) =
                     (count(fields, "frames"), count(fields, "drops") + stale);

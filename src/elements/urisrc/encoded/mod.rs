@@ -100,7 +100,8 @@ impl Encoded {
             gst::element_warning!(
                 element,
                 gst::StreamError::WrongType,
-                ("Only decoding {uri}: {reason}")
+                ("Only decoding {uri}: {reason}"),
+                details: gst::Structure::new_empty("not-recorded")
             );
         }
         if feed.config.is_live() {
