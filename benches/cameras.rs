@@ -8,6 +8,7 @@
 //!     bench_cameras bus
 //!     bench_cameras regions
 //!     bench_cameras tracking [REGIONS.jsonl...]
+//!     bench_cameras tracked-site
 //!
 //! docs/performance.md has the method.
 
@@ -328,6 +329,9 @@ fn main() {
     }
     if arguments == ["regions"] {
         return regions::table();
+    }
+    if arguments == ["tracked-site"] {
+        return tracking::site_table();
     }
     if let ["tracking", ref files @ ..] = arguments[..] {
         return tracking::table(files);
