@@ -70,6 +70,10 @@ fn property_table(owner: glib::Type) -> String {
         let has_default = when != "never" && !value.is::<String>() && !value.is::<gst::Array>();
         let default = match value.get::<f64>() {
             Ok(number) => number.to_string(),
+            _ if value.type_().is_a(glib::Type::FLAGS) => {
+                let flags = glib::FlagsValue::from_value(value).unwrap().1;
+                Vec::from_iter(flags.iter().map(|it| it.nick())).join("+")
+            }
             _ if has_default => value.serialize().unwrap().into(),
             _ => String::new(),
         };

@@ -77,7 +77,7 @@ struct State {
 #[properties(wrapper_type = Classify)]
 pub struct Imp {
     #[property(name = "attribute", get, set, member = attribute, type = Option<String>, default = Some(DEFAULT_ATTRIBUTE),
-        mutable_ready, nick = "Attribute", blurb = "The name under which a region gets the answer")]
+        mutable_ready, nick = "Attribute", blurb = "The name under which a region gets the answer (unset: class)")]
     #[property(name = "labels", get, set, member = labels, type = Option<String>, mutable_ready,
         nick = "Labels", blurb = "A file with the classes' names: lines, YAML or JSON (unset: the model's own)")]
     #[property(name = "confidence", get, set, member = confidence, type = f64, minimum = 0.0, maximum = 1.0,

@@ -344,7 +344,7 @@ impl Imp {
         };
 
         let (what, start) =
-            (format!("{:?} for a {}", model.path, Shape::Tensor(tensor)), Instant::now());
+            (format!("{:?} for its {}", model.path, Shape::Tensor(tensor)), Instant::now());
         self.report(
             gst::ProgressType::Start,
             &format!("Building {what}; no frame passes meanwhile"),

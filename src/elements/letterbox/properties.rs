@@ -31,7 +31,7 @@ macro_rules! with_preparation_properties {
             #[property(name = "height", get, set, member = height, type = u32, maximum = MAX_SIDE, mutable_playing,
                 nick = "Height", blurb = "The output's height (0: what downstream asks for, else the width property, else 640, or for crops 224)")]
             #[property(name = "fit", get, set, member = fit, type = Fit, default, mutable_playing,
-                nick = "Fit", blurb = "How the picture is fitted to the output")]
+                nick = "Fit", blurb = "How the picture is fitted to the output (unset, crops are stretched)")]
             #[property(name = "cover-size", get, set, member = cover_size, type = u32, maximum = MAX_SIDE,
                 mutable_playing, controllable, nick = "Cover size",
                 blurb = "With fit=cover, the short side before the output is cut out (0: just cover it)")]
