@@ -23,7 +23,8 @@ trials! {
         bad_input_and_properties_are_errors,
     ],
     Gpu => [#[Pixels] the_gpu_decides_as_the_cpu_does],
-    EachBackendInPeace => [under_overload_motion_goes_first_and_no_frame_is_lost],
+    // The stand-in's kernels would take the time that is meant for the model.
+    EachBackendInPeace if !cuda::is_stand_in() => [under_overload_motion_goes_first_and_no_frame_is_lost],
 }
 
 const SIZE: (u32, u32) = (160, 96);
