@@ -8,17 +8,15 @@
 constexpr int RUN = 8;
 
 KERNEL(THREADS) fuse_reduce(Args args) {
-  if (copies_instead(args)) return;
-  const int input = block_y() % args.count, width = args.width, height = args.height;
-  const int x = 4 * (block_x() * WARP + thread_x()),
-            y = 4 * (block_y() / args.count * WARPS + thread_y());
-  if (x >= width || y >= height) return;
+  const Patch patch(args);
+  if (copies_instead(args) || patch.is_outside(args)) return;
+  const int input = patch.input, x = patch.x, y = patch.y, width = args.width, height = args.height;
   const Level source = args.first[input], target = args.second[input];
 
   int across[7][2];
   u64 rows[7];
-  UNROLL for (int row = 0; row < 7; row++) rows[row] = source.row(mirrored(y + row - 2, height));
-  if (source.gain && x > 0 && x + 4 < width) {
+  patch.find_rows(args, rows);
+  if (patch.is_in_words(args)) {
     UNROLL for (int row = 0; row < 7; row++) {
       const u64 at = rows[row] + x;
       const u32 before = load<u32>(at - 4), own = load<u32>(at), next = load<u32>(at + 4);

@@ -100,3 +100,26 @@ DEVICE bool copies_instead(const Args &args) {
   if (copier >= 0 && block_x() == 0) copy_rows(args, copier * WARPS + thread_y());
   return copier >= 0;
 }
+
+// The 4x4 samples of one input that a thread of `fuse_reduce` or `fuse_split` takes. Its filter
+// reads two more before them and one after, along each axis.
+struct Patch {
+  int input, x, y;
+
+  DEVICE explicit Patch(const Args &args)
+      : input(block_y() % args.count), x(4 * (block_x() * WARP + thread_x())),
+        y(4 * (block_y() / args.count * WARPS + thread_y())) {}
+
+  DEVICE bool is_outside(const Args &args) const { return x >= args.width || y >= args.height; }
+
+  // Whether it has bytes, and all that it reads of a row lies in the three words around `x`.
+  DEVICE bool is_in_words(const Args &args) const {
+    return args.first[input].gain && x > 0 && x + 4 < args.width;
+  }
+
+  DEVICE void find_rows(const Args &args, u64 (&rows)[7]) const {
+    UNROLL for (int i = 0; i < 7; i++) {
+      rows[i] = args.first[input].row(mirrored(y + i - 2, args.height));
+    }
+  }
+};

@@ -65,8 +65,8 @@ template <bool DEEP, bool BY_DIRECTION, class Sum> struct Walker {
     };
     const int own = level(1);
     if (!BY_DIRECTION) return {Sum(own), Sum(own) * Sum(own)};
-    const int left = level(0), right = level(2), slope = right - left,
-              mean = left + 2 * own + right;
+    const int left = level(0), right = level(2);
+    const int slope = right - left, mean = left + 2 * own + right;
     // Outside the picture the moments are mirrored, and not the levels, so `step` undoes the turn.
     const int across = slopes[0] + 2 * slopes[1] + slope, down = step * (mean - means[0]);
     slopes[0] = slopes[1], slopes[1] = slope, means[0] = means[1], means[1] = mean;
@@ -119,8 +119,9 @@ DEVICE void sum_across(Row<Sum> &row, int radius, Moments<Sum> (&windows)[RUN]) 
   UNROLL for (int i = 0; i <= RUN; i++) before[i] = before[i] + start;
   UNROLL for (int i = 0; i < RUN; i++) own[i] = before[i + 1];
   syncwarp();
-  UNROLL for (int i = 0; i < RUN; i++) windows[i] =
-      row[min(first + i + 2 * radius, THREADS - 1)] - before[i];
+  UNROLL for (int i = 0; i < RUN; i++) {
+    windows[i] = row[min(first + i + 2 * radius, THREADS - 1)] - before[i];
+  }
 }
 
 // A block handles one channel of a strip, WARPS rows at a time. First each thread walks down a
@@ -140,8 +141,9 @@ template <bool DEEP, bool BY_DIRECTION, class Sum> DEVICE void morph_guide(const
   }
   Walker<DEEP, BY_DIRECTION, Sum> entering(args.input, columns, top - radius), leaving = entering;
   Moments<Sum> column = {};
-  for (int i = 0; i < radius; i++)
-    column = column + entering.next(), column = column + entering.next();
+  ROLLED for (int i = 0; i < radius; i++) {
+    UNROLL for (int half = 0; half < 2; half++) column = column + entering.next();
+  }
 
   ROLLED for (int band = top; band < end; band += WARPS) {
     UNROLL for (Row<Sum> &row : rows) {
