@@ -70,15 +70,14 @@ pub fn breaks_stream(pad: &gst::Pad, event: &gst::Event) -> bool {
     }
 }
 
-/// Names a class that the detector ahead of `pad` can never give. `filters` each come with the name
-/// of their place.
+/// Names a class that a detector with these `labels` can never give. `filters` each come with the
+/// name of their place.
 pub fn unknown_class<'a>(
-    pad: &gst::Pad,
+    labels: &[String],
     mut filters: impl Iterator<Item = (&'a str, &'a ClassFilter)>,
 ) -> Option<String> {
-    let labels = queries::labels_ahead_of(pad)?;
-    let (place, class) = filters.find_map(|(at, it)| Some((at, it.unknown_to(&labels)?)))?;
-    Some(format!("The classes of {place:?} have {class:?}, but {}", why_no_label(&labels)))
+    let (place, class) = filters.find_map(|(at, it)| Some((at, it.unknown_to(labels)?)))?;
+    Some(format!("The classes of {place:?} have {class:?}, but {}", why_no_label(labels)))
 }
 
 pub fn why_no_label(labels: &[String]) -> String {
@@ -88,12 +87,13 @@ pub fn why_no_label(labels: &[String]) -> String {
     }
 }
 
-/// Warns of such a class, since nothing of it would be counted.
+/// Warns of such a class for the detector ahead of `pad`, since nothing of it would be counted.
 pub fn check_classes<'a>(
     pad: &gst::Pad,
     filters: impl Iterator<Item = (&'a str, &'a ClassFilter)>,
 ) {
-    if let Some((text, element)) = unknown_class(pad, filters).zip(pad.parent_element()) {
+    let unknown = queries::labels_ahead_of(pad).and_then(|labels| unknown_class(&labels, filters));
+    if let Some((text, element)) = unknown.zip(pad.parent_element()) {
         gst::element_warning!(element, gst::LibraryError::Settings, ("{text}"));
     }
 }

@@ -25,12 +25,10 @@ pub fn labels_ahead_of(pad: &gst::Pad) -> Option<Vec<String>> {
     fields.get("labels").ok()
 }
 
-/// Gives whether `query` has been answered.
+/// Gives whether there is an answer, or `None` if `query` asks for something else.
 pub fn answer_labels(
     query: &mut gst::QueryRef,
     labels: impl FnOnce() -> Option<Vec<String>>,
-) -> bool {
-    fields_of(query, LABELS)
-        .and_then(|fields| labels().map(|it| fields.set("labels", it)))
-        .is_some()
+) -> Option<bool> {
+    fields_of(query, LABELS).map(|fields| labels().map(|it| fields.set("labels", it)).is_some())
 }

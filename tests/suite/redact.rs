@@ -1,5 +1,6 @@
 //! `cudaredact`: its pixels against their formula, and what it hides where no model has looked.
 
+use gst::prelude::*;
 use serde_json::json;
 
 use crate::support::models::{Model, Rect, scene, with_regions};
@@ -13,6 +14,7 @@ trials! {
         a_track_that_is_missed_stays_hidden,
         behind_a_gate_it_fails_safe,
         a_name_that_the_model_lacks_hides_every_class,
+        labels_are_judged_for_each_run_and_once_all_models_have_them,
         a_shared_frame_is_never_touched,
         bad_areas_are_errors,
     ],
@@ -185,6 +187,29 @@ fn a_name_that_the_model_lacks_hides_every_class(backend: Backend) {
         let chain = format!("{detection} ! cudaredact method=fill classes=<{classes}>");
         let frames = [with_regions(frame.sample(), 0, &[])];
         assert_black_in(&all_after(backend, &chain, &frames)[0], hidden);
+    }
+}
+
+fn labels_are_judged_for_each_run_and_once_all_models_have_them(backend: Backend) {
+    let marker = |label| Model::new(json!({"kind": "marker", "names": ["none", label]}));
+    let (people, faces, others) = (marker("person"), marker("face"), marker("other"));
+    let ground = ((0, 0, 320, 320), [90; 3]);
+    let frames = [&[ground][..], &[ground, ((100, 100, 40, 40), [255, 0, 0])]];
+    let frames =
+        [0, 1].map(|it| with_regions(scene((320, 320), frames[it]).sample(), 100 * it as u64, &[]));
+    let chain = format!(
+        "cudaletterbox ! {} ! cudaboxes ! cudacrop margin=1 ! cudainfer name=second model={} ! cudaboxes \
+         ! cudarestore ! cudaredact classes=<face>",
+        people.element(),
+        faces.path.display()
+    );
+    let pipeline = Pipeline::around(backend, &chain);
+    for (model, warnings) in [(&faces, 0), (&others, 1), (&faces, 0)] {
+        pipeline.named::<gst::Element>("second").set_property("model", model.path.to_str());
+        pipeline.run(&frames).unwrap();
+        let hiding = pipeline.warnings().into_iter().filter(|it| it.contains("Hiding every class"));
+        assert_eq!(hiding.count(), warnings);
+        pipeline.set_state(gst::State::Null).unwrap();
     }
 }
 

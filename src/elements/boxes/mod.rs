@@ -127,14 +127,15 @@ impl BaseTransformImpl for Imp {
     }
 
     fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
-        // After a second model the regions have the labels of both.
+        // After a second model the regions have the labels of both. Until ours are known, the
+        // first model's would be a wrong answer.
         let labels = || {
             let (own, earlier) =
                 (self.names.lock().clone()?, queries::labels_ahead_of(self.obj().sink_pad()));
             Some([earlier.unwrap_or_default(), own].concat())
         };
         queries::answer_labels(query, labels)
-            || BaseTransformImplExt::parent_query(self, direction, query)
+            .unwrap_or_else(|| BaseTransformImplExt::parent_query(self, direction, query))
     }
 
     fn set_caps(&self, input: &gst::Caps, _: &gst::Caps) -> Result<(), gst::LoggableError> {

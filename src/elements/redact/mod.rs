@@ -24,6 +24,7 @@ use crate::base::{
     Artist, CudaVideoFilter, CudaVideoFilterImpl, Operator, Revised, Watched, analyzer,
 };
 use crate::caps::{self, VideoInput};
+use crate::meta::queries;
 
 const DEFAULT_MARGIN: f64 = 0.1;
 
@@ -87,23 +88,37 @@ impl BaseTransformImpl for Imp {
     transform::generates_output!();
 
     fn before_transform(&self, input: &gst::BufferRef) {
-        let classes = self.settings.snapshot().classes;
-        if std::mem::replace(&mut *self.checked.lock(), classes.clone()) != classes {
-            let filter = classes.filter();
-            let unknown = analyzer::unknown_class(
-                self.obj().sink_pad(),
-                [("cudaredact", &filter)].into_iter(),
-            );
-            self.settings.set_nested(|settings| settings.has_unknown_class = unknown.is_some());
-            if let Some(text) = unknown {
-                gst::element_imp_warning!(
-                    self,
-                    gst::LibraryError::Settings,
-                    ("{text}. Hiding every class")
-                );
-            }
-        }
+        self.check_classes();
         self.parent_before_transform(input);
+    }
+
+    /// The next run may have another model.
+    fn stop(&self) -> Result<(), gst::ErrorMessage> {
+        *self.checked.lock() = Classes::default();
+        self.settings.set_nested(|settings| settings.has_unknown_class = false);
+        self.parent_stop()
+    }
+}
+
+impl Imp {
+    fn check_classes(&self) {
+        let classes = self.settings.snapshot().classes;
+        if *self.checked.lock() == classes {
+            return;
+        }
+        // A second model has no labels until it has seen a crop, so this is asked on each frame.
+        let Some(labels) = queries::labels_ahead_of(self.obj().sink_pad()) else { return };
+        let unknown =
+            analyzer::unknown_class(&labels, [("cudaredact", &classes.filter())].into_iter());
+        *self.checked.lock() = classes;
+        self.settings.set_nested(|settings| settings.has_unknown_class = unknown.is_some());
+        if let Some(text) = unknown {
+            gst::element_imp_warning!(
+                self,
+                gst::LibraryError::Settings,
+                ("{text}. Hiding every class")
+            );
+        }
     }
 }
 
