@@ -1,6 +1,6 @@
 //! What the program's threads share.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -23,10 +23,10 @@ pub enum Command {
         rules: Rules,
         reply: oneshot::Sender<Result<()>>,
     },
-    /// Run only these `cameras`. Of the new ones, some were `offline` on another pod.
+    /// Run only these `cameras`. If there are other pods, they know best which were `offline`.
     Share {
         cameras: BTreeSet<String>,
-        offline: Vec<String>,
+        offline: Option<HashSet<String>>,
     },
     /// From the group with that id.
     Message(u64, gst::Message),

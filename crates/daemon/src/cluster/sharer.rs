@@ -99,10 +99,11 @@ impl Sharer {
                 .chain(share),
         );
         if held != self.held {
-            let others = self.members.by_name.values();
-            let failed_elsewhere =
-                |name: &&String| others.clone().any(|it| it.pod.failing.contains(*name));
-            let offline = held.difference(&self.held).filter(failed_elsewhere).cloned().collect();
+            // The Lease of a pod that went long ago says nothing of its cameras now.
+            let recent =
+                Vec::from_iter(self.members.by_name.values().filter(|it| it.silence < 2 * EXPIRY));
+            let failing = recent.iter().flat_map(|it| &it.pod.failing).cloned();
+            let offline = (!recent.is_empty()).then(|| failing.collect());
             state.send(Command::Share { cameras: held.clone(), offline });
             self.held = held;
         }

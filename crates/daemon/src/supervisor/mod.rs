@@ -79,7 +79,9 @@ impl Supervisor {
                         .send(self.source.save_rules(&camera, &rules).and_then(|()| self.reload()));
                 }
                 Ok(Command::Share { cameras, offline }) => {
-                    self.were_offline[Stream::Analysed as usize].extend(offline);
+                    if let Some(offline) = offline {
+                        self.were_offline[Stream::Analysed as usize] = offline;
+                    }
                     self.share = Some(cameras);
                     self.adopt();
                 }
