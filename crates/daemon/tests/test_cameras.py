@@ -170,6 +170,33 @@ def test_a_failed_model_or_file_is_retried_and_the_rest_go_on(site, video, marke
         assert len(site.events(f"camera={name}&type=offline")) == 1
 
 
+def test_continuous_recording_outlasts_a_failed_model(site, rtsp, marker, tmp_path):
+    def clips(name):
+        return sorted(site.data.glob(f"clips/{name}/*/*.mp4"))
+
+    (tmp_path / "model.onnx").write_text("half a download")
+    uri = f"rtsp://viewer:${{KEY}}@127.0.0.1:{rtsp.start().port}"
+    gate = camera("gate", f"{uri}/sub", f'record-uri = "{uri}/main"')
+    defaults = 'model = "model.onnx"\nrecord = "continuous"\n'
+    site.start(defaults + gate + camera("gone", f"{uri}/sub"), KEY=rtsp.password)
+    until(lambda: clips("gate") and clips("gone"))
+    began = time.monotonic()
+    site.reload(defaults + gate)
+    # The group is tried again at least once meanwhile.
+    time.sleep(4)
+    left = [it.stat().st_size for it in clips("gone")]
+    (first,) = clips("gate")
+    lasted = time.monotonic() - began
+
+    shutil.copy(marker, tmp_path / "model.onnx")
+    until(lambda: site.events("label=walker") and len(clips("gate")) > 1)
+    finished = first.stat().st_size
+    time.sleep(2)
+    assert first.stat().st_size == finished
+    assert len(decoded(first)) >= 10 * lasted and set(decoded(first)) == {(640, 480)}
+    assert [it.stat().st_size for it in clips("gone")] == left
+
+
 def test_a_fault_is_one_event_and_its_end_another_also_across_a_restart(site, video, marker):
     def states(name):
         return [it["type"] for it in site.events(f"camera={name}") if "rule" not in it]

@@ -13,9 +13,10 @@ use anyhow::{Result, ensure};
 use self::camera::{Camera, Seat};
 use crate::health::Stream;
 use crate::log::{self, log};
+use crate::site::schema::Record;
 use crate::site::{Site, Source, rules};
 use crate::state::{CameraStatus, Command, State, Status};
-use crate::video::{Analysis, Group, Notice};
+use crate::video::{Analysis, Group, Notice, Standby};
 
 const TICK: Duration = Duration::from_millis(500);
 /// For so long, cameras prefer other GPUs to one on which a group has failed.
@@ -28,6 +29,8 @@ pub struct Supervisor {
     share: Option<BTreeSet<String>>,
     cameras: BTreeMap<String, Camera>,
     groups: BTreeMap<u64, Group>,
+    /// By their cameras' names.
+    standbys: HashMap<String, Standby>,
     /// For each [`Stream`], the cameras that were offline when the program last ran, or on the pod
     /// that they come from.
     were_offline: [HashSet<String>; 2],
@@ -57,6 +60,7 @@ impl Supervisor {
             state,
             cameras,
             groups,
+            standbys: HashMap::new(),
             next_group,
             devices,
             stopping,
@@ -105,6 +109,7 @@ impl Supervisor {
         }
         self.publish(false);
         self.stopping.extend(self.groups.into_values().map(Group::stop));
+        self.stopping.extend(self.standbys.into_values().map(Standby::stop));
         self.stopping
     }
 
@@ -141,6 +146,10 @@ impl Supervisor {
             let camera = camera.or_insert_with(|| Camera::new(settings.clone(), was_offline));
             vacated.extend(camera.configure(settings));
         }
+        let outdated = self.standbys.extract_if(|name, standby| {
+            self.cameras.get(name).is_none_or(|it| it.settings != standby.settings)
+        });
+        self.stopping.extend(outdated.map(|it| it.1.stop()));
         self.rules_minute = None;
         self.reconcile(vacated);
     }
@@ -202,8 +211,7 @@ impl Supervisor {
         for (analysis, gpu, names) in self.assign(Instant::now()) {
             match self.seat(analysis, gpu, &names) {
                 Ok(group) => joined.push((group, names)),
-                Err(error) => vacated
-                    .extend(names.iter().filter_map(|it| self.fail(it, &format!("{error:#}")))),
+                Err(error) => vacated.extend(self.fail_group(&names, &format!("{error:#}"))),
             }
             self.rules_minute = None;
         }
@@ -219,6 +227,9 @@ impl Supervisor {
         for (id, names) in joined {
             let group = self.groups.get_mut(&id).expect("it has cameras");
             if group.play() {
+                // Some cameras serve only one client.
+                let relieved = names.iter().filter_map(|it| self.standbys.remove(it));
+                self.stopping.extend(relieved.map(Standby::stop));
                 names
                     .iter()
                     .filter_map(|it| self.cameras[it].seat)
@@ -263,6 +274,25 @@ impl Supervisor {
         camera.seat.take()
     }
 
+    /// Gives the seats that the cameras have left. They are not at fault, so they can still be recorded.
+    fn fail_group(&mut self, names: &[String], reason: &str) -> Vec<Seat> {
+        for name in names {
+            let Some(Camera { settings, .. }) = self.cameras.get(name) else { continue };
+            if settings.record == Some(Record::Continuous)
+                && self.standbys.get(name).is_none_or(Standby::has_failed)
+            {
+                match Standby::start(settings, &self.state) {
+                    Ok(new) => {
+                        let old = self.standbys.insert(name.clone(), new);
+                        self.stopping.extend(old.map(Standby::stop));
+                    }
+                    Err(error) => log!("{name}: not recorded: {error:#}"),
+                }
+            }
+        }
+        names.iter().filter_map(|name| self.fail(name, reason)).collect()
+    }
+
     fn read(&mut self, id: u64, message: &gst::Message) {
         let Some(group) = self.groups.get_mut(&id) else { return };
         match group.interpret(message) {
@@ -278,9 +308,8 @@ impl Supervisor {
             }
             Some((None, Notice::Failure(reason))) => {
                 self.devices.insert(group.gpu, Some(Instant::now()));
-                for camera in Vec::from_iter(group.cameras().map(String::from)) {
-                    self.fail(&camera, &reason);
-                }
+                let names = Vec::from_iter(group.cameras().map(String::from));
+                self.fail_group(&names, &reason);
                 self.reconcile(Vec::new());
             }
             Some((None, Notice::Warning(text))) => log!("{}: {text}", group.title()),

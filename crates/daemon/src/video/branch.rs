@@ -22,7 +22,7 @@ pub struct Branch {
     record_fault: Option<(String, u64)>,
 }
 
-fn source(camera: &Camera, uri: &str) -> Result<gst::Element> {
+pub(super) fn source(camera: &Camera, uri: &str) -> Result<gst::Element> {
     let scheme = uri.split_once("://").map(|it| it.0.to_lowercase()).unwrap_or_default();
     // One default then serves a site in which only some cameras have TLS.
     let has_tls = scheme.starts_with("rtsps") || scheme == "https";
@@ -37,6 +37,16 @@ fn source(camera: &Camera, uri: &str) -> Result<gst::Element> {
         ("tls-ca-file", text(camera.tls_ca_file.as_ref().filter(|_| has_tls))),
     ];
     make("cudaurisrc", &settings)
+}
+
+pub(super) fn recorder(camera: &Camera, clips: &Path) -> Result<gst::Element> {
+    let [before, after] = [camera.record_before, camera.record_after].map(|it| it.and_then(set));
+    let settings = [("folder", text(Some(clips))), ("before", before), ("after", after)];
+    let recorder = make("cudarecord", &settings)?;
+    if camera.record == Some(Record::Continuous) {
+        recorder.set_property_from_str("mode", "continuous");
+    }
+    Ok(recorder)
 }
 
 /// Takes frames where they are and with any strides, so that none is copied for it.
@@ -65,17 +75,7 @@ impl Branch {
         if mode == Record::Off {
             elements.extend(discarding_sink()?);
         } else {
-            let [before, after] =
-                [camera.record_before, camera.record_after].map(|it| it.and_then(set));
-            let recorder = make(
-                "cudarecord",
-                &[("folder", text(Some(clips))), ("before", before), ("after", after)],
-            )?;
-            recorder.set_property_from_str(
-                "mode",
-                if mode == Record::Events { "events" } else { "continuous" },
-            );
-            elements.push(recorder);
+            elements.push(recorder(camera, clips)?);
             elements.extend(camera.record_uri.as_ref().map(|uri| source(camera, uri)).transpose()?);
         }
         elements.push(source(camera, &camera.uri)?);

@@ -10,11 +10,13 @@ use gst::prelude::*;
 
 use super::events::Collector;
 use super::pictures::Painter;
-use super::{Analysis, Branch, Tap, details, items, make, place, reason, set, time_of, whole};
+use super::{
+    Analysis, Branch, Tap, clip_of, details, items, make, place, reason, set, tells_of_lost_video,
+    whole,
+};
 use crate::health::Stream;
 use crate::site::schema::Camera;
 use crate::state::{CameraStatus, Command, GroupStatus, State};
-use crate::store::Delivery;
 
 /// So many recorders finish their files at a time, since each waits for the disk.
 const FINISHERS: usize = 32;
@@ -51,22 +53,13 @@ pub struct Group {
     state: Arc<State>,
 }
 
-fn clip_of(message: &gst::StructureRef) -> Option<Delivery> {
-    let (camera, path) = (message.get("camera").ok()?, message.get::<&str>("path").ok()?.into());
-    Some(Delivery::Clip {
-        camera,
-        path,
-        period: [time_of(message, "start")?, time_of(message, "end")?],
-    })
-}
-
 /// Events and clips go straight to the store. What needs a decision goes to the supervisor.
 fn route(message: &gst::Message, group: u64, collector: &Collector, state: &State) {
     use gst::MessageType::*;
     match (message.type_(), message.structure().map(|it| (it.name().as_str(), it))) {
         (Element, Some(("cudarules", event))) => collector.add(event),
-        (Element, Some(("cudarecord", clip))) => {
-            clip_of(clip).into_iter().for_each(|it| state.archivist.add(it))
+        (Element, Some(("cudarecord", _))) => {
+            clip_of(message).into_iter().for_each(|it| state.archivist.add(it))
         }
         (Element, Some(("cudaurisrc", _))) | (Error | Warning | Eos | Latency | Progress, _) => {
             state.send(Command::Message(group, message.clone()))
@@ -229,7 +222,7 @@ impl Group {
         let child = child.and_downcast::<gst::Element>();
         let mut member = child.as_ref().and_then(|it| self.members.get_mut(self.owners.get(it)?));
         if let Some(member) = &mut member
-            && details(message).is_some_and(|it| it.name() == "not-recorded")
+            && tells_of_lost_video(message)
         {
             member.branch.note_record_fault(reason(message));
         }

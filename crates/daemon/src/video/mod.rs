@@ -5,6 +5,7 @@ mod branch;
 mod events;
 mod group;
 mod pictures;
+mod standby;
 
 use anyhow::{Context, Result};
 use gst::prelude::*;
@@ -13,6 +14,8 @@ pub use self::analysis::Analysis;
 pub use self::branch::Branch;
 pub use self::group::{Group, Notice};
 pub use self::pictures::Tap;
+pub use self::standby::Standby;
+use crate::store::Delivery;
 
 /// A plugin that lies beside the program, as after a build, is preferred to an installed one.
 pub fn load_plugin() -> Result<()> {
@@ -102,6 +105,18 @@ pub fn mistake_in_uri(uri: &str) -> Option<String> {
 fn details(message: &gst::Message) -> Option<&gst::StructureRef> {
     let gst::MessageView::Warning(warning) = message.view() else { return None };
     warning.details()
+}
+
+fn tells_of_lost_video(message: &gst::Message) -> bool {
+    details(message).is_some_and(|it| it.name() == "not-recorded")
+}
+
+/// The clip that a message of `cudarecord` announces.
+fn clip_of(message: &gst::Message) -> Option<Delivery> {
+    let fields = message.structure().filter(|it| it.name() == "cudarecord")?;
+    let (camera, path) = (fields.get("camera").ok()?, fields.get::<&str>("path").ok()?.into());
+    let period = [time_of(fields, "start")?, time_of(fields, "end")?];
+    Some(Delivery::Clip { camera, path, period })
 }
 
 /// The GPUs that can be used, and why the next one cannot.
