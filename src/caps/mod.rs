@@ -3,6 +3,7 @@
 pub mod arrays;
 mod choose;
 pub mod model;
+pub mod nal;
 mod tensor;
 mod video;
 

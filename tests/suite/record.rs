@@ -34,6 +34,7 @@ trials! {
         a_full_disk_costs_one_warning_and_the_files_play,
         a_slow_disk_holds_up_no_camera,
         snapshots_share_a_file,
+        parameter_sets_that_come_alone_are_no_frame,
     ],
     Nothing if has_ffmpeg() && has_rtsp_server() => [
         sinks_on_encoded_hold_up_neither_the_start_nor_the_frames,

@@ -10,6 +10,7 @@ mod file;
 mod muxer;
 mod parser;
 mod paths;
+mod preamble;
 mod session;
 mod settings;
 mod spool;

@@ -6,6 +6,7 @@ use cudavision_core::image::Size;
 use cudavision_core::ops::jpeg::Jpeg;
 use gst::prelude::*;
 
+use crate::caps::nal;
 use crate::error::Error;
 
 /// The smallest side that GStreamer's muxers take.
@@ -59,6 +60,8 @@ pub struct Format {
     pub codec: Codec,
     pub size: Size,
     pub caps: gst::Caps,
+    /// Of the length before each NAL unit. JPEG has none.
+    pub length_bytes: Option<usize>,
 }
 
 impl Format {
@@ -71,6 +74,7 @@ impl Format {
             codec,
             size,
             caps: caps.clone(),
+            length_bytes: nal::length_bytes(fields),
         })
     }
 

@@ -9,6 +9,7 @@ use gst::ClockTime;
 
 use super::file::Sample;
 use super::parser::{Format, Parser};
+use super::preamble::Preamble;
 use super::{ORIGIN, Segment, paths, time_in};
 use crate::base::gaps::clock_time;
 use crate::meta::identity;
@@ -24,11 +25,15 @@ pub struct Video {
     camera: Option<String>,
     /// Those of the last key frame.
     stream: Option<(Arc<Format>, Arc<str>)>,
-    last_time: Option<Duration>,
+    /// For a frame that has no time of its own.
+    next_time: Option<Duration>,
     /// A time and its UTC, for frames that have none of their own.
     anchor: Option<(Duration, Duration)>,
     /// A frame could not be stored, and others may refer to it.
     awaits_key: bool,
+    preamble: Preamble,
+    /// Frames are missing before the next picture.
+    is_discont: bool,
 }
 
 pub struct Read {
@@ -44,23 +49,31 @@ impl Video {
 
     /// The next file has nothing to do with the last.
     pub fn break_off(&mut self) {
-        (self.stream, self.last_time, self.anchor) = Default::default();
+        (self.stream, self.next_time, self.anchor, self.preamble) = Default::default();
     }
 
-    /// Gives `None` while it waits for a key frame. Fails with the reason why a frame is left out.
+    /// Gives `None` while it waits for a picture or a key frame. Fails with the reason why a frame is left out.
     pub fn read(&mut self, buffer: gst::Buffer) -> Result<Option<Read>, String> {
         let step = buffer.duration().map_or(USUAL_FRAME, Duration::from);
         let given = buffer.pts().or(buffer.dts()).and_then(|time| time_in(&self.segment, time));
-        let time = given.or(self.last_time.map(|last| last + step)).unwrap_or(ORIGIN);
-        self.last_time = Some(time);
+        let time = given.or(self.next_time).unwrap_or(ORIGIN);
+        self.next_time = Some(time + step);
         let is_delayed = buffer
             .pts()
             .zip(buffer.dts())
             .is_some_and(|(pts, dts)| pts.saturating_sub(dts) > DELAY);
         let (utc, named) = (identity::time_of(&buffer), identity::camera_of(&buffer));
-        let is_discont = buffer.flags().contains(gst::BufferFlags::DISCONT);
+        if buffer.flags().contains(gst::BufferFlags::DISCONT) {
+            (self.is_discont, self.preamble) = (true, Preamble::default());
+        }
 
         let (buffer, format) = self.parser.parse(buffer).inspect_err(|_| self.awaits_key = true)?;
+        let Some(buffer) = self.preamble.complete(buffer, &format) else {
+            // A parser ahead of us removes a timestamp that repeats, as the picture's does.
+            self.next_time = Some(time);
+            return Ok(None);
+        };
+        let is_discont = std::mem::take(&mut self.is_discont);
         let is_key = !buffer.flags().contains(gst::BufferFlags::DELTA_UNIT);
         self.awaits_key &= !is_key;
         let mut follows_break = false;

@@ -157,6 +157,38 @@ pub fn snapshots_share_a_file(_: Backend) {
     }
 }
 
+/// Some cameras always send them so, and any may die between them and their picture.
+pub fn parameter_sets_that_come_alone_are_no_frame(_: Backend) {
+    let codecs = [(H264, "h264", "avc", b"\0\0\x01\x65"), (H265, "h265", "hvc1", b"\0\0\x01\x28")];
+    for (encoder, codec, stored, key_slice) in codecs {
+        let to = |format| format!("{codec}parse ! video/x-{codec},stream-format={format}");
+        let footage = Footage::new("a.ts", 31, &format!("{encoder} -bf 0"));
+        let split = |sample: &gst::Sample| {
+            let whole = sample.buffer().unwrap();
+            let at = whole.map_readable().unwrap().windows(4).position(|it| it == key_slice);
+            let ranges = at.map_or(vec![0..whole.size()], |at| vec![0..at, at..whole.size()]);
+            Vec::from_iter(ranges.into_iter().map(|range| {
+                let part = whole.copy_region(gst::BUFFER_COPY_ALL, range).unwrap();
+                gst::Sample::builder().buffer(&part).caps(&sample.caps_owned().unwrap()).build()
+            }))
+        };
+        let mut frames =
+            Vec::from_iter(footage.samples_after(&to("byte-stream")).iter().map(split));
+        assert_eq!(frames[30].drain(1..).count(), 1);
+        for converter in ["identity".into(), to(stored)] {
+            let source = format!("appsrc name=source format=time ! {converter} ! record.video");
+            let recorder = Recorder::new(&source, "mode=continuous");
+            recorder.play().unwrap();
+            for (number, parts) in (0..).zip(&frames) {
+                parts.iter().for_each(|part| recorder.feed(number, [part]));
+            }
+            recorder.end();
+            assert_eq!(recorder.spans_in(&footage), [(0, 29)], "{source}");
+            assert_eq!(["frames", "drops"].map(|it| recorder.stat(it)), [30, 0], "{source}");
+        }
+    }
+}
+
 pub fn a_camera_that_returns_starts_a_file_and_one_that_leaves_ends_it(_: Backend) {
     let port = free_port();
     let source = format!(

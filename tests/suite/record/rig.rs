@@ -108,7 +108,11 @@ impl Footage {
 
     /// Its compressed frames.
     pub fn samples(&self) -> Vec<gst::Sample> {
-        let sink = "appsink name=sink sync=false wait-on-eos=false";
+        self.samples_after("identity")
+    }
+
+    pub fn samples_after(&self, elements: &str) -> Vec<gst::Sample> {
+        let sink = format!("{elements} ! appsink name=sink sync=false wait-on-eos=false");
         let pipeline =
             Pipeline::new(Backend::Cpu, &format!("{} source.encoded ! {sink}", self.source("")));
         pipeline.play().and_then(|()| pipeline.drain()).unwrap()

@@ -1,7 +1,6 @@
 //! What a compressed frame's headers say of the frames that depend on it.
 
-use memchr::memmem;
-
+use crate::caps::nal;
 use crate::elements::urisrc::retime::is_intra_only;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,37 +31,21 @@ pub struct Reader {
     is_interlaced: bool,
 }
 
-/// Each NAL unit's bytes from its header on. They may run on into the next unit.
-fn units(frame: &[u8], length_bytes: Option<usize>) -> Box<dyn Iterator<Item = &[u8]> + '_> {
-    let Some(length_bytes) = length_bytes else {
-        return Box::new(memmem::find_iter(frame, &[0, 0, 1]).map(|at| &frame[at + 3..]));
-    };
-    let mut rest = frame;
-    Box::new(std::iter::from_fn(move || {
-        let length = rest.split_off(..length_bytes)?;
-        rest.split_off(..length.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))
-    }))
-}
-
 impl Reader {
     /// `None` if all frames of such a stream must be decoded, as far as we can tell.
     pub fn new(caps: &gst::Caps) -> Option<Self> {
         let fields = caps.structure(0)?;
         let is_whole = fields.get("alignment") == Ok("au");
-        let (codec, sizes_at) = match fields.name().as_str() {
-            "video/x-h264" if is_whole => (Codec::H264, 4),
-            "video/x-h265" if is_whole => (Codec::H265, 21),
-            "video/x-vp8" | "video/x-vp9" => (Codec::Vpx, 0),
-            _ => is_intra_only(Some(caps.clone())).then_some((Codec::Pictures, 0))?,
+        let codec = match fields.name().as_str() {
+            "video/x-h264" if is_whole => Codec::H264,
+            "video/x-h265" if is_whole => Codec::H265,
+            "video/x-vp8" | "video/x-vp9" => Codec::Vpx,
+            _ => is_intra_only(Some(caps.clone())).then_some(Codec::Pictures)?,
         };
-        // This byte of ISO 14496-15's configuration record has the size of lengths, and the layers.
-        let record = fields.get::<&gst::BufferRef>("codec_data").ok();
-        let sizes = record.and_then(|it| it.map_readable().ok()?.get(sizes_at).copied());
-        let sizes = sizes.filter(|_| fields.get("stream-format") != Ok("byte-stream"));
         Some(Self {
             codec,
-            length_bytes: sizes.map(|sizes| usize::from(sizes & 3) + 1),
-            layers: sizes.map_or(0, |sizes| sizes >> 3 & 7),
+            length_bytes: nal::length_bytes(fields),
+            layers: nal::sizes(fields).map_or(0, |sizes| sizes >> 3 & 7),
             is_interlaced: fields.get::<&str>("interlace-mode").is_ok_and(|it| it != "progressive"),
         })
     }
@@ -77,7 +60,7 @@ impl Reader {
             };
         }
         // The first slice speaks for all, and parameter sets come before it.
-        for unit in units(frame, self.length_bytes) {
+        for unit in nal::units(frame, self.length_bytes) {
             let &[first, second, ref payload @ ..] = unit else { continue };
             let kind = if self.codec == Codec::H264 { first & 31 } else { first >> 1 & 63 };
             (coding.starts_afresh, coding.is_disposable) = match (self.codec, kind) {
