@@ -166,8 +166,8 @@ pub fn parameter_sets_that_come_alone_are_no_frame(_: Backend) {
         let split = |sample: &gst::Sample| {
             let whole = sample.buffer().unwrap();
             let at = whole.map_readable().unwrap().windows(4).position(|it| it == key_slice);
-            let ranges = at.map_or(vec![0..whole.size()], |at| vec![0..at, at..whole.size()]);
-            Vec::from_iter(ranges.into_iter().map(|range| {
+            let ranges = [0..at.unwrap_or(0), at.unwrap_or(0)..whole.size()];
+            Vec::from_iter(ranges.into_iter().filter(|it| !it.is_empty()).map(|range| {
                 let part = whole.copy_region(gst::BUFFER_COPY_ALL, range).unwrap();
                 gst::Sample::builder().buffer(&part).caps(&sample.caps_owned().unwrap()).build()
             }))
