@@ -1,7 +1,5 @@
 //! Fails each driver call of a short run in turn: for each element of the plugin, and for chains.
 
-use std::collections::BTreeSet;
-
 use gst::prelude::*;
 
 use crate::conformance::{elements, in_each_memory, subjects};
@@ -18,7 +16,7 @@ pub fn trials_of_elements() -> Vec<Listed> {
     let features = gst::Registry::get().features_by_plugin("cudavision");
     let trials = |name: glib::GString| {
         let full_name = format!("faults::{name}");
-        let test = move |_| cases_of(&name).iter().for_each(|case| _ = case.fail_each_call());
+        let test = move |_| cases_of(&name).iter().for_each(Case::fail_each_call);
         trials_of(&full_name, Needs::GpuAlone, &[], cuda::is_stand_in, test)
     };
     features.iter().map(|feature| feature.name()).flat_map(trials).collect()
@@ -113,9 +111,8 @@ impl Case {
         Ok((outputs, !pipeline.warnings().is_empty()))
     }
 
-    /// A run that a fault does not stop must give what one with no fault does. Gives the names of
-    /// the calls.
-    fn fail_each_call(&self) -> BTreeSet<String> {
+    /// A run that a fault does not stop must give what one with no fault does.
+    fn fail_each_call(&self) {
         let wanted = pieces_of(&self.run().expect(&self.chain).0);
         assert!(wanted.len() >= self.samples.len().max(1), "{} loses frames", self.chain);
         let mut faults = Vec::new();
@@ -146,11 +143,9 @@ impl Case {
         let rehearsals = if self.recourse == Recourse::FallBack { u64::MAX } else { 1 };
         (0..rehearsals).map_while(&mut attempt).for_each(drop);
         let what = |failed: &Option<String>| format!("{}, {failed:?},", self.chain);
-        let failed: BTreeSet<_> =
-            (0..).map_while(|calls| assert_no_leak(what, || attempt(calls))).collect();
+        let failed = (0..).map_while(|calls| assert_no_leak(what, || attempt(calls))).count();
         assert!(faults.is_empty(), "{}:\n{}", self.chain, faults.join("\n"));
-        assert!(!failed.is_empty(), "{} makes no call", self.chain);
-        failed
+        assert!(failed > 0, "{} makes no call among {:?}", self.chain, self.among);
     }
 }
 
@@ -326,13 +321,17 @@ fn decoding(name: &str) -> Case {
 }
 
 /// `samples` hold `frames()`. Asserts that the run makes the calls `among_them`.
-fn fail_each_call(samples: &[gst::Sample], chain: &str, output: &str, among_them: &[&str]) {
-    let case = Case::new(&format!("{chain} ! {}", output_caps(output)), samples);
+fn fail_each_call(samples: &[gst::Sample], chain: &str, output: &str, among_them: &'static [&str]) {
+    let mut case = Case::new(&format!("{chain} ! {}", output_caps(output)), samples);
     for (made, input) in case.run().unwrap().0.iter().zip(frames()) {
         Frame::from_sample(made).assert_equals(&expected(&input, chain, output), chain);
     }
-    let failed = case.fail_each_call();
-    assert!(among_them.iter().all(|name| failed.contains(*name)), "only {failed:?} were called");
+    case.fail_each_call();
+    // Another thread's call has no fixed place among all, so counting through those may miss it.
+    for name in among_them {
+        case.among = std::slice::from_ref(name);
+        case.fail_each_call();
+    }
 }
 
 fn from_host_to_host(_: Backend) {
@@ -343,7 +342,7 @@ fn from_host_to_host(_: Backend) {
 
 fn from_another_stream_to_a_tensor(_: Backend) {
     let samples = frames().map(|frame| frame.cuda_sample(3, 1));
-    let calls: &[&str] = if has_streams() {
+    let calls: &'static [&str] = if has_streams() {
         &["cuMemcpy2DAsync_v2", "cuStreamWaitEvent"]
     } else {
         &["cuMemcpy2DAsync_v2"]
