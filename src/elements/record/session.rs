@@ -112,9 +112,9 @@ impl Session {
     }
 
     fn warn(&self, text: &str) {
-        if let Some(element) = self.reporter.element() {
+        self.reporter.tell(|element| {
             gst::element_warning!(element, gst::StreamError::Failed, ("{text}"));
-        }
+        });
     }
 
     /// Makes a change, and hands on the steps that follow from it.
@@ -186,14 +186,14 @@ impl Session {
     }
 
     fn warn_of_refusal(&self, reason: &str) {
-        if let Some(element) = self.reporter.element() {
+        self.reporter.tell(|element| {
             gst::element_warning!(
                 element,
                 gst::StreamError::Failed,
                 ("Cannot record the video. Of its last frame: {reason}"),
                 details: gst::Structure::new_empty("not-recorded")
             );
-        }
+        });
     }
 
     /// Video that is not live waits for PLAYING, for its events and for the disk.
@@ -334,7 +334,7 @@ impl Session {
                 // A seek may have come meanwhile.
                 state.is_finished = state.has_ended[input as usize];
                 drop(state);
-                done();
+                this.reporter.tell(|_| done());
             });
         }
     }
@@ -352,6 +352,7 @@ impl Session {
         if !self.spool.wait_until_done(STOP_PATIENCE) {
             self.reporter.fail("the disk does not answer");
         }
+        self.reporter.silence();
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cudavision_core::analytics::clips;
 use gst::prelude::*;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::file::{Cadence, File, Sample};
 use crate::log::log;
@@ -39,23 +39,39 @@ pub struct Tally {
 /// Counts, and tells the application.
 pub struct Reporter {
     element: glib::WeakRef<gst::Element>,
+    is_silenced: RwLock<bool>,
     folder: PathBuf,
     pub tally: Mutex<Tally>,
 }
 
 impl Reporter {
     pub fn new(element: &gst::Element, folder: PathBuf) -> Arc<Self> {
-        Arc::new(Self { element: element.downgrade(), folder, tally: Mutex::default() })
+        let (is_silenced, tally) = Default::default();
+        Arc::new(Self { element: element.downgrade(), is_silenced, folder, tally })
     }
 
     pub fn element(&self) -> Option<gst::Element> {
         self.element.upgrade()
     }
 
+    /// All messages are posted within this, since shared threads may outlast the element's run.
+    pub fn tell(&self, post: impl FnOnce(&gst::Element)) {
+        let is_silenced = self.is_silenced.read_recursive();
+        self.element().filter(|_| !*is_silenced).inspect(post);
+    }
+
+    /// Waits for the message that is being posted, and allows no more. A stopped bin may be freed, and
+    /// its bus would still hand a message to it.
+    pub fn silence(&self) {
+        *self.is_silenced.write() = true;
+    }
+
     /// Warns once for each outage.
     pub fn fail(&self, reason: &str) {
-        let is_first = !std::mem::replace(&mut self.tally.lock().is_failing, true);
-        if let Some(element) = self.element().filter(|_| is_first) {
+        if std::mem::replace(&mut self.tally.lock().is_failing, true) {
+            return;
+        }
+        self.tell(|element| {
             let folder = &self.folder;
             gst::element_warning!(
                 element,
@@ -63,7 +79,7 @@ impl Reporter {
                 ("Cannot record to {folder:?}, and retrying: {reason}"),
                 details: gst::Structure::new_empty("not-recorded")
             );
-        }
+        });
     }
 
     fn recover(&self) {
@@ -73,11 +89,11 @@ impl Reporter {
 
     fn announce(&self, fields: gst::Structure) {
         self.tally.lock().files += 1;
-        if let Some(element) = self.element() {
-            log!(info, &element, "{fields}");
+        self.tell(|element| {
+            log!(info, element, "{fields}");
             let _ =
-                element.post_message(gst::message::Element::builder(fields).src(&element).build());
-        }
+                element.post_message(gst::message::Element::builder(fields).src(element).build());
+        });
     }
 }
 
