@@ -1,6 +1,6 @@
 //! Times whole pipelines of many cameras, and prints Markdown tables.
 //!
-//!     bench_cameras CLIP.mp4 flat-out
+//!     bench_cameras CLIP.mp4 flat-out [PART_OF_A_TITLE]
 //!     bench_cameras CLIP.mp4 paced CAMERAS SECONDS
 //!     bench_cameras CLIP.mp4 detect MODEL.onnx...
 //!     bench_cameras CLIP.mp4 jpeg PHOTO.jpg...
@@ -210,7 +210,8 @@ fn flat_out<const N: usize>(clip: &Path, source: &str, rest: Option<&str>) -> [[
     [(); N].map(|()| rate_of(&frames, || job.wait(ROUND)))
 }
 
-fn flat_out_table(clip: &Path) {
+/// The first row is the others' measure, and so is always run.
+fn flat_out_table(clip: &Path, selection: &str) {
     let motion = "cudamotion ! cudamorph operation=open ! cudablobs min-area=50 ! cudaregions2json";
     let (watching, batched) = (format!("{DECODER} | ! {motion}"), format!("{motion} ! {SINK}"));
     let jobs = [
@@ -220,9 +221,12 @@ fn flat_out_table(clip: &Path) {
         ("`nvh264dec`, `cudamotion`, open and `cudablobs`", &watching, None),
         ("the same three after `cudabatch`", DECODER, Some(&batched)),
     ];
-    let rounds =
-        [(); ROUNDS].map(|()| jobs.map(|(_, source, rest)| flat_out::<1>(clip, source, rest)[0]));
-    let median = |job: usize, figure: usize| median(rounds.map(|round| round[job][figure]));
+    let jobs =
+        Vec::from_iter(jobs.iter().filter(|it| it.0 == jobs[0].0 || it.0.contains(selection)));
+    let rounds = [(); ROUNDS].map(|()| {
+        Vec::from_iter(jobs.iter().map(|(_, source, rest)| flat_out::<1>(clip, source, *rest)[0]))
+    });
+    let median = |job: usize, figure: usize| median(rounds.each_ref().map(|it| it[job][figure]));
     println!(
         "| {FLAT_OUT_CAMERAS} streams, flat out | Frames/s | Ratio | CPU µs a frame | Ratio |\n| --- | --: | --: | --: | --: |"
     );
@@ -343,7 +347,8 @@ fn main() {
     let keeper = Running::new(&format!("cudamorph backend=cuda ! {SINK}"), &clip);
     keeper.0.set_state(gst::State::Ready).unwrap();
     match arguments[1..] {
-        ["flat-out"] => flat_out_table(&clip),
+        ["flat-out"] => flat_out_table(&clip, ""),
+        ["flat-out", selection] => flat_out_table(&clip, selection),
         ["paced", cameras, seconds] => paced_table(
             &clip,
             cameras.parse().unwrap(),
