@@ -84,11 +84,11 @@ impl Attempt {
         if !feed.lacks_decoder(&feed.state.lock()) {
             return Ok(());
         }
-        let (bin, (queue, thin)) = (self.bin.upcast_ref::<gst::Bin>(), thin::new(feed)?);
-        let earlier = bin.children();
-        bin.add_many([&queue, &thin]).map_err(|error| error.to_string())?;
+        let (bin, earlier) = (self.bin.upcast_ref::<gst::Bin>(), self.bin.children());
         let (nvjpeg, orientation) = (nvjpeg.clone(), self.orientation.clone());
         let decode = Decode::new(bin, feed, self.decoders, nvjpeg, orientation, &self.intake)?;
+        let (queue, thin) = thin::new(feed, decode.admission.clone())?;
+        bin.add_many([&queue, &thin]).map_err(|error| error.to_string())?;
         link(&pad(&queue, "src"), &pad(&thin, "sink"));
         link(&pad(&thin, "src"), &decode.input);
         self.decode = Some(decode);

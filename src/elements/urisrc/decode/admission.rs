@@ -1,4 +1,5 @@
-//! Follows `decodebin`'s choice of a decoder, and has NVDEC's ask for a session first.
+//! Follows `decodebin`'s choice of a decoder. It has NVDEC's ask for a session first, and a live
+//! source's software decoder for a core.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -6,6 +7,7 @@ use std::time::Instant;
 use gst::prelude::*;
 use parking_lot::Mutex;
 
+use super::cores::{CORES, Turn};
 use super::decoders::{Decoders, is_nvdec, is_video_decoder};
 use super::sessions::{Permit, Refusal};
 use crate::elements::urisrc::feed::Feed;
@@ -26,17 +28,19 @@ struct Choice {
     pixels: Option<u64>,
     /// NVDEC's decoder, until its first frame.
     on_trial: glib::WeakRef<gst::Element>,
+    has_decoded: bool,
 }
 
 pub struct Admission {
     feed: Arc<Feed>,
     decoders: Decoders,
     choice: Mutex<Choice>,
+    turn: Mutex<Option<Turn<'static>>>,
 }
 
 impl Admission {
     pub fn new(feed: Arc<Feed>, decoders: Decoders) -> Arc<Self> {
-        Arc::new(Self { feed, decoders, choice: Mutex::default() })
+        Arc::new(Self { feed, decoders, choice: Mutex::default(), turn: Mutex::default() })
     }
 
     /// Whether `factory` is to be tried on a stream with `caps`. It may wait for its turn.
@@ -103,8 +107,24 @@ impl Admission {
         }
     }
 
-    pub fn note_first_frame(&self) {
+    /// `decode` hands the decoder a frame. The turn ends when a picture comes out, which may then
+    /// wait for long.
+    pub fn in_turn<T>(&self, decode: impl FnOnce() -> T) -> T {
+        let Choice { has_decoded, uses_gpu, .. } = *self.choice.lock();
+        let turn = (has_decoded && !uses_gpu && self.feed.config.is_live()).then(|| CORES.take());
+        *self.turn.lock() = turn;
+        let result = decode();
+        self.turn.lock().take();
+        result
+    }
+
+    /// Call it with each decoded frame.
+    pub fn note_frame(&self) {
+        self.turn.lock().take();
         let mut choice = self.choice.lock();
+        if std::mem::replace(&mut choice.has_decoded, true) {
+            return;
+        }
         if let Some(decoder) = std::mem::take(&mut choice.on_trial).upgrade() {
             decoder.set_property("max-errors", -1);
         }

@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod bin;
+mod cores;
 pub mod decoders;
 mod deinterlacer;
 mod ledger;
@@ -105,8 +106,8 @@ impl Decode {
         let decoder = decoder(decoders, nvjpeg, pad(&converter, "sink"), admission.clone())?;
         let told = admission.clone();
         pad(&converter, "sink").add_probe(gst::PadProbeType::BUFFER, move |_, _| {
-            told.note_first_frame();
-            gst::PadProbeReturn::Remove
+            told.note_frame();
+            gst::PadProbeReturn::Ok
         });
         bin.add_many([&decoder, &converter]).map_err(|error| error.to_string())?;
         link(&pad(&converter, "src"), next);

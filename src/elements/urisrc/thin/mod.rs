@@ -12,6 +12,7 @@ use gst::prelude::*;
 use self::coding::Reader;
 pub use self::sparse::Selection;
 use self::sparse::{Backlog, Compressed};
+use super::decode::admission::Admission;
 use super::feed::{Feed, Outcome};
 use super::retime::{HEADROOM, is_intra_only};
 use super::stage::{Step, make, push, stage};
@@ -42,6 +43,7 @@ impl KeyFrameGate {
 
 struct Thin {
     feed: Arc<Feed>,
+    admission: Arc<Admission>,
     queue: gst::Element,
     gate: KeyFrameGate,
     lateness: Lateness,
@@ -106,7 +108,7 @@ impl Step for Thin {
             self.queue.set_property_from_str("leaky", "downstream");
         }
         let chosen = if passes { self.choose(frame, is_key, output) } else { Vec::new() };
-        chosen.into_iter().try_for_each(|frame| push(output, frame))
+        chosen.into_iter().try_for_each(|frame| self.admission.in_turn(|| push(output, frame)))
     }
 
     fn event(&mut self, event: gst::Event, output: &gst::Pad) -> Result<(), Error> {
@@ -132,7 +134,10 @@ impl Step for Thin {
 }
 
 /// Returns the queue, and the element that follows it.
-pub fn new(feed: &Arc<Feed>) -> Result<(gst::Element, gst::Element), String> {
+pub fn new(
+    feed: &Arc<Feed>,
+    admission: Arc<Admission>,
+) -> Result<(gst::Element, gst::Element), String> {
     let queue = make("queue")?;
     queue.set_properties(&[
         ("max-size-buffers", &if feed.config.is_file() { FILE_FRAMES } else { CAMERA_FRAMES }),
@@ -143,6 +148,7 @@ pub fn new(feed: &Arc<Feed>) -> Result<(gst::Element, gst::Element), String> {
     let (gate, lateness, has_started, reader, backlog) = Default::default();
     let thin = Thin {
         feed: feed.clone(),
+        admission,
         queue: queue.clone(),
         gate,
         lateness,
