@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use cudavision_core::gpu::{
-    Context, DeviceMemory, Event, HostMemory, OwnedStream, PrimaryContext, Queue,
+    Context, DeviceMemory, Event, HostMemory, OwnedStream, PrimaryContext, Queue, device_count,
 };
 use gst::prelude::*;
 
@@ -30,6 +30,7 @@ fn microseconds(mut step: impl FnMut(), finish: impl Fn()) -> f64 {
 
 /// A copy of NV12 up, and one of RGB down.
 fn floors() -> [f64; 2] {
+    device_count().unwrap();
     let primary = PrimaryContext::retain(0).unwrap();
     // SAFETY: the hold keeps the handle valid.
     let context = unsafe { Context::shared(primary.handle(), 0, primary) }.unwrap();

@@ -18,7 +18,7 @@ LIBRARIES = ["controller"]
 PLUGINS = [
     *["app", "coreelements", "coretracers", "imagefreeze", "isomp4", "nvcodec", "playback"],
     *["jpeg", "matroska", "multifile", "png", "rawparse", "videocrop"],
-    *["compositor", "videorate"],
+    *["compositor", "debug", "mpegtsmux", "videorate"],
     *["avi", "flv", "mpegpsdemux", "mpegtsdemux"],
     *["rtp", "rtpmanager", "rtsp", "udp"],
     *["typefindfunctions", "videoconvertscale", "videoparsersbad", "videotestsrc"],
