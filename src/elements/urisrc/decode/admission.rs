@@ -8,7 +8,7 @@ use gst::prelude::*;
 use parking_lot::Mutex;
 
 use super::cores::{CORES, Turn};
-use super::decoders::{Decoders, is_nvdec, is_video_decoder};
+use super::decoders::{Decoders, is_libav, is_nvdec, is_video_decoder};
 use super::sessions::{Permit, Refusal};
 use crate::elements::urisrc::feed::Feed;
 use crate::log::log;
@@ -86,11 +86,10 @@ impl Admission {
 
     /// libav would start a thread for each core, for each camera.
     pub fn limit_threads(&self, element: &gst::Element) {
-        let is_libav = element.factory().is_some_and(|it| it.name().starts_with("avdec_"));
         let Choice { refused_by, pixels, .. } = *self.choice.lock();
         let is_one_of_many = self.feed.config.is_live() || refused_by.is_some();
-        if let Some(pixels) =
-            pixels.filter(|_| is_libav && is_one_of_many && element.has_property("max-threads"))
+        if let Some(pixels) = pixels
+            .filter(|_| is_libav(element) && is_one_of_many && element.has_property("max-threads"))
         {
             element.set_property("max-threads", pixels.div_ceil(PIXELS_PER_THREAD).min(16) as i32);
         }

@@ -37,6 +37,10 @@ pub fn is_nvdec(factory: &gst::ElementFactory) -> bool {
     gpu_of(factory).is_some()
 }
 
+pub fn is_libav(element: &gst::Element) -> bool {
+    element.factory().is_some_and(|factory| factory.name().starts_with("avdec_"))
+}
+
 fn is_ours(factory: &gst::ElementFactory) -> bool {
     factory.name() == "cudajpegdec"
 }
@@ -57,6 +61,11 @@ impl Decoders {
         if let Some(ours) = element.downcast_ref::<JpegDec>() {
             self.set_backend(element);
             ours.keep_nvjpeg_in(nvjpeg.clone());
+        }
+        // libav keeps a frame that it renders in place, so downstream would get a copy in pageable
+        // memory. This way its one copy goes to downstream's pool.
+        if is_libav(element) && element.has_property("direct-rendering") {
+            element.set_property("direct-rendering", false);
         }
     }
 
