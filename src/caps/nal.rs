@@ -27,3 +27,22 @@ pub fn units(frame: &[u8], length_bytes: Option<usize>) -> Box<dyn Iterator<Item
         rest.split_off(..length.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))
     }))
 }
+
+/// What a unit holds, with the type in its header.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Content {
+    Slice(u8),
+    Parameters(u8),
+    Other,
+}
+
+impl Content {
+    pub fn of(unit: &[u8], is_h264: bool) -> Self {
+        let kind = unit.first().map(|header| if is_h264 { header & 31 } else { header >> 1 & 63 });
+        match (is_h264, kind) {
+            (true, Some(kind @ 1..=5)) | (false, Some(kind @ 0..=31)) => Self::Slice(kind),
+            (true, Some(kind @ 7..=8)) | (false, Some(kind @ 32..=34)) => Self::Parameters(kind),
+            _ => Self::Other,
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! What a compressed frame's headers say of the frames that depend on it.
 
-use crate::caps::nal;
+use crate::caps::nal::{self, Content};
 use crate::elements::urisrc::retime::is_intra_only;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -62,21 +62,21 @@ impl Reader {
         // The first slice speaks for all, and parameter sets come before it.
         for unit in nal::units(frame, self.length_bytes) {
             let &[first, second, ref payload @ ..] = unit else { continue };
-            let kind = if self.codec == Codec::H264 { first & 31 } else { first >> 1 & 63 };
-            (coding.starts_afresh, coding.is_disposable) = match (self.codec, kind) {
-                (Codec::H264, 1..=5) => (kind == 5, first >> 5 == 0),
-                (Codec::H265, 0..=31) => (
+            let is_h264 = self.codec == Codec::H264;
+            (coding.starts_afresh, coding.is_disposable) = match Content::of(unit, is_h264) {
+                Content::Slice(kind) if is_h264 => (kind == 5, first >> 5 == 0),
+                Content::Slice(kind) => (
                     (16..=20).contains(&kind),
                     kind <= 14 && kind % 2 == 0 && second & 7 == self.layers,
                 ),
-                (Codec::H264, 7 | 8) | (Codec::H265, 32..=34) => {
+                Content::Parameters(kind) => {
                     coding.has_parameters = true;
                     if kind == 33 {
                         self.layers = payload.first().map_or(0, |byte| (byte >> 1 & 7) + 1);
                     }
                     continue;
                 }
-                _ => continue,
+                Content::Other => continue,
             };
             break;
         }
