@@ -44,7 +44,7 @@ pub fn push_gap(pad: &gst::Pad, start_segment: impl FnOnce(), event: Option<gst:
 /// One sink that never prerolls keeps the whole pipeline from playing. So each sink behind `pad`
 /// that still waits, and whose pad `is_stuck`, is given a gap directly.
 pub fn preroll_sinks(pad: &gst::Pad, is_stuck: impl Fn(&gst::Pad) -> bool) {
-    for input in pads::downstream_of(pad, |_| true).into_iter().filter(pads::is_of_sink) {
+    for input in pads::linked_to(pad, |_| true).into_iter().filter(pads::is_of_sink) {
         let waits = |sink: &gst::Element| {
             sink.current_state() == gst::State::Ready && sink.pending_state() > gst::State::Ready
         };
@@ -69,7 +69,7 @@ pub fn withholds_latency(pad: &gst::Pad) -> bool {
     // A pad has its caps before it has sent them, and its segment only afterwards.
     let has_sent_caps =
         pad.has_current_caps() && pad.sticky_event::<gst::event::Segment>(0).is_some();
-    !has_sent_caps && pads::downstream_of(pad, passes).iter().any(is_mixer)
+    !has_sent_caps && pads::linked_to(pad, passes).iter().any(is_mixer)
 }
 
 pub fn stream_start(pad: &gst::Pad, group: gst::GroupId) -> gst::Event {

@@ -37,20 +37,20 @@ pub fn source_of(pad: &gst::Pad) -> Option<u32> {
     pad.name().rsplit_once('_')?.1.parse().ok()
 }
 
-/// The sink pads that the data of `pad` reaches, nearest first. The walk goes on through an element
-/// only if `passes` holds for its sink pad.
-pub fn downstream_of(pad: &gst::Pad, passes: impl Fn(&gst::Pad) -> bool) -> Vec<gst::Pad> {
-    let (mut inputs, mut visited) = (Vec::from_iter(pad.peer()), 0);
-    while let Some(input) = inputs.get(visited).cloned() {
+/// The sink pads downstream of a source pad, or the source pads upstream of a sink pad, nearest
+/// first. The walk goes on through an element only if `passes` holds for the pad that it reached.
+pub fn linked_to(pad: &gst::Pad, passes: impl Fn(&gst::Pad) -> bool) -> Vec<gst::Pad> {
+    let (mut reached, mut visited) = (Vec::from_iter(pad.peer()), 0);
+    while let Some(pad) = reached.get(visited).cloned() {
         visited += 1;
-        let outputs = passes(&input).then(|| input.iterate_internal_links());
-        for next in outputs.into_iter().flatten().flatten().filter_map(|output| output.peer()) {
-            if !inputs.contains(&next) {
-                inputs.push(next);
+        let exits = passes(&pad).then(|| pad.iterate_internal_links());
+        for next in exits.into_iter().flatten().flatten().filter_map(|exit| exit.peer()) {
+            if !reached.contains(&next) {
+                reached.push(next);
             }
         }
     }
-    inputs
+    reached
 }
 
 pub fn is_of_sink(pad: &gst::Pad) -> bool {

@@ -39,6 +39,14 @@ pub unsafe fn keeps_geometry(kind: GQuark, data: gpointer) -> bool {
     kind == MetaTransformCopy::quark().into_glib()
 }
 
+fn copy_meta(meta: &CustomMeta, target: &mut gst::BufferRef) {
+    if let Ok(mut copy) = CustomMeta::add(target, NAME) {
+        for (name, value) in meta.structure().iter() {
+            copy.mut_structure().set_value(name, value.clone());
+        }
+    }
+}
+
 #[allow(unsafe_code, reason = "the safe registration hides a transform's data")]
 pub fn register() {
     /// Keeps the meta through copies and conversions, and drops it in a resize.
@@ -58,10 +66,8 @@ pub fn register() {
                 keeps_geometry(kind, data),
             )
         };
-        if still_holds && let Ok(mut copy) = CustomMeta::add(target, NAME) {
-            for (name, value) in meta.structure().iter() {
-                copy.mut_structure().set_value(name, value.clone());
-            }
+        if still_holds {
+            copy_meta(meta, target);
         }
         still_holds.into_glib()
     }
@@ -229,12 +235,23 @@ pub fn retain_slots(buffer: &mut gst::BufferRef, verdicts: &[Verdict]) {
 
 /// Moves the meta to a buffer that has none. Its regions are not copied.
 pub(super) fn move_meta(from: &mut gst::BufferRef, to: &mut gst::BufferRef) {
-    let metas = CustomMeta::from_mut_buffer(from, NAME)
-        .and_then(|old| Ok((old, CustomMeta::add(to, NAME)?)));
-    if let Ok((mut old, mut new)) = metas {
-        let (old, new) = (old.mut_structure(), new.mut_structure());
-        [&WIDTH, &HEIGHT, &DIVISOR, &MEAN, &STD].iter().for_each(|field| field.copy(old, new));
-        SLOTS.append(new, SLOTS.take_items(old));
+    move_slots(from, to, |from, to| {
+        let _ = CustomMeta::from_buffer(from, NAME).map(|meta| copy_meta(&meta, to));
+    });
+}
+
+/// Has `copy` copy the meta while it has no slots, and then gives those to the copy.
+pub(super) fn move_slots(
+    from: &mut gst::BufferRef,
+    to: &mut gst::BufferRef,
+    copy: impl FnOnce(&gst::BufferRef, &mut gst::BufferRef),
+) {
+    let is_whole = Origin::of(from).is_some();
+    let old = CustomMeta::from_mut_buffer(from, NAME).ok().filter(|_| is_whole);
+    let slots = old.map(|mut old| SLOTS.take_items(old.mut_structure()));
+    copy(from, to);
+    if let Some((slots, mut new)) = slots.zip(CustomMeta::from_mut_buffer(to, NAME).ok()) {
+        SLOTS.append(new.mut_structure(), slots);
     }
 }
 

@@ -38,6 +38,15 @@ pub fn copy_all(input: &gst::BufferRef, output: &mut gst::BufferRef) {
     }
 }
 
+/// As [`copy_all`]. If no one else holds `input`, its slots move, which for a large batch saves
+/// thousands of allocations.
+pub fn move_all(mut input: gst::Buffer, output: &mut gst::BufferRef) {
+    match input.get_mut() {
+        Some(input) => origin::move_slots(input, output, copy_all),
+        None => copy_all(&input, output),
+    }
+}
+
 pub fn carry_over(input: &gst::BufferRef, output: &mut gst::BufferRef, change: &Change<'_>) {
     copy_times(input, output);
     let keeps_format =

@@ -108,7 +108,7 @@ impl Tensors {
             let mut target = output.make_mut().map_writable().map_err(|_| unmappable())?;
             moves.into_iter().for_each(|[from, to]| target[to].copy_from_slice(&source[from]));
         }
-        transfer::copy_all(&input, output.make_mut());
+        transfer::move_all(input, output.make_mut());
         Ok(output)
     }
 }

@@ -339,8 +339,9 @@ impl Imp {
         let cache = cache.map_or_else(|| glib::user_cache_dir().join("cudavision"), PathBuf::from);
         let report = &|text: &str| self.report(gst::ProgressType::Continue, text);
         let tensorrt = TensorRtOptions { cache: &cache, precision: settings.precision, report };
+        let filling = negotiation::filling(self.obj().sink_pad());
         let build = |provider| {
-            Runner::new(&model, tensor, provider, device.as_ref(), tensorrt, settings.tune)
+            Runner::new(&model, tensor, provider, device.as_ref(), tensorrt, filling, settings.tune)
         };
 
         let (what, start) =
@@ -388,7 +389,7 @@ impl Imp {
                 ("The model gave more rows than {array} holds, and the last were left out. Export it with a limit on its boxes")
             );
         }
-        transfer::copy_all(&input, output.buffer.make_mut());
+        transfer::move_all(input, output.buffer.make_mut());
         Ok(output)
     }
 }

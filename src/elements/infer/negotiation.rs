@@ -1,11 +1,14 @@
-//! The caps that a model takes and gives.
+//! The caps that a model takes and gives, and how full its batches are.
 
 use cudavision_core::image::{Array, Shape, Tensor, TensorLayout};
-use cudavision_core::ops::infer::Model;
+use cudavision_core::ops::infer::{Filling, Model};
 use cudavision_core::ops::models::Sizing;
 use gst::prelude::*;
 
+use crate::base::live_mux::LiveMux;
+use crate::base::pads;
 use crate::caps::{self, Memory, arrays};
+use crate::elements::{Crop, Gate};
 use crate::error::Error;
 
 /// More cameras share this many slots, unless `batch-size` says otherwise. Larger batches run no
@@ -94,4 +97,12 @@ pub fn output(
         }
         Error::Caps(format!("the model gives {fields}, but downstream takes only {peer}"))
     })
+}
+
+/// A slow model makes cameras' frames wait, which fills the batches, unless an element picks among them.
+pub fn filling(sink: &gst::Pad) -> Filling {
+    let is_of = |pad: &gst::Pad, class| pad.parent().is_some_and(|it| it.type_().is_a(class));
+    let picks = |pad: &gst::Pad| is_of(pad, Gate::static_type()) || is_of(pad, Crop::static_type());
+    let upstream = pads::linked_to(sink, |pad| !is_of(pad, LiveMux::static_type()));
+    if upstream.iter().any(picks) { Filling::Some } else { Filling::All }
 }

@@ -10,7 +10,8 @@ use cudavision_core::gpu::{DeviceMemory, DeviceSpan};
 use cudavision_core::image::{Array, Tensor};
 use cudavision_core::lazy::get_or_try;
 use cudavision_core::ops::infer::{
-    Buffers, Chunks, Completion, Model, OnCpu, OnGpu, Provider, Recipe, TensorRtOptions, Tuning,
+    Buffers, Chunks, Completion, Filling, Model, OnCpu, OnGpu, Provider, Recipe, TensorRtOptions,
+    Tuning,
 };
 use cudavision_core::ops::models::Recognised;
 
@@ -120,6 +121,7 @@ impl Runner {
         provider: Provider,
         device: Option<&Arc<Device>>,
         tensorrt: TensorRtOptions,
+        filling: Filling,
         tunes: bool,
     ) -> Result<Self, Error> {
         let (built, home) = match device.filter(|_| provider != Provider::Cpu) {
@@ -130,7 +132,7 @@ impl Runner {
                     (&device.gpu, device.context.ordinal(), tensor.batch);
                 let recipe = Recipe { model, tensor, batch, provider, context, ordinal, tensorrt };
                 let (model, home) =
-                    (OnGpu::new(recipe, tunes)?, Device::new(device.context.clone())?);
+                    (OnGpu::new(recipe, filling, tunes)?, Device::new(device.context.clone())?);
                 let [reader, writer] =
                     [&device, &home].map(|it| Executor::new(it.clone(), it.own_stream.clone()));
                 let on_device = OnDevice { model, reader: reader?, writer: writer?, bridge: None };

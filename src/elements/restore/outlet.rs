@@ -136,7 +136,7 @@ impl Outlet {
         };
         // An aggregator keeps the flush of one input to itself.
         let passes = |input: &gst::Pad| !input.is::<gst_base::AggregatorPad>();
-        if pads::downstream_of(&self.pad, passes).iter().any(writes_file) {
+        if pads::linked_to(&self.pad, passes).iter().any(writes_file) {
             return false;
         }
         log!(info, &self.pad, "Flushing the branch, so that it takes the camera's new stream");
@@ -150,7 +150,7 @@ impl Outlet {
     /// just make a muxer write to them again.
     fn fail(&mut self) {
         log!(info, &self.pad, "Its branch has failed, and gets no more frames");
-        let inputs = pads::downstream_of(&self.pad, is_only_input);
+        let inputs = pads::linked_to(&self.pad, is_only_input);
         let has_failed = |input: &gst::Pad| {
             input.peer().is_some_and(|it| it.last_flow_result() == Err(FlowError::Error))
         };
@@ -165,8 +165,7 @@ impl Outlet {
     /// So those that only this branch feeds are sent it directly.
     fn end_sinks(&self, since: Instant) {
         std::thread::sleep(EOS_PATIENCE.saturating_sub(since.elapsed()));
-        for input in
-            pads::downstream_of(&self.pad, is_only_input).into_iter().filter(pads::is_of_sink)
+        for input in pads::linked_to(&self.pad, is_only_input).into_iter().filter(pads::is_of_sink)
         {
             // `filesink` fails the first if it has bytes left to write.
             let has_ended = |_| {

@@ -10,9 +10,23 @@ use super::{Engine, Failure};
 use crate::gpu::{self, Context, DeviceSpan, Event, OwnedStream, Queue, StreamHandle};
 use crate::image::{Array, Tensor};
 
-/// The pictures of one run of a model with a dynamic batch. On an H100, lanes of 8 are within 5% of
-/// runs of 32, and a batch's last run wastes 3.5 slots on average.
-const USUAL_CHUNK: u32 = 8;
+/// How many of a batch's slots are filled when the model is the limit.
+#[derive(Clone, Copy)]
+pub enum Filling {
+    All,
+    Some,
+}
+
+impl Filling {
+    /// The pictures of one run of a model with a dynamic batch. On an H100 runs of 16 are 5% faster
+    /// than runs of 8, and as fast as runs of 32. But a batch's last run is half empty on average.
+    fn chunk(self) -> u32 {
+        match self {
+            Self::All => 16,
+            Self::Some => 8,
+        }
+    }
+}
 
 /// The end of a batch's work. Dropping it waits for that.
 pub struct Completion {
@@ -58,7 +72,7 @@ pub struct OnGpu {
 
 impl OnGpu {
     /// The recipe's tensor is the whole batch.
-    pub fn new(recipe: Recipe<'_>, tunes: bool) -> Result<Self, Failure> {
+    pub fn new(recipe: Recipe<'_>, filling: Filling, tunes: bool) -> Result<Self, Failure> {
         let Recipe { model, tensor, batch, context, .. } = recipe;
         let build = |size: u32| {
             let recipe = Recipe { tensor: Tensor { batch: size, ..tensor }, ..recipe };
@@ -68,7 +82,7 @@ impl OnGpu {
             };
             Ok((lanes[0].engine.outputs.clone(), (tuning, lanes)))
         };
-        let even = batch.div_ceil(batch.div_ceil(USUAL_CHUNK));
+        let even = batch.div_ceil(batch.div_ceil(filling.chunk()));
         let (chunks, (tuning, lanes)) = model.in_chunks(batch, even, build)?;
         let joining = OwnedStream::independent(context)?;
         let queue = Queue::enter(context, joining.handle())?;

@@ -18,7 +18,7 @@ mod tuning;
 pub use chunks::Chunks;
 pub use cpu::OnCpu;
 pub use engine::Engine;
-pub use gpu::{Buffers, Completion, OnGpu};
+pub use gpu::{Buffers, Completion, Filling, OnGpu};
 pub use lane::{Lane, Recipe};
 pub use model::{MAX_OUTPUTS, Model};
 pub use runtime::Runtime;

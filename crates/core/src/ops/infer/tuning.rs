@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::lane::{Lane, Recipe};
 use super::session::{Provider, Variant};
 use super::{Failure, cache};
+use crate::gpu::CaptureTurn;
 
 /// More gave nothing on an H100, even at one picture a run.
 const MAX_LANES: usize = 8;
@@ -56,6 +57,8 @@ fn file_for(recipe: Recipe<'_>, most_lanes: usize) -> Option<PathBuf> {
 
 /// Pictures a second, with all of `lanes` kept busy.
 fn speed(lanes: &mut [Lane], pictures: u32) -> Result<f64, Failure> {
+    // A decoder that opens would hold up the driver for as long as a trial takes.
+    let _turn = CaptureTurn::take();
     let mut time = |rounds: u32| {
         let start = Instant::now();
         for _ in 0..rounds {
