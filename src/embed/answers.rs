@@ -141,16 +141,18 @@ impl OutputPool {
         self.executor.as_ref().map(|executor| executor.stream().handle().raw().cast())
     }
 
-    /// What `cudaappinfer`'s signal returns for `batch`, if the model gives tensors. It sleeps
-    /// until they are copied.
+    /// What `cudaappinfer`'s signal returns for `batch`, if the model gives tensors. With `sleeps`
+    /// it returns once they are copied. Without, the model can queue its next batch meanwhile.
     ///
     /// # Safety
-    /// Each output's address is that of so many elements, where [`Self::new`] was told.
+    /// Each output's address is that of so many elements, where [`Self::new`] was told. Without
+    /// `sleeps`, they stay as they are until the work that is then on [`Self::stream`] has run.
     #[allow(unsafe_code, reason = "takes addresses")]
     pub unsafe fn answer(
         &mut self,
         batch: &Sample,
         outputs: &[Output],
+        sleeps: bool,
     ) -> Result<gst::Sample, Error> {
         let array = |Output { name, data_type, shape, .. }: &Output| {
             let scalar = Scalar::from_name(data_type.name()).expect("the names are the same");
@@ -186,10 +188,12 @@ impl OutputPool {
             outputs.iter().zip(&given).map(|(output, array)| (output.address, array.bytes()));
         if let Some(executor) = &mut self.executor {
             executor.submit(|submission| {
-                submission.await_results();
+                if sleeps {
+                    submission.await_results();
+                }
                 buffer.iter_memories().zip(sources).try_for_each(|(memory, (address, bytes))| {
                     let target = submission.write_memory(memory)?;
-                    // SAFETY: as the caller promises, and we wait for the copy.
+                    // SAFETY: as the caller promises.
                     Ok(unsafe {
                         target.copy_from(submission.queue(), DeviceSpan::new(address, bytes))
                     }?)

@@ -1,5 +1,6 @@
 """Runs the application's own model for a cudaappinfer."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -63,4 +64,13 @@ def _give_tensors(request: _native.Request, result: Any) -> None:
     kind, number = tensors[0][1].__dlpack_device__() if tensors else (None, None)
     device = number if kind == _DLPACK_CUDA else None
     stream = {} if device is None else {"stream": request.stream(device)}
-    request.give_tensors(device, [(name, tensor.__dlpack__(**stream)) for name, tensor in tensors])
+    capsules = [(name, tensor.__dlpack__(**stream)) for name, tensor in tensors]
+    # DLPack cannot order a library's later work after our copy, so for others we wait for that.
+    torch: Any = sys.modules.get("torch")
+    overlaps = bool(stream and torch) and all(torch.is_tensor(it) for _, it in tensors)
+    request.give_tensors(device, capsules, sleeps=not overlaps)
+    if overlaps:
+        theirs = torch.cuda.current_stream(device)
+        theirs.wait_stream(torch.cuda.ExternalStream(stream["stream"], device))
+        for _, tensor in tensors:
+            tensor.record_stream(theirs)

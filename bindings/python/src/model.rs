@@ -82,17 +82,19 @@ impl Request {
         Ok(())
     }
 
-    /// Each tensor is a name and a DLPack capsule. All are on `device`.
+    /// Each tensor is a name and a DLPack capsule. All are on `device`. Unless it `sleeps`, the
+    /// caller keeps them unchanged until the work on `stream` has run.
     fn give_tensors(
         &self,
         python: Python<'_>,
         device: Option<u32>,
         tensors: Vec<(String, Bound<'_, PyAny>)>,
+        sleeps: bool,
     ) -> PyResult<()> {
         let outputs = tensors.iter().map(|(name, capsule)| dlpack::peek(name, capsule, device));
         let outputs = outputs.collect::<PyResult<Vec<_>>>()?;
-        // SAFETY: the capsules describe their tensors, and keep them alive.
-        let copy = |pool: &mut OutputPool| unsafe { pool.answer(&self.batch, &outputs) };
+        // SAFETY: the capsules describe their tensors, which are kept as said above.
+        let copy = |pool: &mut OutputPool| unsafe { pool.answer(&self.batch, &outputs, sleeps) };
         let answer = python.detach(|| self.with_pool(device, copy))?;
         let _ = self.reply.send(Some(answer));
         Ok(())

@@ -145,3 +145,18 @@ def test_pytorch_may_start_at_any_time_and_read_on_any_thread(counting, order, p
         pytest.importorskip("gi")
     command = [sys.executable, "-c", SCRIPT, f"{counting} ! {TENSOR}", order, place]
     assert subprocess.run(command, timeout=120).returncode == 0
+
+
+def test_a_model_may_overwrite_its_output_in_its_next_call(counting):
+    output = torch.zeros(1, 1 << 24, dtype=torch.uint8, device="cuda")
+
+    def model(batch):
+        output.fill_(255)
+        torch.cuda._sleep(DELAY_CYCLES // 10)
+        return output.copy_(torch.from_dlpack(batch)[0, 0, 0, 0])
+
+    description = f"{counting} ! {TENSOR}".replace("appsink", "cudaappinfer ! appsink")
+    with Pipeline(description) as pipeline, torch.cuda.stream(torch.cuda.Stream()):
+        pipeline.set_model(model)
+        ends = [torch.stack(torch.from_dlpack(sample).aminmax()) for sample in pipeline]
+        assert torch.stack(ends).tolist() == [[n, n] for n in range(120)]
