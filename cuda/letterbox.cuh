@@ -1,9 +1,6 @@
-// Pads, normalises and stores what a resizer computes. A warp makes 128 pixels of one output row;
-// the warps of a block lie one below the other.
-//
-// Neighbouring lanes first compute neighbouring pixels, which keeps their reads close together,
-// and leave them in shared memory as bytes in output order. Each lane then widens and stores four
-// consecutive bytes at a time.
+// Pads, normalises and stores what a resizer computes. A warp makes 128 pixels of one output row at
+// a time, and the warps of a block lie one below the other. Neighbouring lanes make neighbouring
+// pixels, which keeps their reads and their stores together.
 #pragma once
 #include "luma.cuh"
 
@@ -24,6 +21,14 @@ struct Canvas {
   int element_bytes;
   // If this is set, only the first output plane exists.
   int is_grey;
+
+  // The block's first column, counted from the resized picture's.
+  DEVICE int span_x() const { return block_x() * SPAN - left; }
+  DEVICE bool is_in_span() const { return span_x() > -SPAN && span_x() < width; }
+
+  // The column of the lane's pixel `p`. Clamping instead of branching lets all the loads be in
+  // flight together.
+  DEVICE int column(int p) const { return clamp(span_x() + p * WARP + thread_x(), 0, width - 1); }
 };
 
 // One picture's work. Mirrors `Args` in `ops/letterbox/gpu.rs`, which explains the fields.
@@ -33,7 +38,6 @@ struct Args {
   u64 column_taps, row_taps;
   int mode;
   Reading reading;
-  int column_entry_bytes, row_entry_bytes;
   float reciprocal;
   int unused;
   int warp[6];
@@ -60,7 +64,7 @@ DEVICE int fetch_slot(const BatchArgs &batch, Args &args) {
 
 // Calls `resizer.read<READING>` for the reading that `args` names.
 template <class Resizer, class... Rest>
-DEVICE void in_any_reading(const Args &args, const Resizer &resizer, Rest &...rest) {
+DEVICE void in_any_reading(const Args &args, Resizer &&resizer, Rest &&...rest) {
   switch (args.reading) {
   case Reading::SemiPlanar: return resizer.template read<Reading::SemiPlanar>(rest...);
   case Reading::Yuv: return resizer.template read<Reading::Yuv>(rest...);
@@ -69,18 +73,36 @@ DEVICE void in_any_reading(const Args &args, const Resizer &resizer, Rest &...re
   }
 }
 
-// Overwrites `levels` with the resized picture, and leaves the pixels that are padding. `x` and `y`
-// are relative to the top left corner of the resized picture.
+using Levels = int[PIXELS][3];
+
+// Computes a lane's pixels of output row `y`.
 template <class Resizer>
-DEVICE void paint(const Canvas &canvas, const Resizer &resizer, int x, int y,
-                  int (&levels)[PIXELS][3]) {
-  // Clamping instead of branching lets all the loads be in flight together.
-  int columns[PIXELS], resized[PIXELS][3];
-  UNROLL for (int p = 0; p < PIXELS; p++) columns[p] = clamp(x + p * WARP, 0, canvas.width - 1);
-  resizer.resize(columns, y, resized);
+DEVICE void paint(const Canvas &canvas, Resizer &resizer, int y, Levels &levels) {
+  if ((u32)(y - canvas.top) >= (u32)canvas.height || !canvas.is_in_span()) {
+    UNROLL for (auto &pixel : levels) pixel[0] = pixel[1] = pixel[2] = canvas.pad;
+    return;
+  }
+  resizer.resize(y - canvas.top, levels);
+  if (canvas.span_x() < 0 || canvas.span_x() + SPAN > canvas.width) {
+    UNROLL for (int p = 0; p < PIXELS; p++) {
+      const bool is_inside = u32(canvas.span_x() + p * WARP + thread_x()) < (u32)canvas.width;
+      UNROLL for (int &level : levels[p]) level = is_inside ? level : canvas.pad;
+    }
+  }
+  if (canvas.is_grey) {
+    UNROLL for (auto &pixel : levels) pixel[0] = Luma::of_rgb(pixel[0], pixel[1], pixel[2]);
+  }
+}
+
+// Stores `element(p)` for each of the lane's pixels, but for those past the row's end.
+template <class Element, class Make>
+DEVICE void store_pixels(const Plane &plane, int y, Make element) {
+  constexpr int BYTES = sizeof(Element);
+  const int first = (block_x() * SPAN + thread_x()) * BYTES;
+  const u64 address = plane.at(first, y);
   UNROLL for (int p = 0; p < PIXELS; p++) {
-    const bool inside = columns[p] == x + p * WARP;
-    UNROLL for (int i = 0; i < 3; i++) levels[p][i] = inside ? resized[p][i] : levels[p][i];
+    const Element value = element(p);
+    if (p * WARP * BYTES < plane.row_bytes - first) store(address + p * WARP * BYTES, value);
   }
 }
 
@@ -105,57 +127,39 @@ DEVICE void store_elements(const Plane &plane, int first, int y, const u32x4 &va
   }
 }
 
-template <class Element, bool PLANAR>
-DEVICE void store_span(const Canvas &canvas, int y, const u32 *staged, const u32 *values) {
-  UNROLL for (int part = 0; part < (PLANAR ? 3 : 4); part++) {
-    if (!PLANAR && part == canvas.pixel_elements) return;
-    const int word = part * WARP + thread_x();
-    const u32 bytes = staged[word];
+// Three interleaved channels go through `staged`, so that a lane stores four consecutive elements.
+template <class Element>
+DEVICE void store_span(const Canvas &canvas, int y, const Levels &levels, u32 *staged,
+                       const u32 *values) {
+  const auto element = [&](int channel, int level) INLINED -> u32 {
+    return sizeof(Element) == 1 ? level : values[channel * 256 + level];
+  };
+  if (canvas.pixel_elements == 1) {
+    UNROLL for (int i = 0; i < 3; i++) {
+      store_pixels<Element>(canvas.output[i], y,
+                            [&](int p) INLINED { return element(i, levels[p][i]); });
+    }
+    return;
+  }
+  UNROLL for (int i = 0; i < PIXELS * 3; i++) {
+    ((u8 *)staged)[(i / 3 * WARP + thread_x()) * 3 + i % 3] = levels[i / 3][i % 3];
+  }
+  syncwarp();
+  ROLLED for (int word = thread_x(); word < 3 * WARP; word += WARP) {
     u32x4 elements;
     UNROLL for (int i = 0; i < 4; i++) {
-      const int channel = PLANAR ? part : (u32)(word + i) % 3;
-      const int level = byte_of(bytes, i);
-      elements[i] = sizeof(Element) == 1 ? level : values[channel * 256 + level];
+      elements[i] = element((u32)(word + i) % 3, byte_of(staged[word], i));
     }
-    const int first = block_x() * SPAN * canvas.pixel_elements + 4 * (PLANAR ? thread_x() : word);
-    store_elements<Element>(canvas.output[PLANAR ? part : 0], first, y, elements);
+    store_elements<Element>(canvas.output[0], block_x() * SPAN * 3 + 4 * word, y, elements);
   }
+  syncwarp();
 }
 
-template <class Element>
-DEVICE void store_span(const Canvas &canvas, int y, const u32 *staged, const u32 *values) {
-  if (canvas.pixel_elements == 1) {
-    store_span<Element, true>(canvas, y, staged, values);
-  } else {
-    store_span<Element, false>(canvas, y, staged, values);
-  }
-}
-
-// Computes a warp's part of row `y`, and writes it to `staged` as bytes in output order.
-template <class Resizer>
-DEVICE void stage_span(const Canvas &canvas, const Resizer &resizer, int y, u32 *staged) {
-  int levels[PIXELS][3];
-  UNROLL for (int p = 0; p < PIXELS; p++) levels[p][0] = levels[p][1] = levels[p][2] = canvas.pad;
-  const int lane = thread_x(), span_x = block_x() * SPAN - canvas.left;
-  if ((u32)(y - canvas.top) < (u32)canvas.height && span_x > -SPAN && span_x < canvas.width) {
-    paint(canvas, resizer, span_x + lane, y - canvas.top, levels);
-    if (canvas.is_grey) {
-      UNROLL for (auto &pixel : levels) pixel[0] = Luma::of_rgb(pixel[0], pixel[1], pixel[2]);
-    }
-  }
-
-  const int channel_step = canvas.pixel_elements == 1 ? SPAN : 1;
-  UNROLL for (int p = 0; p < PIXELS; p++) {
-    u8 *pixel = (u8 *)staged + (p * WARP + lane) * canvas.pixel_elements;
-    UNROLL for (int i = 0; i < 3; i++) pixel[i * channel_step] = levels[p][i];
-    if (canvas.pixel_elements == 4) pixel[3] = 255;
-  }
-}
-
-// The block makes `rounds * WARPS` rows, starting at row `top`.
-template <class Resizer>
-DEVICE void letterbox(const Canvas &canvas, const Resizer &resizer, int top, int rounds) {
-  SHARED u32 all_staged[WARPS][SPAN];
+// The block makes `rounds * WARPS` rows, starting at row `top`. A warp's rows are consecutive, so
+// that a resizer can use again what it has read for the row above.
+template <bool IS_BATCH = true, class Resizer>
+DEVICE void letterbox(const Canvas &canvas, Resizer resizer, int top, int rounds) {
+  SHARED u32 all_staged[WARPS][3 * WARP];
   SHARED u32 values[3 * 256];
   u32 *staged = all_staged[thread_y()];
   const int thread = thread_y() * WARP + thread_x();
@@ -163,37 +167,49 @@ DEVICE void letterbox(const Canvas &canvas, const Resizer &resizer, int top, int
   const bool fetches_values = canvas.element_bytes > 1 && thread < 3 * 256 / 4;
   u32x4 fetched = {};
   if (fetches_values) fetched = load<u32x4>(canvas.values + thread * 16);
+  // A lone picture's values load beside its pixels. A batch's kernel has no registers to spare.
+  if (IS_BATCH && fetches_values) ((u32x4 *)values)[thread] = fetched;
 
   ROLLED for (int round = 0; round < rounds; round++) {
-    const int y = top + round * WARPS + thread_y();
-    stage_span(canvas, resizer, y, staged);
+    const int y = top + thread_y() * rounds + round;
+    Levels levels;
+    paint(canvas, resizer, y, levels);
     if (round == 0) {
-      if (fetches_values) ((u32x4 *)values)[thread] = fetched;
+      if (!IS_BATCH && fetches_values) ((u32x4 *)values)[thread] = fetched;
       syncthreads();
-    } else {
-      syncwarp();
     }
 
     if (y >= canvas.output[0].rows) return;
-    if (canvas.element_bytes == 4) store_span<u32>(canvas, y, staged, values);
-    if (canvas.element_bytes == 2) store_span<u16>(canvas, y, staged, values);
-    if (canvas.element_bytes == 1) store_span<u8>(canvas, y, staged, values);
-    if (round + 1 < rounds) syncwarp();
+    if (canvas.element_bytes == 4) {
+      store_span<u32>(canvas, y, levels, staged, values);
+    } else if (canvas.element_bytes == 2) {
+      store_span<u16>(canvas, y, levels, staged, values);
+    } else if (canvas.pixel_elements < 4) {
+      store_span<u8>(canvas, y, levels, staged, values);
+    } else {
+      store_pixels<u32>(canvas.output[0], y, [&](int p) INLINED {
+        return pack_clamped(levels[p][0], levels[p][1], levels[p][2], 255);
+      });
+    }
   }
 }
 
 // The same to NV12 of an even size, with the arithmetic of `rgb2yuv.cu`. The warp of an even row
 // also makes the chroma, from its own staged row and the next warp's.
 template <class Resizer>
-DEVICE void letterbox_to_nv12(const Canvas &canvas, const Resizer &resizer, int top, int rounds) {
-  SHARED u32 staged[WARPS][SPAN];
+DEVICE void letterbox_to_nv12(const Canvas &canvas, Resizer resizer, int top, int rounds) {
+  SHARED u32 staged[WARPS][3 * WARP];
   SHARED int gains[10];
   const int lane = thread_x(), warp = thread_y(), first = block_x() * SPAN + 4 * lane;
   if (warp == 0 && lane < 10) gains[lane] = load<int>(canvas.values + 4 * lane);
 
   ROLLED for (int round = 0; round < rounds; round++) {
     const int y = top + round * WARPS + warp;
-    stage_span(canvas, resizer, y, staged[warp]);
+    Levels made;
+    paint(canvas, resizer, y, made);
+    UNROLL for (int i = 0; i < PIXELS * 3; i++) {
+      ((u8 *)staged[warp])[i % 3 * SPAN + i / 3 * WARP + lane] = made[i / 3][i % 3];
+    }
     syncthreads();
     if (y < canvas.output[0].rows) {
       u32x4 levels;

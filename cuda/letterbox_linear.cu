@@ -21,34 +21,66 @@ DEVICE Tap load_tap(u64 table, int index) {
 DEVICE void keep_loads_together() { syncwarp(); }
 
 // OpenCV's fixed-point bilinear interpolation, with the same shifts and so the same rounding.
-template <Reading READING>
-DEVICE void blend(const Source &source, const Tap (&columns)[PIXELS], const Tap &row,
-                  int (&levels)[PIXELS][3]) {
-  Fetched taps[PIXELS][4];
-  UNROLL for (int i = 0; i < PIXELS * 4; i++) {
-    taps[i / 4][i % 4] = source.fetch<READING>(columns[i / 4].index[i % 2], row.index[i % 4 / 2]);
-  }
-  keep_loads_together();
-  UNROLL for (int p = 0; p < PIXELS; p++) {
-    int converted[4][3];
-    UNROLL for (int tap = 0; tap < 4; tap++) source.convert<READING>(taps[p][tap], converted[tap]);
-    UNROLL for (int i = 0; i < 3; i++) {
-      const u32 bytes =
-          pack_clamped(converted[0][i], converted[1][i], converted[2][i], converted[3][i]);
-      const u32 upper = dp2a<0>(columns[p].weights, bytes) >> 4;
-      const u32 lower = dp2a<1>(columns[p].weights, bytes) >> 4;
-      // OpenCV drops the low 16 bits of both products before it adds them. Clearing those of one is
-      // enough, since the other's can then cause no carry.
-      const u32 rounded = mad_lo(row.weights & 0xffff, upper, 2 << 16) & 0xffff0000;
-      levels[p][i] = ((row.weights >> 16) * lower + rounded) >> 18;
+class Blender {
+  // The last two source rows, and their pixels after resizing across, with the upper in the low half.
+  int rows[2] = {-1, -1};
+  u32 sums[PIXELS * 3] = {};
+
+  using Taps = Fetched[PIXELS * 2];
+
+  template <Reading READING>
+  static DEVICE void fetch(const Source &source, const Tap (&columns)[PIXELS], int y, Taps &taps) {
+    UNROLL for (int i = 0; i < PIXELS * 2; i++) {
+      taps[i] = source.fetch<READING>(columns[i / 2].index[i % 2], y);
     }
   }
-}
+
+  // The lower row becomes the upper. OpenCV drops four bits of a sum, and here those fill a byte.
+  template <Reading READING>
+  DEVICE void advance(const Source &source, const Tap (&columns)[PIXELS], const Taps &taps) {
+    UNROLL for (int p = 0; p < PIXELS; p += 2) {
+      int converted[4][3];
+      UNROLL for (int i = 0; i < 4; i++) source.convert<READING>(taps[2 * p + i], converted[i]);
+      UNROLL for (int i = 0; i < 3; i++) {
+        const u32 bytes =
+            pack_clamped(converted[0][i], converted[1][i], converted[2][i], converted[3][i]);
+        u32 &left = sums[3 * p + i], &right = sums[3 * p + 3 + i];
+        left = byte_perm(left, dp2a<0>(columns[p].weights << 4, bytes), 0x6532);
+        right = byte_perm(right, dp2a<1>(columns[p + 1].weights << 4, bytes), 0x6532);
+      }
+    }
+  }
+
+public:
+  template <Reading READING>
+  DEVICE void blend(const Source &source, const Tap (&columns)[PIXELS], const Tap &row,
+                    Levels &levels) {
+    if (row.index[0] != rows[0] || row.index[1] != rows[1]) {
+      Taps above, below;
+      fetch<READING>(source, columns, row.index[1], below);
+      if (row.index[0] != rows[1]) {
+        // Clearing frees their registers for the loads.
+        UNROLL for (u32 &sum : sums) sum = 0;
+        fetch<READING>(source, columns, row.index[0], above);
+        keep_loads_together();
+        advance<READING>(source, columns, above);
+      }
+      advance<READING>(source, columns, below);
+      rows[0] = row.index[0], rows[1] = row.index[1];
+    }
+    UNROLL for (int i = 0; i < PIXELS * 3; i++) {
+      // OpenCV drops the low 16 bits of both products before it adds them. Clearing those of one is
+      // enough, since the other's can then cause no carry.
+      const u32 rounded = mad_lo(row.weights & 0xffff, sums[i] & 0xffff, 2 << 16) & 0xffff0000;
+      levels[i / 3][i % 3] = ((row.weights >> 16) * (sums[i] >> 16) + rounded) >> 18;
+    }
+  }
+};
 
 // A faster `blend` for four taps that have equal weights and share one chroma sample, as when 720p
 // or 4K is resized to a width of 640.
 DEVICE void mean_of_quads(const Source &source, const Tap (&columns)[PIXELS], int y,
-                          int (&levels)[PIXELS][3]) {
+                          Levels &levels) {
   u32 upper[PIXELS], lower[PIXELS], chroma[PIXELS];
   UNROLL for (int p = 0; p < PIXELS; p++) {
     const u32 x = columns[p].index[0];
@@ -69,53 +101,49 @@ DEVICE void mean_of_quads(const Source &source, const Tap (&columns)[PIXELS], in
 }
 
 template <Reading READING>
-DEVICE void copy(const Source &source, const Tap (&columns)[PIXELS], int y,
-                 int (&levels)[PIXELS][3]) {
+DEVICE void copy(const Source &source, const Tap (&columns)[PIXELS], int y, Levels &levels) {
   Fetched pixels[PIXELS];
   UNROLL for (int p = 0; p < PIXELS; p++) pixels[p] = source.fetch<READING>(columns[p].index[0], y);
   keep_loads_together();
   UNROLL for (int p = 0; p < PIXELS; p++) source.convert_and_clamp<READING>(pixels[p], levels[p]);
 }
 
-template <Reading READING> struct Linear {
+struct AnyReading {
   const Args &args;
+  Blender blender = {};
 
-  DEVICE void resize(const int (&x)[PIXELS], int y, int (&levels)[PIXELS][3]) const {
+  template <Reading READING> DEVICE void read(int y, Levels &levels) {
     const Tap row = load_tap(args.row_taps, y);
     Tap columns[PIXELS];
-    UNROLL for (int p = 0; p < PIXELS; p++) columns[p] = load_tap(args.column_taps, x[p]);
+    UNROLL for (int p = 0; p < PIXELS; p++) {
+      columns[p] = load_tap(args.column_taps, args.canvas.column(p));
+    }
     if (READING == Reading::SemiPlanar && (Blending)args.mode == Blending::QUADS) {
       mean_of_quads(args.source, columns, row.index[0], levels);
     } else if ((Blending)args.mode != Blending::NONE) {
-      blend<READING>(args.source, columns, row, levels);
+      blender.blend<READING>(args.source, columns, row, levels);
     } else {
       copy<READING>(args.source, columns, row.index[0], levels);
     }
   }
+
+  DEVICE void resize(int y, Levels &levels) { in_any_reading(args, *this, y, levels); }
+};
+
+template <Reading READING> struct Linear : AnyReading {
+  DEVICE explicit Linear(const Args &args) : AnyReading{args} {}
+  DEVICE void resize(int y, Levels &levels) { read<READING>(y, levels); }
 };
 
 #define LETTERBOX(name, READING)                                                                   \
   KERNEL(WARP * WARPS) letterbox_##name(Args args) {                                               \
-    letterbox(args.canvas, Linear<Reading::READING>{args}, block_y() * WARPS, 1);                  \
+    letterbox<false>(args.canvas, Linear<Reading::READING>{args}, block_y() * WARPS, 1);           \
   }
 
 LETTERBOX(semi_planar, SemiPlanar)
 LETTERBOX(yuv, Yuv)
 LETTERBOX(deep, Deep)
 LETTERBOX(rgb, Rgb)
-
-struct AnyReading {
-  const Args &args;
-
-  template <Reading READING>
-  DEVICE void read(const int (&x)[PIXELS], int y, int (&levels)[PIXELS][3]) const {
-    Linear<READING>{args}.resize(x, y, levels);
-  }
-
-  DEVICE void resize(const int (&x)[PIXELS], int y, int (&levels)[PIXELS][3]) const {
-    in_any_reading(args, *this, x, y, levels);
-  }
-};
 
 #define BATCH(name, store, Resizer, ...)                                                           \
   KERNEL(__VA_ARGS__) letterbox_batch_##name(BatchArgs batch) {                                    \

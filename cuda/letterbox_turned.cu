@@ -5,13 +5,13 @@
 struct Turned {
   const Args &args;
 
-  template <Reading READING>
-  DEVICE void read(const int (&x)[PIXELS], int y, int (&levels)[PIXELS][3]) const {
+  template <Reading READING> DEVICE void read(int y, Levels &levels) const {
     UNROLL for (int p = 0; p < PIXELS; p++) {
+      const int x = args.canvas.column(p);
       int index[2][2], weight[2][2];
       UNROLL for (int axis = 0; axis < 2; axis++) {
         const int *warp = args.warp + 3 * axis;
-        const int position = (int)((u32)warp[0] * x[p] + (u32)warp[1] * y + warp[2]) >> 8;
+        const int position = (int)((u32)warp[0] * x + (u32)warp[1] * y + warp[2]) >> 8;
         weight[axis][1] = position & 255, weight[axis][0] = 256 - weight[axis][1];
         UNROLL for (int i = 0; i < 2; i++) {
           index[axis][i] = clamp((position >> 8) + i, 0, args.last[axis]);
@@ -29,9 +29,7 @@ struct Turned {
     }
   }
 
-  DEVICE void resize(const int (&x)[PIXELS], int y, int (&levels)[PIXELS][3]) const {
-    in_any_reading(args, *this, x, y, levels);
-  }
+  DEVICE void resize(int y, Levels &levels) const { in_any_reading(args, *this, y, levels); }
 };
 
 KERNEL(WARP * WARPS) letterbox_batch_turned(BatchArgs batch) {

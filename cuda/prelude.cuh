@@ -73,6 +73,8 @@ template <class T> DEVICE void store(u64 address, T value) {
   *(__attribute__((address_space(1))) T *)address = value;
 }
 
+DEVICE void prefetch(u64 address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
+
 // Bypasses the L1 cache, for data that other blocks may be writing.
 template <class T> DEVICE T load_volatile(u64 address) {
   return *(const volatile __attribute__((address_space(1))) T *)address;
@@ -156,6 +158,17 @@ DEVICE u32 pack_clamped(int a, int b, int c, int d) {
   word = clamped(a) | clamped(b) << 8 | clamped(c) << 16 | clamped(d) << 24;
 #endif
   return word;
+}
+
+// The same for two values.
+DEVICE u16 pack_clamped(int a, int b) {
+#if __CUDA_ARCH__ >= 800
+  u32 word;
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(word) : "r"(b), "r"(a));
+  return word;
+#else
+  return pack_clamped(a, b, 0, 0);
+#endif
 }
 
 // Adds the dot product of the two 16-bit `halves` with bytes 2 * HALF and 2 * HALF + 1.

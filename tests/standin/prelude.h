@@ -83,6 +83,8 @@ template <class T> T &in_global_memory(u64 address) { return *(T *)on_the_host(a
 template <class T> T load(u64 address) { return in_global_memory<T>(address); }
 template <class T> void store(u64 address, T value) { in_global_memory<T>(address) = value; }
 
+inline void prefetch(u64 address) { load<u8>(address); }
+
 inline u64 stepped(u64 address, int count, int step) { return address + (long long)count * step; }
 
 inline int mad_lo(int a, int b, int c) { return a * b + c; }
@@ -147,6 +149,7 @@ inline u32 pack_clamped(int a, int b, int c, int d) {
   const auto clamped = [](int value) -> u32 { return value < 0 ? 0 : value > 255 ? 255 : value; };
   return clamped(a) | clamped(b) << 8 | clamped(c) << 16 | clamped(d) << 24;
 }
+inline u16 pack_clamped(int a, int b) { return pack_clamped(a, b, 0, 0); }
 
 template <int HALF> u32 dp2a(u32 halves, u32 bytes, u32 sum = 0) {
   return sum + (halves & 0xffff) * (bytes >> 16 * HALF & 255) +

@@ -74,38 +74,46 @@ pub enum Arithmetic {
     Mean { reciprocal: f32 },
 }
 
-/// For each output position: its first source index, its count of taps, and their weights. With at
-/// most two taps, it has a [`LinearTap`] instead.
+/// The taps of each output position.
 #[derive(Clone, Debug)]
 pub struct Filter {
+    /// For kernels, rows with a word for each position: its first source index, the index past its
+    /// last, and then each of its weights. With at most two taps, it has a [`LinearTap`] for each.
     pub words: Table,
-    pub entry_words: usize,
+    entries: Arc<[(usize, Vec<u32>)]>,
 }
 
 impl Filter {
     fn new(scaling: &Scaling, taps: impl Fn(&Scaling, u64) -> (i64, Vec<u32>)) -> Self {
-        let entries: Vec<_> = scaling.wanted.clone().map(|output| taps(scaling, output)).collect();
-        let entry_words = 2 + entries.iter().map(|(_, weights)| weights.len()).max().unwrap_or(0);
-        let mut words = vec![0; entries.len() * entry_words];
-        for (entry, (first, weights)) in words.chunks_mut(entry_words).zip(entries) {
-            (entry[0], entry[1]) = (scaling.source.start + first as u32, weights.len() as u32);
-            entry[2..][..weights.len()].copy_from_slice(&weights);
+        let entries = scaling.wanted.clone().map(|output| taps(scaling, output));
+        let start = scaling.source.start as usize;
+        let entries = entries.map(|(first, weights)| (start + first as usize, weights)).collect();
+        let mut filter = Self { words: Table::default(), entries };
+        let mut words = vec![0; (2 + filter.most_taps()) * filter.entries.len()];
+        for (position, (first, weights)) in filter.entries().enumerate() {
+            let ends = [first, first + weights.len()].map(|index| index as u32);
+            let column = words[position..].iter_mut().step_by(filter.entries.len());
+            column.zip(ends.iter().chain(weights)).for_each(|(word, value)| *word = *value);
         }
-        Self { words: words.into(), entry_words }
+        filter.words = words.into();
+        filter
     }
 
     fn of_linear(taps: Vec<LinearTap>) -> Self {
-        Self { words: bytemuck::pod_collect_to_vec(&taps).into(), entry_words: 2 }
+        Self { words: bytemuck::pod_collect_to_vec(&taps).into(), entries: Arc::default() }
     }
 
     pub fn linear_taps(&self) -> &[LinearTap] {
         bytemuck::cast_slice(&self.words)
     }
 
-    /// Each position's first source index, and its weights.
+    /// Each position's first source index, and its weights. Neither end of the taps ever goes back.
     pub fn entries(&self) -> impl Iterator<Item = (usize, &[u32])> {
-        let entries = self.words.chunks(self.entry_words);
-        entries.map(|entry| (entry[0] as usize, &entry[2..][..entry[1] as usize]))
+        self.entries.iter().map(|(first, weights)| (*first, &weights[..]))
+    }
+
+    pub fn most_taps(&self) -> usize {
+        self.entries().map(|(_, weights)| weights.len()).max().unwrap_or(0)
     }
 
     /// The source positions that are read.

@@ -141,7 +141,7 @@ impl<'a> Filtered<'a> {
         arithmetic: Arithmetic,
     ) -> Self {
         let sums = channels(0, filter.entries().count());
-        let rows = vec![ResizedRow { index: None, sums: sums.clone() }; down.entry_words];
+        let rows = vec![ResizedRow { index: None, sums: sums.clone() }; down.most_taps()];
         let columns = filter.reach().map(|x| x as u16).collect();
         Self { source, input, filter, arithmetic, columns, pixels: channels(0, 0), rows, sums }
     }

@@ -85,7 +85,6 @@ pub(super) struct Args {
     /// The blending of linear taps, or a filter's arithmetic.
     mode: u32,
     reading: u32,
-    entry_bytes: [u32; 2],
     /// Of `Arithmetic::Mean`.
     reciprocal: f32,
     unused: u32,
@@ -140,8 +139,7 @@ impl Letterbox {
                     Some(Arithmetic::Coverage) => (2, 0.0),
                     Some(Arithmetic::Mean { reciprocal }) => (3, reciprocal),
                 };
-                let entry_bytes = resampling.filters.each_ref().map(|it| 4 * it.entry_words as u32);
-                Args { taps: [tables[1], tables[2]], mode, entry_bytes, reciprocal, ..reading() }
+                Args { taps: [tables[1], tables[2]], mode, reciprocal, ..reading() }
             }
         }
     }
