@@ -194,14 +194,16 @@ template <bool DEEP> DEVICE void morph_select(const SelectArgs &args) {
   const int x = (block_x() * WARP + thread_x()) * 16, y = block_y() * WARPS + thread_y();
   if (x >= args.output.row_bytes || y >= args.output.rows) return;
   const u32x4 choices = load<u32x4>(args.choices.at(x, y));
-  u32x4 result[1] = {load<u32x4>(args.candidates[0].at(x, y))};
-  UNROLL for (int k = 1; k < SIZES; k++) {
-    const u32x4 candidate = load<u32x4>(args.candidates[k].at(x, y));
+  u32x4 result[1] = {}, taken[SIZES], candidates[SIZES];
+  UNROLL for (int k = 0; k < SIZES; k++) {
     UNROLL for (int i = 0; i < 4; i++) {
-      const u32 taken = S::above(choices[i], (k - 1) * S::ONES) * S::WHITE;
-      result[0][i] = (result[0][i] & ~taken) | (candidate[i] & taken);
+      taken[k][i] = ~(S::above(choices[i] ^ k * S::ONES, 0) * S::WHITE);
     }
+    // Neighbours mostly choose alike, so few of the planes are read.
+    const bool is_chosen = taken[k].x | taken[k].y | taken[k].z | taken[k].w;
+    candidates[k] = is_chosen ? load<u32x4>(args.candidates[k].at(x, y)) : 0;
   }
+  UNROLL for (int k = 0; k < SIZES; k++) result[0] |= candidates[k] & taken[k];
   args.finish.store_rows<DEEP>(args.output, x, y, result);
 }
 
