@@ -5,8 +5,10 @@ use std::any::Any;
 use bytemuck::{Pod, Zeroable, cast_slice};
 
 use super::Redaction;
-use crate::gpu::{ByteUploader, DevicePlane, Grid, Kernel, Ptx, Queue, Result};
+use crate::gpu::{DevicePlane, Grid, GrowingMemory, Kernel, Ptx, Queue, Result};
 use crate::ops::paint::{DeviceSurface, Painter, Painting, TILE_SIDE, WARPS};
+
+const COUNTER_BYTES: usize = 128;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -22,13 +24,13 @@ struct Args {
 
 pub struct Loaded {
     kernel: Kernel,
-    uploader: ByteUploader,
+    tables: GrowingMemory,
 }
 
 impl Loaded {
     pub fn new(queue: &Queue<'_>) -> Result<Self> {
         let kernel = Kernel::load(queue, &Ptx::REDACT, "redact")?;
-        Ok(Self { kernel, uploader: ByteUploader::default() })
+        Ok(Self { kernel, tables: GrowingMemory::default() })
     }
 }
 
@@ -56,13 +58,16 @@ impl Painter for Loaded {
         let plan: &Redaction = (painting as &dyn Any).downcast_ref().expect("it loaded this");
         let (Redaction { patches, cells, stencils, .. }, tiles) = (plan, tiles_of(plan));
         let parts: [&[u8]; 5] = [
-            &[0; 16],
+            &[0; 2 * COUNTER_BYTES],
             cast_slice(patches),
             cast_slice(cells),
             cast_slice(&tiles),
             cast_slice(stencils),
         ];
-        let mut next = self.uploader.upload(queue, &parts)?;
+        let bytes = parts.concat();
+        self.tables.reserve(queue, bytes.len())?;
+        self.tables.write(queue, 0, &bytes)?;
+        let mut next = self.tables.address();
         let args = Args {
             surface: DeviceSurface::new(&plan.surface, planes),
             addresses: parts.map(|part| {
@@ -74,7 +79,7 @@ impl Painter for Loaded {
             method: plan.method as u32,
             fill: plan.fill(),
         };
-        let blocks_across = cells.len().div_ceil(WARPS) + tiles.len();
+        let blocks_across = cells.len() + tiles.len();
         let grid = Grid { blocks_across, blocks_down: 1, warps_per_block: WARPS };
         // SAFETY: patches and cells lie within the picture, and stencils within their words.
         unsafe { queue.launch(&self.kernel, grid, &args) }
