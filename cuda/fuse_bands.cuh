@@ -59,9 +59,9 @@ struct Args {
 struct Choice {
   float sum = 0, total = 0;
 
-  DEVICE void add(u32 rule, int value, float energy, float weight) {
+  DEVICE void add(u32 rule, float value, float energy, float weight) {
     if (rule == MAX) {
-      const float strength = fmul_rn(weight, max(value, -value));
+      const float strength = fmul_rn(weight, fmaxf(value, -value));
       if (strength > total) sum = value, total = strength;
       return;
     }

@@ -2,9 +2,11 @@
 // low-pass band at the even positions.
 //
 // `fuse_split`  a thread makes 4x4 coefficients of one input.
-// `fuse_merge`  a thread fuses 2x2 coefficients, and turns them into 2x2 samples. Those on a
-//               block's edge are a halo and store nothing.
+// `fuse_merge`  a thread fuses 2x2 coefficients, and turns them into 2x2 samples. The two
+//               outer rings of a block are a halo and store nothing.
 #include "fuse_bands.cuh"
+
+constexpr int HALO = 2;
 
 DEVICE int predicted(int a, int b) { return (a + b) >> 1; }
 DEVICE int update(int a, int b) { return (a + b + 2) >> 2; }
@@ -66,26 +68,39 @@ KERNEL(THREADS) fuse_split(Args args) {
   }
 }
 
-// Adds an input's three details at the even position `x`, `y`. Each has the energy of the 3x3
-// around it in its own band.
-DEVICE void add_details(const Args &args, int input, int x, int y, Choice (&choices)[2][2]) {
-  u32 pairs[6][3];
-  UNROLL for (int i = 0; i < 3; i++) {
-    const int column = x + 2 * (i - 1);
-    UNROLL for (int j = 0; j < 6; j++) {
-      const int row = y + j - 2;
-      const bool is_inside = (u32)column < (u32)args.width && (u32)row < (u32)args.height;
-      pairs[j][i] = is_inside ? load<u32>(args.first[input].row(row) + 2 * x + 4 * (i - 1)) : 0;
-      if (i > 0) pairs[j][i] &= column + 1 < args.width ? ~0u : 0xffff;
-    }
+using Details = float __attribute__((ext_vector_type(4)));
+
+// An input's details at the even position `x`, `y`, by band. They are 0 outside the picture.
+DEVICE Details details_at(const Args &args, int input, int x, int y) {
+  Details details = 0;
+  UNROLL for (int row = 0; row < 2; row++) {
+    const bool is_inside = (u32)x < (u32)args.width && u32(y + row) < (u32)args.height;
+    const u32 pair = is_inside ? load<u32>(args.first[input].row(y + row) + 2 * x) : 0;
+    if (row) details[2] = signed_half_of(pair, 0);
+    details[2 * row + 1] = x + 1 < args.width ? signed_half_of(pair, 1) : 0;
   }
-  UNROLL for (int band = 1; band < 4; band++) {
-    const auto near = [&](int i) INLINED {
-      return signed_half_of(pairs[i / 3 * 2 + band / 2][i % 3], band % 2);
-    };
-    float energy = 0;
-    UNROLL for (int i = 0; i < 9; i++) energy = fmaf_rn(near(i), near(i), energy);
-    choices[band / 2][band % 2].add(args.rule, near(4), energy, args.weights[input]);
+  return details;
+}
+
+// Chooses among the inputs' details, by the energy of the 3x3 around each in its own band. The
+// whole block calls this, and the threads on its edge get no true result.
+DEVICE void choose_details(const Args &args, int x, int y, Choice (&choices)[4]) {
+  SHARED Details shared[2][EXPAND_WARPS + 2][WARP + 2];
+  Details next = details_at(args, 0, x, y);
+  ROLLED for (int input = 0; input < args.count; input++) {
+    const Details own = shared[input % 2][thread_y() + 1][thread_x() + 1] = next;
+    if (input + 1 < args.count) next = details_at(args, input + 1, x, y);
+    syncthreads();
+    float energies[4] = {};
+    UNROLL for (int i = 0; i < 9; i++) {
+      const Details near = shared[input % 2][thread_y() + i / 3][thread_x() + i % 3];
+      UNROLL for (int band = 1; band < 4; band++) {
+        energies[band] = fmaf_rn(near[band], near[band], energies[band]);
+      }
+    }
+    UNROLL for (int band = 1; band < 4; band++) {
+      choices[band].add(args.rule, own[band], energies[band], args.weights[input]);
+    }
   }
 }
 
@@ -101,19 +116,14 @@ template <class From> DEVICE void unlift(int &even, int &odd, int at, int length
 KERNEL(EXPAND_WARPS * WARP, blocks_to_fit(2)) fuse_merge(Args args) {
   SHARED int passed[2][2][EXPAND_WARPS][WARP];
   const int lane = thread_x(), warp = thread_y();
-  const int x = 2 * (block_x() * (WARP - 2) + lane - 1),
-            y = 2 * (block_y() * (EXPAND_WARPS - 2) + warp - 1);
+  constexpr int ACROSS = WARP - 2 * HALO, DOWN = EXPAND_WARPS - 2 * HALO;
+  const int x = 2 * (block_x() * ACROSS + lane - HALO), y = 2 * (block_y() * DOWN + warp - HALO);
   const bool is_inside = (u32)x < (u32)args.width && (u32)y < (u32)args.height;
 
-  int quad[2][2] = {};
-  if (is_inside) {
-    quad[0][0] = args.coarse.at(x / 2, y / 2);
-    Choice choices[2][2];
-    ROLLED for (int input = 0; input < args.count; input++) add_details(args, input, x, y, choices);
-    UNROLL for (int i = 1; i < 4; i++) {
-      quad[i / 2][i % 2] = narrowed(choices[i / 2][i % 2].result(args.rule));
-    }
-  }
+  int quad[2][2] = {{is_inside ? args.coarse.at(x / 2, y / 2) : 0}};
+  Choice choices[4];
+  choose_details(args, x, y, choices);
+  UNROLL for (int i = 1; i < 4; i++) quad[i / 2][i % 2] = narrowed(choices[i].result(args.rule));
   UNROLL for (int i = 0; i < 2; i++) {
     unlift(quad[0][i], quad[1][i], y, args.height, [&](int step, int value) INLINED {
       auto &values = passed[i][step > 0];
@@ -127,7 +137,7 @@ KERNEL(EXPAND_WARPS * WARP, blocks_to_fit(2)) fuse_merge(Args args) {
            [&](int step, u32 value) INLINED -> int { return shfl(value, lane + step); });
   }
 
-  if (!is_inside || lane == 0 || lane == WARP - 1 || warp == 0 || warp == EXPAND_WARPS - 1) return;
+  if (!is_inside || u32(lane - HALO) >= ACROSS || u32(warp - HALO) >= DOWN) return;
   args.target.set(x, y, quad[0]);
   if (y + 1 < args.height) args.target.set(x, y + 1, quad[1]);
 }

@@ -184,11 +184,13 @@ impl Launcher<'_> {
             Extent { row_bytes: step.size.width as usize, rows: step.size.height as usize };
         let squares = Grid::covering(samples, 4 * WARP, 4 * WARPS, WARPS);
         let for_each_input = Grid { blocks_down: squares.blocks_down * count, ..squares };
-        let with_halo =
-            Grid::covering(samples, 2 * (WARP - 2), 2 * (EXPAND_WARPS - 2), EXPAND_WARPS);
+        let with_halo = |threads: usize| {
+            let [across, down] = [WARP, EXPAND_WARPS].map(|side| 2 * (side - 2 * threads));
+            Grid::covering(samples, across, down, EXPAND_WARPS)
+        };
         let (ptx, name, mut grid) = match step.operation {
             BandOperation::Split => (&Ptx::FUSE_WAVELET, "fuse_split", for_each_input),
-            BandOperation::Merge => (&Ptx::FUSE_WAVELET, "fuse_merge", with_halo),
+            BandOperation::Merge => (&Ptx::FUSE_WAVELET, "fuse_merge", with_halo(2)),
             BandOperation::Reduce => (&Ptx::FUSE_BANDS, "fuse_reduce", for_each_input),
             BandOperation::Average => {
                 let grid = Grid::covering(samples, AVERAGED_RUN * WARP, WARPS, WARPS);
@@ -202,7 +204,7 @@ impl Launcher<'_> {
                     (false, true) => "fuse_expand_words_pair",
                     (false, false) => "fuse_expand_words",
                 };
-                (&Ptx::FUSE_BANDS, name, with_halo)
+                (&Ptx::FUSE_BANDS, name, with_halo(1))
             }
         };
         args.own_blocks = grid.blocks_down as u32;
