@@ -6,7 +6,7 @@ A name is `float32` or `float16`, for a dynamic batch, or ends in `-1` for a bat
 `resnet18` is that classifier instead, in float16.
 
 Untrained, it would find nothing. So a constant is added to its class logits, which gives each
-picture 300 candidates in 30 clusters.
+picture 300 candidates for 30 objects, each of a class of its own.
 """
 
 import sys
@@ -70,11 +70,13 @@ class Detector(nn.Module):  # type: ignore[misc]
             for y in range(SIDE // stride)
             for x in range(SIDE // stride)
         ]
-        self.register_buffer("cells", torch.tensor(cells).T)
-        prior = torch.full((CLASSES, len(cells)), -8.0)
+        centres, prior = torch.tensor(cells), torch.full((CLASSES, len(cells)), -8.0)
         for cluster in range(30):
             row, column = 22 + cluster // 6 * 8, 8 + cluster % 6 * 12
-            prior[cluster, : 80 * 80].view(80, 80)[row : row + 2, column : column + 5] = 1
+            place = slice(row, row + 2), slice(column, column + 5)
+            prior[cluster, : 80 * 80].view(80, 80)[place] = 1
+            centres[: 80 * 80].view(80, 80, 3)[place] = torch.tensor([column, row, STRIDES[0]])
+        self.register_buffer("cells", centres.T)
         self.register_buffer("prior", prior)
 
     def forward(self, pictures: Any) -> Any:

@@ -1,6 +1,8 @@
 """Cameras through a second model, and through a compiled PyTorch model.
 
-Usage: models.py CLIP.mp4 DETECTOR.onnx RESNET18.onnx
+Usage: models.py CLIP.mp4 [DETECTOR.onnx RESNET18.onnx]
+
+With no files it runs the PyTorch model.
 """
 
 import sys
@@ -50,17 +52,18 @@ def alone(model: Any) -> float:
     return rounds * CAMERAS / (time.monotonic() - start)
 
 
-def main(clip: Path, detector_path: str, classifier_path: str) -> None:
-    print(f"| {CAMERAS} streams, with other models | Frames/s | Share |\n| --- | --: | --: |")
-    tracked = f"cudainfer model={detector_path} ! cudaboxes ! cudatrack"
-    second = f"cudacrop refresh=0 ! cudainfer model={classifier_path} ! cudaclassify"
+def second_model(clip: Path, detector_path: str, classifier_path: str) -> None:
+    tracked = f"cudainfer provider=cuda model={detector_path} ! cudaboxes ! cudatrack"
+    second = f"cudacrop refresh=0 ! cudainfer provider=cuda model={classifier_path} ! cudaclassify"
     first, both = (frames_a_second(clip, it) for it in (tracked, f"{tracked} ! {second}"))
     print(f"| the detector and the tracker | {first:.0f} | |")
     print(f"| and ResNet-18 on each new track | {both:.0f} | {both / first:.2f} |")
 
+
+def compiled_model(clip: Path) -> None:
     network = detector.Detector().eval().half().cuda().to(memory_format=torch.channels_last)
     compiled = torch.compile(network)
-    with torch.inference_mode():
+    with torch.inference_mode(), torch.cuda.stream(torch.cuda.Stream()):
         limits = alone(compiled), frames_a_second(clip, "other/tensors,types=float16")
         queue = "queue max-size-buffers=1 max-size-bytes=0"
         chain = f"other/tensors,types=float16 ! {queue} ! cudaappinfer ! {queue} ! cudaboxes"
@@ -70,4 +73,9 @@ def main(clip: Path, detector_path: str, classifier_path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *sys.argv[2:])
+    print(f"| {CAMERAS} streams, with other models | Frames/s | Share |\n| --- | --: | --: |")
+    clip, *files = sys.argv[1:]
+    if files:
+        second_model(Path(clip), *files)
+    else:
+        compiled_model(Path(clip))

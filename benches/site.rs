@@ -134,6 +134,7 @@ fn run(
     };
     let (memory_before, first, cpu, start) = (memory(), totals(), cpu_seconds(), Instant::now());
     delays.lock().fill(0);
+    eprintln!("Frames, drops, pictures and slots: {first:?}");
     for _ in 0..4 {
         job.wait_tolerantly(time / 4);
         let gate =
@@ -183,7 +184,8 @@ fn time_sessions() {
     );
 }
 
-/// Each row is `mixed`, `1080p`, `recorded` (the same with recorders), `360p` or `tracked` (with a tracker and rules).
+/// Each row is `mixed`, `1080p`, `recorded` (the same with recorders), `360p` or `tracked` (five objects each,
+/// with a tracker and rules).
 /// Then come its cameras, its seconds, and how many use RTSP.
 pub fn table(pieces: &Path, model: &str, rows: &[&str]) {
     time_sessions();
@@ -224,7 +226,7 @@ pub fn table(pieces: &Path, model: &str, rows: &[&str]) {
             "mixed" => (format!("{cameras} of 360p at 5 to 30 frames/s"), detection),
             "tracked" => (
                 format!("{cameras} of {}, gated, to events", name(0)),
-                format!("{gated} ! cudatrack ! {RULES}"),
+                format!("{gated} classes=<0,1,2,3,4> ! cudatrack ! {RULES}"),
             ),
             "recorded" => (format!("{cameras} of {}, gated and recorded", name(0)), gated),
             _ => (format!("{cameras} of {}, gated", name(0)), gated),
