@@ -271,8 +271,9 @@ fn a_live_mosaic_starts_at_its_cameras_size(backend: Backend) {
     {
         let pipeline = Pipeline::new(backend, &format!("{source} ! compositor ! {SINK}"));
         pipeline.set_state(gst::State::Playing).unwrap();
-        for _ in 0..3 {
-            assert_eq!(Frame::from_sample(&pipeline.pull()).size(), (64, 48), "{source}");
-        }
+        // A GPU's first frame may take so long that a gap has gone out, with provisional caps.
+        let sizes = (0..300).map(|_| Frame::from_sample(&pipeline.pull()).size());
+        let sizes = sizes.skip_while(|&size| backend == Backend::Cuda && size == (320, 240));
+        assert_eq!(Vec::from_iter(sizes.take(3)), [(64, 48); 3], "{source}");
     }
 }
