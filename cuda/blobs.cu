@@ -5,7 +5,8 @@
 // of roots before it.
 //
 // `blobs_tiles`   a thread per word: joins runs within a tile, and sums statistics at their roots.
-// `blobs_seams`   a thread per word: joins runs across the edges of tiles.
+// `blobs_seams`   two blocks per tile: joins runs across its top edge, with a thread per pixel,
+//                 and across its sides, with a thread per word.
 // `blobs_gather`  a thread per 32 nodes: adds each tile root's statistics to the final root's.
 // `blobs_filter`  a thread per 32 nodes: drops roots whose area is out of range.
 // `blobs_list`    a thread per 32 nodes: numbers the roots, and writes the list of blobs.
@@ -69,10 +70,11 @@ struct Neighbours {
   u32 left, up_left, up, up_right;
 };
 
-// Calls `join` with both nodes wherever a run of `word` touches a run to its left or above it.
+// Calls `join` with both nodes wherever a run of `word` touches a run to its left or above it,
+// at one of `bits`.
 template <class Join>
 DEVICE void join_neighbours(Numbering numbering, int x, int y, u32 word, Neighbours near,
-                            Join join) {
+                            u32 bits, Join join) {
   const auto link = [&](int bit, u32 other, int other_bit, int across, int up) INLINED {
     join(numbering.node(x + start_of(word, bit), y),
          numbering.node(x + 32 * across + start_of(other, other_bit), y - up));
@@ -83,7 +85,8 @@ DEVICE void join_neighbours(Numbering numbering, int x, int y, u32 word, Neighbo
     leftward = uncovered & ~(word << 1) & (near.up << 1 | near.up_left >> 31);
     rightward = uncovered & ~(word >> 1) & (near.up >> 1 | near.up_right << 31);
   }
-  if (word & near.left >> 31) link(0, near.left, 31, -1, 0);
+  straight &= bits, leftward &= bits, rightward &= bits;
+  if (word & bits & near.left >> 31) link(0, near.left, 31, -1, 0);
   while (straight | leftward | rightward) {
     const int bit = ctz(straight | leftward | rightward);
     const u32 only = 1u << bit;
@@ -205,7 +208,7 @@ KERNEL(THREADS) blobs_tiles(Args first) {
     }
     return node;
   };
-  join_neighbours(in_tile, 32 * column, row, word, near,
+  join_neighbours(in_tile, 32 * column, row, word, near, ~0u,
                   [&](u32 a, u32 b) INLINED { unite(a, b, find, lower); });
   syncthreads();
 
@@ -256,9 +259,14 @@ KERNEL(THREADS) blobs_tiles(Args first) {
 
 KERNEL(THREADS) blobs_seams(Args first) {
   const Args args = in_slot(first);
-  const int column = thread_in_block() % TILE_WORDS, row = thread_in_block() / TILE_WORDS;
-  const int index = block_x() * TILE_WORDS + column, y = block_y() * TILE_ROWS + row;
-  const bool is_left = column == 0, is_right = column == TILE_WORDS - 1, is_top = row == 0;
+  // A word may have 16 runs to join, each of which waits for memory many times.
+  static_assert(TILE_WORDS == WARPS);
+  const bool is_top = block_y() % 2 == 0;
+  const int column = is_top ? thread_y() : thread_in_block() % TILE_WORDS;
+  const int row = is_top ? 0 : thread_in_block() / TILE_WORDS;
+  if (!is_top && row == 0) return;
+  const int index = block_x() * TILE_WORDS + column, y = block_y() / 2 * TILE_ROWS + row;
+  const bool is_left = column == 0, is_right = column == TILE_WORDS - 1;
   const auto word_if = [&](bool is_wanted, int across, int up) INLINED {
     is_wanted &= y >= up && index + across >= 0 && index + across < args.words_across;
     return is_wanted ? load<u32>(args.bits + 4 * ((y - up) * args.words_across + index + across))
@@ -272,6 +280,7 @@ KERNEL(THREADS) blobs_seams(Args first) {
     return atomic_min(args.parents + 4ull * node, to);
   };
   join_neighbours({args.words_across, args.has_diagonals != 0}, 32 * index, y, word, near,
+                  is_top ? 1u << thread_x() : ~0u,
                   [&](u32 a, u32 b) INLINED { unite(a, b, find, lower); });
 }
 

@@ -83,7 +83,7 @@ impl Loaded {
         let filters = params.min_area > 1 || (params.max_area as usize) < area;
         let steps = [
             ("tiles", tiles, true),
-            ("seams", tiles, true),
+            ("seams", Grid { blocks_down: 2 * tiles.blocks_down, ..tiles }, true),
             ("gather", roots, true),
             ("filter", roots, filters),
             ("list", roots, true),
