@@ -186,14 +186,8 @@ impl Session {
     }
 
     fn warn_of_refusal(&self, reason: &str) {
-        self.reporter.tell(|element| {
-            gst::element_warning!(
-                element,
-                gst::StreamError::Failed,
-                ("Cannot record the video. Of its last frame: {reason}"),
-                details: gst::Structure::new_empty("not-recorded")
-            );
-        });
+        let text = format!("Cannot record the video. Of its last frame: {reason}");
+        self.reporter.warn_of_loss(gst::StreamError::Failed, &text);
     }
 
     /// Video that is not live waits for PLAYING, for its events and for the disk.

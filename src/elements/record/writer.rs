@@ -71,15 +71,13 @@ impl Reporter {
         if std::mem::replace(&mut self.tally.lock().is_failing, true) {
             return;
         }
-        self.tell(|element| {
-            let folder = &self.folder;
-            gst::element_warning!(
-                element,
-                gst::ResourceError::Write,
-                ("Cannot record to {folder:?}, and retrying: {reason}"),
-                details: gst::Structure::new_empty("not-recorded")
-            );
-        });
+        let text = format!("Cannot record to {:?}, and retrying: {reason}", self.folder);
+        self.warn_of_loss(gst::ResourceError::Write, &text);
+    }
+
+    pub fn warn_of_loss(&self, kind: impl gst::MessageErrorDomain, text: &str) {
+        let details = gst::Structure::new_empty("not-recorded");
+        self.tell(|element| gst::element_warning!(element, kind, ("{text}"), details: details));
     }
 
     fn recover(&self) {
