@@ -10,7 +10,6 @@ constexpr int WARPS = 16, THREADS = WARPS * WARP, DEEP_WARPS = 32;
 // A warp's tile has 16 bytes a lane.
 constexpr int TILE_ROWS = 4;
 constexpr int RANGE = 11008;
-constexpr int IN_FLIGHT = 16;
 
 struct Args {
   Plane input;
@@ -201,18 +200,10 @@ KERNEL(THREADS) otsu_choose_16(Args args) {
     return set;
   };
   Class earlier = {}, later = {}, own_block;
-  ROLLED for (int start = 4 * thread; start < args.levels; start += 4 * THREADS * IN_FLIGHT) {
-    u32x4 fours[IN_FLIGHT];
-    UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
-      const int level = start + 4 * THREADS * i;
-      fours[i] = level < args.levels ? load<u32x4>(args.counts + 4 * level) : 0;
-    }
-    UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
-      const int level = start + 4 * THREADS * i;
-      if (level < first) earlier = with_four(earlier, level, fours[i]);
-      if (level > first) later = with_four(later, level, fours[i]);
-    }
-  }
+  for (int level = 4 * thread; level < first; level += 4 * THREADS)
+    earlier = with_four(earlier, level, load<u32x4>(args.counts + 4 * level));
+  for (int level = first + 4 * THREADS; level < args.levels; level += 4 * THREADS)
+    later = with_four(later, level, load<u32x4>(args.counts + 4 * level));
   const u32x4 counts = first < args.levels ? load<u32x4>(args.counts + 4 * first) : 0;
   sum_so_far(earlier, earlier), sum_so_far(later, later);
   const Class own = with_four({}, first, counts), so_far = sum_so_far(own, own_block);

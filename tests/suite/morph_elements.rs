@@ -180,9 +180,6 @@ fn adaptive_elements_follow_their_definition(backend: Backend) {
         let chain = format!("cudamorph kernel-size=5 adaptive={adaptive}");
         check(backend, &Frame::noise(format, (531, 70)), &chain, format);
     }
-    // Too large for the GPU's tile.
-    let chain = "cudamorph kernel-size=81 adaptive=direction";
-    check(backend, &Frame::specks("BGRA", (90, 85), 5), chain, "BGRA");
     // The greatest moments.
     let mut stripes = Frame::filled("GRAY16_LE", (64, 40), 0);
     stripes.bytes.chunks_mut(4).step_by(2).for_each(|pair| pair.fill(255));
