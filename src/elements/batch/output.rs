@@ -119,7 +119,7 @@ fn take(
     batching: &Batching,
     widest: &mut usize,
 ) -> Vec<((Arrived, Overrides), Instant)> {
-    let mut overrides = HashMap::new();
+    let mut overrides = HashMap::with_capacity(schedule.cameras.len());
     for (&source, camera) in &mut schedule.cameras {
         let Some((frame, _)) = camera.waiting.front() else { continue };
         camera.slots = overrides.entry(source).or_insert(Overrides::of(&frame.pad)).slots(batching);

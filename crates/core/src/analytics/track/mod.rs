@@ -233,7 +233,9 @@ impl Tracker {
     pub fn skip(&mut self, frame: Frame) -> Vec<Prediction> {
         self.advance(frame);
         let travel = Transition::new(&TUNING.centre, self.elapsed).travel;
-        self.tracks.iter().filter_map(|track| predict(track, travel, frame.size)).collect()
+        let mut predictions = Vec::with_capacity(self.tracks.len());
+        predictions.extend(self.tracks.iter().filter_map(|it| predict(it, travel, frame.size)));
+        predictions
     }
 
     /// The numbers of the tracks that have not ended.
