@@ -1,4 +1,4 @@
-//! Lets only as many software decoders work at once as there are cores.
+//! Lets only a few software decoders work at once on each core.
 //!
 //! With hundreds of them ready to run, the one thread that batches their frames would wait behind
 //! all of them each time that it wakes, and every frame would be decoded only to be dropped.
@@ -12,8 +12,12 @@ use parking_lot::{Condvar, Mutex};
 /// A decoder that takes longer over a frame may be blocked, and no longer holds up the next.
 const TURN: Duration = Duration::from_millis(100);
 
-pub static CORES: LazyLock<Cores> =
-    LazyLock::new(|| Cores::new(std::thread::available_parallelism().map_or(1, NonZero::get)));
+/// With one, a busy host's decoders would nearly always wait, and waking them costs 6% of its time.
+const TURNS_EACH: usize = 2;
+
+pub static CORES: LazyLock<Cores> = LazyLock::new(|| {
+    Cores::new(TURNS_EACH * std::thread::available_parallelism().map_or(1, NonZero::get))
+});
 
 #[derive(Default)]
 struct Line {
@@ -74,7 +78,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_more_work_at_once_than_there_are_cores() {
+    fn no_more_work_at_once_than_there_are_turns() {
         let cores = Cores::new(3);
         let work = || {
             let turn = cores.take();
