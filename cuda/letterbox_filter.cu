@@ -7,9 +7,9 @@
 #include "letterbox.cuh"
 
 // The pairs of pixels that a lane has in flight.
-constexpr int PAIRS = 3;
+constexpr int PAIRS = 5;
 // The pixels of a row that are converted at once. That is a whole span's, up to a scale of 7.
-constexpr int CHUNK = 5 * PAIRS * 2 * WARP;
+constexpr int CHUNK = 3 * PAIRS * 2 * WARP;
 constexpr int OWN_ROWS = SPAN / WARP;
 
 // A level, taken as a float's bits, is so many times 2^-149. That saves converting it, and scaling

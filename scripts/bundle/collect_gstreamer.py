@@ -17,7 +17,7 @@ PROGRAMS = ["gst-launch-1.0", "gst-inspect-1.0", "gst-plugin-scanner"]
 LIBRARIES = ["controller"]
 PLUGINS = [
     *["app", "coreelements", "coretracers", "imagefreeze", "isomp4", "nvcodec", "playback"],
-    *["jpeg", "matroska", "multifile", "png", "rawparse", "videocrop"],
+    *["jpeg", "matroska", "multifile", "png", "rawparse", "videobox", "videocrop"],
     *["compositor", "debug", "mpegtsmux", "videorate"],
     *["avi", "flv", "mpegpsdemux", "mpegtsdemux"],
     *["rtp", "rtpmanager", "rtsp", "udp"],

@@ -16,7 +16,7 @@ const MAX_BLOCKS_DOWN: usize = 65535;
 /// Each block must first load its slot's arguments and then its taps. To spread that delay it makes
 /// several rounds of rows, as long as each multiprocessor still gets enough blocks to balance the
 /// load.
-const MAX_ROUNDS: usize = 7;
+const MAX_ROUNDS: usize = 4;
 const MIN_BLOCKS_EACH: usize = 12;
 /// The store of tables grows to hold what so many batches need, and then starts afresh.
 const STORED_BATCHES: usize = 16;
