@@ -57,8 +57,6 @@ class Job:
     operation: str
     # The output format, the tensor's type, or for `morph` its steps.
     kind: str
-    # Whether the floor counts the rows that a letterbox skips.
-    counts_all_rows: bool = False
 
     @property
     def title(self) -> str:
@@ -66,10 +64,7 @@ class Job:
         if self.operation == "morph":
             return f"{source}, {NICKNAMES.get(self.kind, self.kind)}"
         if self.operation == "batch":
-            return (
-                f"{BATCH} x {self.one_of_batch.title}"
-                + ", floor of all rows" * self.counts_all_rows
-            )
+            return f"{BATCH} x {self.one_of_batch.title}"
         if self.operation == "rgb2yuv":
             return f"{source} to {self.kind}"
         if self.operation in CONVERSIONS:
@@ -100,7 +95,7 @@ class Job:
         """Of the input. A linear letterbox needs only the rows that its taps give a weight."""
         if self.operation == "batch":
             return BATCH * self.one_of_batch.bytes_needed(frame[0])
-        if self.operation != "letterbox" or self.counts_all_rows:
+        if self.operation != "letterbox":
             return frame.nbytes
         count = self.content_rows.stop - self.content_rows.start
         places = (np.arange(count) + 0.5) * self.size[1] / count - 0.5
@@ -201,7 +196,7 @@ JOBS = [
         for kind in ["float32", "float16"]
         for size in [(1280, 720), FULL_HD, (2688, 1520), UHD]
     ),
-    *(Job("NV12", FULL_HD, "batch", "float32", all_rows) for all_rows in [False, True]),
+    Job("NV12", FULL_HD, "batch", "float32"),
     *(Job("NV12", (2688, 1520), method, "float32") for method in ["area", "antialias"]),
     *squares("erode rect", [3, 5, 7, 9, 15, 21, 31, 45, 63, 101, 255]),
     *squares("erode ellipse", [3, 4, 5, 9, 15, 21, 31, 63]),
