@@ -184,9 +184,8 @@ fn time_sessions() {
     );
 }
 
-/// Each row is `mixed`, `1080p`, `recorded` (the same with recorders), `360p` or `tracked` (five objects each,
-/// with a tracker and rules).
-/// Then come its cameras, its seconds, and how many use RTSP.
+/// Each row is `mixed`, `1080p`, `recorded` (the same with recorders), `360p` or `tracked` (five
+/// objects each, with a tracker and rules). Then come its cameras, its seconds, and how many use RTSP.
 pub fn table(pieces: &Path, model: &str, rows: &[&str]) {
     time_sessions();
     println!(

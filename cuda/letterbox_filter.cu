@@ -116,7 +116,8 @@ DEVICE void filter(const Args &args, Scratch &scratch, int y, int top, int botto
                        scratch.converted[thread_y()]);
       }
       syncthreads();
-      if (first + own_rows < end) add_taps<FLOATS>(column, chunk, scratch.converted + own_rows, across);
+      if (first + own_rows >= end) continue;
+      add_taps<FLOATS>(column, chunk, scratch.converted + own_rows, across);
     }
     if (!FLOATS && (Arithmetic)args.mode == Arithmetic::ANTIALIAS) {
       UNROLL for (u32 &sum : across) sum = level_of_fixed(sum);

@@ -22,7 +22,7 @@ DEVICE void keep_loads_together() { syncwarp(); }
 
 // OpenCV's fixed-point bilinear interpolation, with the same shifts and so the same rounding.
 class Blender {
-  // The last two source rows, and their pixels after resizing across, with the upper in the low half.
+  // The last two source rows, and their pixels resized across, with the upper in the low half.
   int rows[2] = {-1, -1};
   u32 sums[PIXELS * 3] = {};
 

@@ -75,7 +75,8 @@ template <int PIXEL_BYTES, class Memory> struct Column {
   using S = typename P::S;
   Memory memory;
   u32 tag_and_fill;
-  // The `byte_perm` selectors that tag each pair. They give the fill value for bytes outside the row.
+  // The `byte_perm` selectors that tag each pair. They give the fill value for bytes outside the
+  // row.
   u32 selectors[4];
 
   DEVICE Column(Memory memory, int inside_bytes, u32 tag_and_fill)
@@ -127,7 +128,9 @@ template <class S> struct Least {
   Row pairs = {NEUTRAL, NEUTRAL, NEUTRAL, NEUTRAL};
 
   DEVICE void take(u32x2 bytes) {
-    UNROLL for (int i = 0; i < 4; i++) pairs[i] = S::least(pairs[i], S::tagged(bytes[i / 2], i % 2, tag));
+    UNROLL for (int i = 0; i < 4; i++) {
+      pairs[i] = S::least(pairs[i], S::tagged(bytes[i / 2], i % 2, tag));
+    }
   }
 
   template <class Memory> DEVICE void take_group(const Memory &memory, int first) {
@@ -221,7 +224,8 @@ DEVICE void spread(Row (&wide)[ROWS], const Row (&centre)[ROWS]) {
       const int lanes = byte >> 3;
       const u32 own = wide[row][(byte & 7) / P::first_byte(1)];
       if (!is_fetched[ORIGIN + byte]) {
-        pairs[ORIGIN + byte] = lanes < 0 ? shfl_up(own, -lanes) : lanes ? shfl_down(own, lanes) : own;
+        pairs[ORIGIN + byte] =
+            lanes < 0 ? shfl_up(own, -lanes) : lanes ? shfl_down(own, lanes) : own;
       }
       is_fetched[ORIGIN + byte] = true;
       return pairs[ORIGIN + byte];

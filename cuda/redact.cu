@@ -44,11 +44,15 @@ template <bool DEEP> DEVICE void take_means(const Surface &surface, u64 cell) {
       u32 samples[4][IN_FLIGHT] = {};
       UNROLL for (int index = 0; index < 4; index++) {
         const Channel &channel = surface.channels[index];
-        const bool is_read = index < surface.channel_count && column < count(width, channel.shift_x);
+        const bool is_read =
+            index < surface.channel_count && column < count(width, channel.shift_x);
         const int rows = is_read ? count(height, channel.shift_y) - first : 0;
-        u64 sample = stepped(stepped(channel.at(left, top), first, channel.pitch), column, channel.step);
+        u64 sample = stepped(channel.at(left, top), first, channel.pitch);
+        sample = stepped(sample, column, channel.step);
         UNROLL for (int i = 0; i < IN_FLIGHT; i++, sample += WARPS * channel.pitch) {
-          if (i * WARPS < rows) samples[index][i] = DEEP ? surface.level_at(sample) : load<u8>(sample);
+          if (i * WARPS < rows) {
+            samples[index][i] = DEEP ? surface.level_at(sample) : load<u8>(sample);
+          }
         }
       }
       UNROLL for (int i = 0; i < 4 * IN_FLIGHT; i++) sums[i % 4] += samples[i % 4][i / 4];

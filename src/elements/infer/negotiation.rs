@@ -99,7 +99,8 @@ pub fn output(
     })
 }
 
-/// A slow model makes cameras' frames wait, which fills the batches, unless an element picks among them.
+/// A slow model makes cameras' frames wait, which fills the batches, unless an element picks
+/// among them.
 pub fn filling(sink: &gst::Pad) -> Filling {
     let is_of = |pad: &gst::Pad, class| pad.parent().is_some_and(|it| it.type_().is_a(class));
     let picks = |pad: &gst::Pad| is_of(pad, Gate::static_type()) || is_of(pad, Crop::static_type());
