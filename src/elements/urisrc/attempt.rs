@@ -146,6 +146,7 @@ impl Drop for Attempt {
         self.connection.silence();
         let _ = self.parent.remove(&self.bin);
         let _ = self.bin.set_state(gst::State::Null);
+        self.connection.unlink();
         let _ = self.intake.set_active(false);
     }
 }

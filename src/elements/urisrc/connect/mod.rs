@@ -152,6 +152,14 @@ impl Connection {
     pub fn silence(&self) {
         self.bin.set_bus(None::<&gst::Bus>);
     }
+
+    /// Unlinking posts a message to our bin. Left to the thread that frees the next stage, that
+    /// could come just as the bin is freed, and would then keep the source for good.
+    pub fn unlink(&self) {
+        for output in self.bin.children().iter().flat_map(|source| source.src_pads()) {
+            output.peer().map(|next| output.unlink(&next));
+        }
+    }
 }
 
 impl Drop for Connection {
