@@ -80,27 +80,26 @@ pub struct Filter {
     /// For kernels, rows with a word for each position: its first source index, the index past its
     /// last, and then each of its weights. With at most two taps, it has a [`LinearTap`] for each.
     pub words: Table,
-    entries: Arc<[(usize, Vec<u32>)]>,
+    positions: usize,
 }
 
 impl Filter {
     fn new(scaling: &Scaling, taps: impl Fn(&Scaling, u64) -> (i64, Vec<u32>)) -> Self {
-        let entries = scaling.wanted.clone().map(|output| taps(scaling, output));
-        let start = scaling.source.start as usize;
-        let entries = entries.map(|(first, weights)| (start + first as usize, weights)).collect();
-        let mut filter = Self { words: Table::default(), entries };
-        let mut words = vec![0; (2 + filter.most_taps()) * filter.entries.len()];
-        for (position, (first, weights)) in filter.entries().enumerate() {
-            let ends = [first, first + weights.len()].map(|index| index as u32);
-            let column = words[position..].iter_mut().step_by(filter.entries.len());
+        let entries = Vec::from_iter(scaling.wanted.clone().map(|output| taps(scaling, output)));
+        let most_taps = entries.iter().map(|(_, weights)| weights.len()).max().unwrap_or(0);
+        let positions = entries.len();
+        let mut words = vec![0; (2 + most_taps) * positions];
+        for (position, (first, weights)) in entries.iter().enumerate() {
+            let first = scaling.source.start + *first as u32;
+            let ends = [first, first + weights.len() as u32];
+            let column = words[position..].iter_mut().step_by(positions);
             column.zip(ends.iter().chain(weights)).for_each(|(word, value)| *word = *value);
         }
-        filter.words = words.into();
-        filter
+        Self { words: words.into(), positions }
     }
 
     fn of_linear(taps: Vec<LinearTap>) -> Self {
-        Self { words: bytemuck::pod_collect_to_vec(&taps).into(), entries: Arc::default() }
+        Self { words: bytemuck::pod_collect_to_vec(&taps).into(), positions: taps.len() }
     }
 
     pub fn linear_taps(&self) -> &[LinearTap] {
@@ -108,18 +107,21 @@ impl Filter {
     }
 
     /// Each position's first source index, and its weights. Neither end of the taps ever goes back.
-    pub fn entries(&self) -> impl Iterator<Item = (usize, &[u32])> {
-        self.entries.iter().map(|(first, weights)| (*first, &weights[..]))
+    pub fn entries(&self) -> Vec<(usize, Vec<u32>)> {
+        let entry = |position: usize| {
+            let word = |row: u32| self.words[row as usize * self.positions + position];
+            (word(0) as usize, (0..word(1) - word(0)).map(|tap| word(2 + tap)).collect())
+        };
+        (0..self.positions).map(entry).collect()
     }
 
     pub fn most_taps(&self) -> usize {
-        self.entries().map(|(_, weights)| weights.len()).max().unwrap_or(0)
+        self.words.len() / self.positions - 2
     }
 
     /// The source positions that are read.
     pub fn reach(&self) -> Range<usize> {
-        let first = self.entries().map(|(first, _)| first).min().unwrap_or(0);
-        first..self.entries().map(|(first, weights)| first + weights.len()).max().unwrap_or(0)
+        self.words[0] as usize..self.words[2 * self.positions - 1] as usize
     }
 }
 

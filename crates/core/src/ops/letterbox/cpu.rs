@@ -30,7 +30,7 @@ pub fn run(plan: &Letterbox, input: &[Plane<'_>], output: &mut [PlaneMut<'_>]) {
         Method::Resize(Resampling { filters: [columns, rows], arithmetic: Some(sums) }, _) => {
             let mut resizer = Filtered::new(&plan.source, input, columns, rows, *sums);
             for (y, (first, weights)) in (top..).zip(rows.entries()) {
-                resizer.resize(first, weights, &mut levels, left);
+                resizer.resize(first, &weights, &mut levels, left);
                 write_row(plan, &levels, output, y);
             }
         }
@@ -122,7 +122,7 @@ impl<'a> Linear<'a> {
 struct Filtered<'a> {
     source: &'a Source,
     input: &'a [Plane<'a>],
-    filter: &'a Filter,
+    across: Vec<(usize, Vec<u32>)>,
     arithmetic: Arithmetic,
     /// The source columns that are read, and their levels in the row being read.
     columns: Vec<u16>,
@@ -136,14 +136,15 @@ impl<'a> Filtered<'a> {
     fn new(
         source: &'a Source,
         input: &'a [Plane<'a>],
-        filter: &'a Filter,
+        filter: &Filter,
         down: &Filter,
         arithmetic: Arithmetic,
     ) -> Self {
-        let sums = channels(0, filter.entries().count());
+        let across = filter.entries();
+        let sums = channels(0, across.len());
         let rows = vec![ResizedRow { index: None, sums: sums.clone() }; down.most_taps()];
         let columns = filter.reach().map(|x| x as u16).collect();
-        Self { source, input, filter, arithmetic, columns, pixels: channels(0, 0), rows, sums }
+        Self { source, input, across, arithmetic, columns, pixels: channels(0, 0), rows, sums }
     }
 
     #[inline(always)]
@@ -178,7 +179,7 @@ impl<'a> Filtered<'a> {
         self.source.read(self.input, &self.columns, y, &mut self.pixels);
         let (row, arithmetic) = (&mut self.rows[slot], self.arithmetic);
         row.index = Some(y);
-        for (x, (first, weights)) in self.filter.entries().enumerate() {
+        for (x, (first, weights)) in self.across.iter().enumerate() {
             let first = first - usize::from(self.columns[0]);
             let [red, green, blue] =
                 self.pixels.each_ref().map(|levels| &levels[first..][..weights.len()]);

@@ -349,9 +349,10 @@ mod tests {
                         filter.linear_taps().iter().map(|it| it.index.map(usize::from)).collect()
                     }
                     Some(_) => {
-                        let ends =
-                            |(first, weights): (usize, &[u32])| [first, first + weights.len() - 1];
-                        filter.entries().map(ends).collect()
+                        let ends = |(first, weights): (usize, Vec<u32>)| {
+                            [first, first + weights.len() - 1]
+                        };
+                        filter.entries().into_iter().map(ends).collect()
                     }
                 };
                 // The kernel finds a block's source rows by its first and last output row.
