@@ -1,15 +1,16 @@
 //! Follows `decodebin`'s choice of a decoder. It has NVDEC's ask for a session first, and a live
 //! source's software decoder for a core.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::num::NonZero;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use gst::prelude::*;
 use parking_lot::Mutex;
 
-use super::cores::{CORES, Turn};
 use super::decoders::{Decoders, is_libav, is_nvdec, is_video_decoder};
 use super::sessions::{Permit, Refusal};
+use super::turns::{Turn, Turns};
 use crate::elements::urisrc::feed::Feed;
 use crate::log::log;
 
@@ -17,6 +18,17 @@ use crate::log::log;
 const PIXELS_PER_THREAD: u64 = 1280 * 720;
 /// The errors in a row that NVDEC may make before its first frame, where there are few cameras.
 const FIRST_ERRORS: i32 = 25;
+/// With one, a busy host's decoders would nearly always wait, and waking them costs 6% of its time.
+const TURNS_PER_CORE: usize = 2;
+/// A software decoder that takes longer over a frame may be blocked.
+const DECODING_TURN: Duration = Duration::from_millis(100);
+
+/// With hundreds of software decoders ready to run, the one thread that batches their frames would
+/// wait behind them all each time that it wakes, and every frame would be decoded only to be dropped.
+static CORES: LazyLock<Turns> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    Turns::new(TURNS_PER_CORE * cores, DECODING_TURN)
+});
 
 /// The last decoder that is tried is the one in use.
 #[derive(Default)]
@@ -110,7 +122,8 @@ impl Admission {
     /// wait for long.
     pub fn in_turn<T>(&self, decode: impl FnOnce() -> T) -> T {
         let Choice { has_decoded, uses_gpu, .. } = *self.choice.lock();
-        let turn = (has_decoded && !uses_gpu && self.feed.config.is_live()).then(|| CORES.take());
+        let needs_core = has_decoded && !uses_gpu && self.feed.config.is_live();
+        let turn = needs_core.then(|| CORES.take(|| true)).flatten();
         *self.turn.lock() = turn;
         let result = decode();
         self.turn.lock().take();

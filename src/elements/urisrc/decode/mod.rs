@@ -2,12 +2,12 @@
 
 pub mod admission;
 pub mod bin;
-mod cores;
 pub mod decoders;
 mod deinterlacer;
 mod ledger;
 pub mod sessions;
 mod turner;
+mod turns;
 pub mod upright;
 
 use std::sync::Arc;

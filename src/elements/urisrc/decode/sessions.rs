@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cudavision_core::gpu::{Context, DecoderSession, OpeningTurn};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::ledger::Ledger;
+use super::turns::{Turn, Turns};
 
 /// The driver makes one session at a time, and the threads that wait for it spin.
 const OPENING_AT_ONCE: usize = 3;
@@ -17,23 +18,30 @@ const TURN: Duration = Duration::from_millis(300);
 #[derive(Default)]
 struct Shared {
     ledger: Ledger<DecoderSession>,
-    /// When each camera that is opening a session got its turn.
-    opening: Vec<Instant>,
     has_told_of_limit: bool,
 }
 
-#[derive(Default)]
 struct Sessions {
     shared: Mutex<Shared>,
-    turn: Condvar,
+    turns: Turns,
 }
 
-static OF_GPU: Mutex<BTreeMap<u32, Arc<Sessions>>> = Mutex::new(BTreeMap::new());
+static OF_GPU: Mutex<BTreeMap<u32, &Sessions>> = Mutex::new(BTreeMap::new());
+
+impl Sessions {
+    /// They last as long as the process.
+    fn of(ordinal: u32) -> &'static Self {
+        OF_GPU.lock().entry(ordinal).or_insert_with(|| {
+            let turns = Turns::new(OPENING_AT_ONCE, TURN);
+            Box::leak(Box::new(Self { shared: Mutex::default(), turns }))
+        })
+    }
+}
 
 /// Call it now and then.
 pub fn close_idle_spares() {
     let Some(_turn) = OpeningTurn::take(Duration::ZERO) else { return };
-    let all = Vec::from_iter(OF_GPU.lock().values().cloned());
+    let all = Vec::from_iter(OF_GPU.lock().values().copied());
     for mut shared in all.iter().filter_map(|sessions| sessions.shared.try_lock()) {
         shared.ledger.close_idle_spares(Instant::now());
     }
@@ -41,12 +49,11 @@ pub fn close_idle_spares() {
 
 /// A camera's right to a session.
 pub struct Permit {
-    sessions: Arc<Sessions>,
+    sessions: &'static Sessions,
     context: Arc<Context>,
     granted_at: Instant,
-    is_confirmed: bool,
     /// Until the first frame.
-    opening: Option<OpeningTurn>,
+    opening: Option<(Turn<'static>, OpeningTurn)>,
 }
 
 pub struct Refusal {
@@ -62,47 +69,27 @@ impl Permit {
         leave_room: bool,
         goes_on: impl Fn() -> bool,
     ) -> Option<Result<Self, Refusal>> {
-        let sessions = OF_GPU.lock().entry(ordinal).or_default().clone();
-        let mut shared = sessions.shared.lock();
+        let sessions = Sessions::of(ordinal);
         let opening = loop {
-            shared.opening.retain(|since| since.elapsed() < TURN);
-            if shared.opening.len() >= OPENING_AT_ONCE {
-                sessions.turn.wait_for(&mut shared, TURN);
-            } else if let Some(opening) = OpeningTurn::take(Duration::ZERO) {
-                break opening;
-            } else {
-                // A model is being built.
-                MutexGuard::unlocked(&mut shared, || drop(OpeningTurn::take(TURN)));
+            let turn = sessions.turns.take(&goes_on)?;
+            if let Some(opening) = OpeningTurn::take(Duration::ZERO) {
+                break (turn, opening);
             }
-            if !MutexGuard::unlocked(&mut shared, &goes_on) {
-                return None;
-            }
+            // A model is being built.
+            drop(turn);
+            drop(OpeningTurn::take(TURN));
+            goes_on().then_some(())?;
         };
+        let mut shared = sessions.shared.lock();
         let is_granted =
             shared.ledger.grant(leave_room, Instant::now(), || DecoderSession::open(&context));
         let is_first = !std::mem::replace(&mut shared.has_told_of_limit, !is_granted);
-        if !is_granted {
-            sessions.turn.notify_one();
-            return Some(Err(Refusal {
-                limit: shared.ledger.limit().unwrap_or_default(),
-                is_first,
-            }));
-        }
-        let granted_at = Instant::now();
-        shared.opening.push(granted_at);
-        drop(shared);
-        Some(Ok(Self {
-            sessions,
-            context,
-            granted_at,
-            is_confirmed: false,
-            opening: Some(opening),
-        }))
-    }
-
-    fn end_turn(&self, shared: &mut Shared) {
-        shared.opening.retain(|&since| since != self.granted_at);
-        self.sessions.turn.notify_one();
+        Some(match is_granted {
+            true => {
+                Ok(Self { sessions, context, granted_at: Instant::now(), opening: Some(opening) })
+            }
+            false => Err(Refusal { limit: shared.ledger.limit().unwrap_or_default(), is_first }),
+        })
     }
 
     pub fn is_crowded(&self) -> bool {
@@ -111,10 +98,8 @@ impl Permit {
 
     /// Call it with the first decoded frame.
     pub fn confirm(&mut self) {
-        let mut shared = self.sessions.shared.lock();
-        (self.is_confirmed, self.opening) = (true, None);
-        shared.ledger.confirm();
-        self.end_turn(&mut shared);
+        self.sessions.shared.lock().ledger.confirm();
+        self.opening = None;
     }
 
     /// The GPU's limit, if that is why the decoder has failed.
@@ -122,15 +107,13 @@ impl Permit {
         let (ledger, open) =
             (&mut self.sessions.shared.lock().ledger, || DecoderSession::open(&self.context));
         let is_to_blame =
-            !self.is_confirmed && ledger.is_to_blame(self.granted_at, Instant::now(), open);
+            self.opening.is_some() && ledger.is_to_blame(self.granted_at, Instant::now(), open);
         ledger.limit().filter(|_| is_to_blame)
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut shared = self.sessions.shared.lock();
-        shared.ledger.give_back(self.is_confirmed);
-        self.end_turn(&mut shared);
+        self.sessions.shared.lock().ledger.give_back(self.opening.is_none());
     }
 }
