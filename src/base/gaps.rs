@@ -11,6 +11,8 @@ use crate::log::log;
 
 /// Between two gap events.
 pub const GAP_PERIOD: Duration = Duration::from_millis(250);
+/// How long a camera that has not failed yet may be quiet before it counts as silent.
+pub const SILENCE: Duration = Duration::from_secs(2);
 
 /// Caps for a video pad that has not had a frame yet. GStreamer allows no segment before the
 /// first caps, and no gap before a segment.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gst::prelude::*;
 use gst_app::AppSink;
@@ -27,6 +27,7 @@ trials! {
         a_branch_that_blocks_at_once_lets_the_others_play,
         a_returning_camera_reaches_its_sink,
         a_live_mosaic_starts_at_its_cameras_size,
+        a_mixer_waits_for_a_slow_camera_but_not_for_a_dead_one,
     ],
 }
 
@@ -271,9 +272,28 @@ fn a_live_mosaic_starts_at_its_cameras_size(backend: Backend) {
     {
         let pipeline = Pipeline::new(backend, &format!("{source} ! compositor ! {SINK}"));
         pipeline.set_state(gst::State::Playing).unwrap();
-        // A GPU's first frame may take so long that a gap has gone out, with provisional caps.
-        let sizes = (0..300).map(|_| Frame::from_sample(&pipeline.pull()).size());
-        let sizes = sizes.skip_while(|&size| backend == Backend::Cuda && size == (320, 240));
-        assert_eq!(Vec::from_iter(sizes.take(3)), [(64, 48); 3], "{source}");
+        let sizes = [(); 3].map(|()| Frame::from_sample(&pipeline.pull()).size());
+        assert_eq!(sizes, [(64, 48); 3], "{source}");
+    }
+}
+
+fn a_mixer_waits_for_a_slow_camera_but_not_for_a_dead_one(backend: Backend) {
+    for is_dead in [false, true] {
+        let branches = format!("r.src_0 ! m. r.src_1 ! m. compositor name=m ! {SINK}");
+        let pipeline = Pipeline::new(backend, &format!("cudabatch name=batch {BATCH} {branches}"));
+        let rig = Rig::of(pipeline, &[0, 1], true);
+        let (sink, start) = (rig.named::<AppSink>("sink"), Instant::now());
+        let (slow, mut picture) = (Frame::noise("I420", (64, 48)).sample(), None);
+        eventually("a picture", || {
+            let time = start.elapsed().as_millis() as u64;
+            rig.cameras[0].push(&frame(), time).unwrap();
+            if !is_dead && time > 800 {
+                rig.cameras[1].push(&slow, time).unwrap();
+            }
+            picture = sink.try_pull_sample(gst::ClockTime::from_mseconds(30));
+            picture.is_some()
+        });
+        let wanted = if is_dead { (320, 240) } else { (64, 48) };
+        assert_eq!(Frame::from_sample(&picture.unwrap()).size(), wanted);
     }
 }

@@ -39,6 +39,7 @@ glib::wrapper! {
 struct Input {
     segment: gst::FormattedSegment<gst::ClockTime>,
     first_buffer: Option<Instant>,
+    first_buffer_or_gap: Option<Instant>,
     has_prerolled_sinks: bool,
     last_seek: Option<gst::Seqnum>,
     last_latency: Option<gst::Seqnum>,
@@ -202,6 +203,18 @@ impl Imp {
         }
     }
 
+    /// Tells the branches the input's time, so that silent ones send gaps. A mixer would start at the
+    /// size of a gap's provisional caps, so its branch first gives a live camera time to start.
+    fn advance(&self, time: gst::ClockTime) {
+        let start = *self.input.lock().first_buffer_or_gap.get_or_insert_with(Instant::now);
+        let mut branches = self.branches.lock().clone();
+        if start.elapsed() < gaps::SILENCE && self.latency.is_live(&self.sink) {
+            let awaited = self.obj().src_pads().into_iter().filter(gaps::withholds_latency);
+            awaited.filter_map(|pad| pads::source_of(&pad)).for_each(|it| _ = branches.remove(&it));
+        }
+        branches.values().for_each(|branch| branch.advance(time));
+    }
+
     fn running_time(&self, position: Option<gst::ClockTime>) -> Option<gst::ClockTime> {
         self.input.lock().segment.to_running_time(position)
     }
@@ -236,7 +249,7 @@ impl Imp {
             .collect();
         // All learn the time first, since a silent one's sink may be what the others wait for.
         frames.iter().for_each(|(branch, _)| branch.expect_frame(time));
-        self.branches().iter().for_each(|branch| branch.advance(time));
+        self.advance(time);
         for (branch, mut original) in frames {
             // A lone camera's branch is number 0, whichever pad of a batch it has been through before.
             let source = results.keys().next().copied().filter(|_| is_lone);
@@ -281,8 +294,7 @@ impl Imp {
                     event.segment().downcast_ref().cloned().unwrap_or_default()
             }
             gst::EventView::Gap(gap) => {
-                let time = self.running_time(Some(gap.get().0)).unwrap_or_default();
-                self.branches().iter().for_each(|branch| branch.advance(time));
+                self.advance(self.running_time(Some(gap.get().0)).unwrap_or_default())
             }
             gst::EventView::Eos(_) => {
                 self.branches().iter().for_each(|branch| branch.offer(Item::End))

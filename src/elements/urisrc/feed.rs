@@ -15,9 +15,7 @@ use super::retime::Origin;
 use super::thin::Selection;
 use super::timeline::{Clock, Timeline};
 use super::watchdog;
-
-/// How long a camera that has not failed yet may be quiet before gaps are sent.
-pub const SILENCE: Duration = Duration::from_secs(2);
+use crate::base::gaps::SILENCE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Blame {

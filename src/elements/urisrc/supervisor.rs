@@ -10,10 +10,10 @@ use gst::subclass::prelude::*;
 
 use super::address::Kind;
 use super::attempt::{Attempt, Way};
-use super::feed::{Blame, Feed, Outcome, Progress, SILENCE, State};
+use super::feed::{Blame, Feed, Outcome, Progress, State};
 use super::output::Output;
 use super::{Connection, UriSrc};
-use crate::base::gaps::GAP_PERIOD;
+use crate::base::gaps::{GAP_PERIOD, SILENCE};
 use crate::log::log;
 
 /// The wait between tries doubles up to this many times `retry-interval`.
