@@ -83,8 +83,8 @@ pub struct Imp {
         default = DEFAULT_SCENE_CHANGE, mutable_playing, controllable,
         nick = "Scene change", blurb = "If more than this share moves, the scene is learnt anew (1: never)")]
     #[property(name = "exclude", type = gst::Array, mutable_playing,
-        get = |imp: &Self| imp.settings.snapshot().exclude.0,
-        set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.exclude = Numbers(list)),
+        get = |imp: &Self| imp.settings.snapshot().exclude.to_array(),
+        set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.exclude = Numbers::new(list)),
         nick = "Exclude", blurb = "Rectangles of the frame to ignore, as <<x,y,width,height>,...>")]
     #[property(name = "keep-frames", get, set, member = keep_frames, type = bool, default = true, mutable_playing,
         nick = "Keep frames", blurb = "Whether the original frames travel along, for cudarestore")]

@@ -1,5 +1,7 @@
 //! Properties that are lists of numbers.
 
+use std::sync::Arc;
+
 use cudavision_core::image::Rect;
 use cudavision_core::ops::PlanError;
 use gst::prelude::*;
@@ -7,9 +9,10 @@ use gst::prelude::*;
 const MAX_EXCLUDED: usize = 256;
 const MAX_POINTS: usize = 4096;
 
-/// The value of a list property, kept as it was given so that a bad one can be reported.
+/// The value of a list property, kept as it was given so that a bad one can be reported. It is
+/// shared, since settings are copied for each batch and each camera.
 #[derive(Clone, Default)]
-pub struct Numbers(pub gst::Array);
+pub struct Numbers(Arc<gst::Array>);
 
 impl PartialEq for Numbers {
     fn eq(&self, other: &Self) -> bool {
@@ -35,6 +38,18 @@ fn is_same(a: &[glib::SendValue], b: &[glib::SendValue]) -> bool {
 }
 
 impl Numbers {
+    pub fn new(list: gst::Array) -> Self {
+        Self(list.into())
+    }
+
+    pub fn to_array(&self) -> gst::Array {
+        (*self.0).clone()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Returns the numbers with nested lists flattened, or `None` if an item is not a number.
     pub fn parse(&self) -> Option<Vec<f64>> {
         let mut numbers = Vec::new();

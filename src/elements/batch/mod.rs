@@ -64,8 +64,8 @@ with_letterbox_properties! {
     #[property(name = "timeout", get, set, member = timeout, type = u32, default = DEFAULT_TIMEOUT, mutable_playing,
         nick = "Timeout", blurb = "How many milliseconds a live frame waits for the other cameras")]
     #[property(name = "tiles", type = gst::Array, mutable_playing,
-        get = |imp: &Self| imp.batching.snapshot().tiles.0,
-        set = |imp: &Self, list| imp.batching.set_nested(|batching| batching.tiles = Numbers(list)),
+        get = |imp: &Self| imp.batching.snapshot().tiles.to_array(),
+        set = |imp: &Self, list| imp.batching.set_nested(|batching| batching.tiles = Numbers::new(list)),
         nick = "Tiles", blurb = "A grid of further slots for each frame, as <columns,rows> (empty: none)")]
     #[property(name = "tile-overlap", get, set, member = tile_overlap, type = f64, minimum = 0.0,
         maximum = Tiling::MAX_OVERLAP, default = DEFAULT_OVERLAP, mutable_playing,

@@ -1,7 +1,5 @@
 //! A camera's own properties.
 
-use std::sync::Arc;
-
 use cudavision_core::ops::PlanError;
 use cudavision_core::ops::letterbox::Tiling;
 use gst::prelude::*;
@@ -11,14 +9,13 @@ use super::Batching;
 use crate::base::live_mux::mux_pad;
 use crate::elements::letterbox::properties::prelude::*;
 
-/// What a pad's properties say. `auto` and an empty list leave the element's. The lists are shared,
-/// since each batch copies this for every waiting camera while it keeps all of them from the inbox.
+/// What a pad's properties say. `auto` and an empty list leave the element's.
 #[derive(Clone, PartialEq)]
 pub struct Overrides {
     matrix: MatrixChoice,
     range: RangeChoice,
-    crop: Arc<Numbers>,
-    tiles: Arc<Numbers>,
+    crop: Numbers,
+    tiles: Numbers,
     tile_overlap: f64,
 }
 
@@ -40,7 +37,7 @@ impl Overrides {
 
     pub fn tiling(&self, common: &Batching) -> Result<Tiling, PlanError> {
         let overlap = if self.tile_overlap < 0.0 { common.tile_overlap } else { self.tile_overlap };
-        let tiles = if self.tiles.0.is_empty() { &common.tiles } else { &self.tiles };
+        let tiles = if self.tiles.is_empty() { &common.tiles } else { &self.tiles };
         let is_count =
             |it: &f64| it.fract() == 0.0 && (1.0..=Tiling::MAX_COUNT.into()).contains(it);
         match tiles.parse().as_deref() {
@@ -62,7 +59,7 @@ impl Overrides {
         Settings {
             matrix: or(&self.matrix, &settings.matrix),
             range: or(&self.range, &settings.range),
-            crop: or(&*self.crop, &settings.crop),
+            crop: or(&self.crop, &settings.crop),
             ..settings.clone()
         }
     }
@@ -78,12 +75,12 @@ pub struct PadImp {
     #[property(name = "range", get, set, member = range, type = RangeChoice, default, mutable_playing,
         nick = "Range", blurb = "The range of this camera's levels (auto: the element's)")]
     #[property(name = "crop", type = gst::Array, mutable_playing,
-        get = |imp: &Self| imp.overrides.snapshot().crop.0.clone(),
-        set = |imp: &Self, list| imp.overrides.set_nested(|overrides| overrides.crop = Numbers(list).into()),
+        get = |imp: &Self| imp.overrides.snapshot().crop.to_array(),
+        set = |imp: &Self, list| imp.overrides.set_nested(|overrides| overrides.crop = Numbers::new(list)),
         nick = "Crop", blurb = "The part of this camera to use, as <x,y,width,height> (empty: the element's)")]
     #[property(name = "tiles", type = gst::Array, mutable_playing,
-        get = |imp: &Self| imp.overrides.snapshot().tiles.0.clone(),
-        set = |imp: &Self, list| imp.overrides.set_nested(|overrides| overrides.tiles = Numbers(list).into()),
+        get = |imp: &Self| imp.overrides.snapshot().tiles.to_array(),
+        set = |imp: &Self, list| imp.overrides.set_nested(|overrides| overrides.tiles = Numbers::new(list)),
         nick = "Tiles", blurb = "This camera's grid, as <columns,rows> (empty: the element's; <1,1>: none)")]
     #[property(name = "tile-overlap", get, set, member = tile_overlap, type = f64, minimum = -1.0,
         maximum = Tiling::MAX_OVERLAP, default = -1.0, mutable_playing,

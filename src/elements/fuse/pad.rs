@@ -31,12 +31,12 @@ pub struct PadImp {
     #[property(name = "weight", get, set, member = weight, type = f64, minimum = 0.0, maximum = 1000.0, default = 1.0,
         mutable_playing, controllable, nick = "Weight", blurb = "How much it counts beside the others (0: not at all)")]
     #[property(name = "homography", type = gst::Array, mutable_playing,
-        get = |imp: &Self| imp.settings.snapshot().homography.0,
-        set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.homography = Numbers(list)),
+        get = |imp: &Self| imp.settings.snapshot().homography.to_array(),
+        set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.homography = Numbers::new(list)),
         nick = "Homography", blurb = "From its pixels to sink_0's: 3x3 numbers, row by row (empty: scaled to fit)")]
     #[property(name = "window", type = gst::Array, mutable_playing,
-        get = |imp: &Self| imp.settings.snapshot().window.0,
-        set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.window = Numbers(list)),
+        get = |imp: &Self| imp.settings.snapshot().window.to_array(),
+        set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.window = Numbers::new(list)),
         nick = "Window", blurb = "The levels of GRAY16 that become black and white, as <low,high> (empty: automatic)")]
     settings: Watched<Settings>,
 }
@@ -51,7 +51,7 @@ fn exactly<const N: usize>(
     let numbers = list.parse().and_then(|numbers| <[f64; N]>::try_from(numbers).ok());
     let numbers =
         numbers.filter(|&numbers| numbers.iter().all(|it| it.is_finite()) && holds(numbers));
-    (!list.0.is_empty()).then(|| numbers.ok_or_else(|| list.refuse(name, wanted))).transpose()
+    (!list.is_empty()).then(|| numbers.ok_or_else(|| list.refuse(name, wanted))).transpose()
 }
 
 pub fn sensor_of(frame: &Arrived) -> Result<Sensor, PlanError> {

@@ -73,8 +73,8 @@ pub struct Imp {
     #[property(name = "min-area", get, set, member = min_area, type = u32, mutable_playing, controllable,
         nick = "Least area", blurb = "How many source pixels must change (0: two cells)")]
     #[property(name = "exclude", type = gst::Array, mutable_playing,
-        get = |imp: &Self| imp.settings.snapshot().exclude.0,
-        set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.exclude = Numbers(list)),
+        get = |imp: &Self| imp.settings.snapshot().exclude.to_array(),
+        set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.exclude = Numbers::new(list)),
         nick = "Exclude", blurb = "Rectangles of each frame to ignore, as <<x,y,width,height>,...>")]
     settings: Watched<Settings>,
     #[property(get = |imp: &Self| imp.tally.lock().stats(),

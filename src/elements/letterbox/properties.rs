@@ -56,12 +56,12 @@ macro_rules! with_preparation_properties {
                 mutable_playing, controllable,
                 nick = "Divisor", blurb = "A float tensor holds (level / divisor - mean) / std; for bytes, setting these to change the levels is an error")]
             #[property(name = "mean", type = gst::Array, mutable_playing,
-                get = |imp: &Self| imp.settings.snapshot().mean.unwrap_or_default().0,
-                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.mean = Some(Numbers(list))),
+                get = |imp: &Self| imp.settings.snapshot().mean.unwrap_or_default().to_array(),
+                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.mean = Some(Numbers::new(list))),
                 nick = "Mean", blurb = "One number, or three in the tensor's channel order (empty: 0)")]
             #[property(name = "std", type = gst::Array, mutable_playing,
-                get = |imp: &Self| imp.settings.snapshot().std.unwrap_or_default().0,
-                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.std = Some(Numbers(list))),
+                get = |imp: &Self| imp.settings.snapshot().std.unwrap_or_default().to_array(),
+                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.std = Some(Numbers::new(list))),
                 nick = "Standard deviation", blurb = "One number, or three in the tensor's channel order (empty: 1)")]
             #[property(name = "matrix", get, set, member = matrix, type = MatrixChoice, default,
                 mutable_playing, controllable, nick = "Matrix", blurb = "The colour matrix of YUV input")]
@@ -80,8 +80,8 @@ macro_rules! with_letterbox_properties {
         with_preparation_properties! {
             $wrapper,
             #[property(name = "crop", type = gst::Array, mutable_playing,
-                get = |imp: &Self| imp.settings.snapshot().crop.0,
-                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.crop = Numbers(list)),
+                get = |imp: &Self| imp.settings.snapshot().crop.to_array(),
+                set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.crop = Numbers::new(list)),
                 nick = "Crop", blurb = "The part of the input to use, as <x,y,width,height> (empty: all)")]
             #[property(name = "keep-frames", get, set, member = keep_frames, type = bool, default = true, mutable_playing,
                 nick = "Keep frames", blurb = "Whether the original frames travel along, for cudarestore")]

@@ -67,8 +67,8 @@ pub struct Imp {
         default = DEFAULT_MARGIN, mutable_playing,
         nick = "Margin", blurb = "What is added on each side of a region, as a fraction of its box")]
     #[property(name = "areas", type = gst::Array, mutable_playing,
-        get = |imp: &Self| imp.settings.snapshot().areas.0,
-        set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.areas = Numbers(list)),
+        get = |imp: &Self| imp.settings.snapshot().areas.to_array(),
+        set = |imp: &Self, list| imp.settings.set_nested(|settings| settings.areas = Numbers::new(list)),
         nick = "Areas", blurb = "Polygons that are always hidden, as <<<x,y>,<x,y>,<x,y>>,...> in fractions of the frame")]
     settings: Watched<Settings>,
     /// The classes that were last compared with the detector's labels.
