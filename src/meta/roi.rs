@@ -1,11 +1,13 @@
 //! Regions on video. Each is a `GstVideoRegionOfInterestMeta`, with its fields for parameters.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use cudavision_core::image::{Outline, Rect, Size};
 use glib::translate::{IntoGlib, ToGlibPtr};
 use gst::buffer::BufferMetaForeachAction;
-use gst::meta::CustomMeta;
+use gst::meta::{CustomMeta, MetaAPIExt};
 use gst_video::VideoRegionOfInterestMeta as RoiMeta;
 
 use super::Change;
@@ -80,8 +82,24 @@ pub fn attach(frame: &mut gst::BufferRef, size: Size, regions: Vec<Region<'_>>) 
     super::analytics::relate_tracks(frame);
 }
 
-fn add(frame: &mut gst::BufferRef, region: Region<'_>, rect: Rect) {
-    let mut meta = RoiMeta::add(frame, region.label(), (rect.x, rect.y, rect.width, rect.height));
+/// GLib looks a quark up under a global lock, for which every camera's branch would queue.
+fn quark_of(label: &str) -> glib::ffi::GQuark {
+    thread_local!(static KNOWN: RefCell<BTreeMap<String, glib::Quark>> = RefCell::default());
+    let quark = KNOWN.with_borrow_mut(|known| match known.get(label) {
+        Some(&quark) => quark,
+        None => *known.entry(label.into()).or_insert(glib::Quark::from_str(label)),
+    });
+    quark.into_glib()
+}
+
+#[allow(unsafe_code, reason = "the bindings take the type only as text")]
+fn add(frame: &mut gst::BufferRef, region: Region<'_>, Rect { x, y, width, height }: Rect) {
+    use gst_video::ffi::gst_buffer_add_video_region_of_interest_meta_id as add_meta;
+    // SAFETY: the buffer is ours to change, and owns the new meta.
+    let mut meta = unsafe {
+        let raw = add_meta(frame.as_mut_ptr(), quark_of(region.label()), x, y, width, height);
+        RoiMeta::from_mut_ptr::<gst::meta::Standalone>(frame, raw)
+    };
     let mut fields = region.into_structure();
     if !fields.has_name(region::NAME) {
         fields.set_name(region::NAME);
@@ -170,7 +188,7 @@ fn change_in_place(meta: &mut RoiMeta, change: &Change) {
         let fields = gst_video::ffi::gst_video_region_of_interest_meta_get_param(raw, name.0);
         change.apply(gst::StructureRef::from_glib_borrow_mut(fields));
         if let Change::Identify(identity) = change {
-            (*raw).roi_type = glib::Quark::from_str(&*identity.kind.label).into_glib();
+            (*raw).roi_type = quark_of(&identity.kind.label);
         }
     }
 }

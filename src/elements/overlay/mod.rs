@@ -129,9 +129,10 @@ impl Settings {
         for answer in region.attributes().filter(|_| self.shows_label).filter_map(|it| it.label) {
             caption.extend([" ", &answer]);
         }
+        let outline = region.outline()?;
         Some(Figure {
-            rect: region.rect(size)?,
-            outline: region.outline()?,
+            rect: outline.rect(size)?,
+            outline,
             mask: region.mask().filter(|_| self.shows_masks),
             class: class_of(region),
             caption: caption.trim().into(),
