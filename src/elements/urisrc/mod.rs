@@ -16,6 +16,7 @@ mod parse;
 mod playout;
 mod reason;
 mod retime;
+mod running;
 mod secrets;
 mod settings;
 mod split;
@@ -23,11 +24,12 @@ mod stage;
 mod supervisor;
 mod thin;
 mod timeline;
+mod turns;
 mod watchdog;
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::sync::{Arc, LazyLock, mpsc};
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use cudavision_core::analytics::MAX_RATE;
@@ -42,6 +44,7 @@ use self::connect::logins::Logins;
 use self::connect::open_files::Claim;
 use self::encoded::Encoded;
 use self::feed::{Feed, State};
+use self::running::{Running, Stopping};
 use self::settings::*;
 use self::supervisor::Supervisor;
 use super::JpegDec;
@@ -70,13 +73,6 @@ impl Connection {
 
 glib::wrapper! {
     pub struct UriSrc(ObjectSubclass<Imp>) @extends gst::Bin, gst::Element, gst::Object;
-}
-
-struct Running {
-    feed: Arc<Feed>,
-    /// Disconnects when the supervisor has finished.
-    supervised: mpsc::Receiver<()>,
-    _files: Claim,
 }
 
 #[derive(glib::Properties)]
@@ -123,6 +119,7 @@ pub struct Imp {
     /// The last seek, and whether it succeeded. A probe may seek again from within one.
     last_seek: ReentrantMutex<Cell<Option<(gst::Seqnum, bool)>>>,
     running: Mutex<Option<Running>>,
+    stopping: Mutex<Option<Stopping>>,
     context: Mutex<Option<CudaContext>>,
 }
 
@@ -143,6 +140,7 @@ impl ObjectSubclass for Imp {
             pad,
             last_seek: ReentrantMutex::default(),
             running: Mutex::default(),
+            stopping: Mutex::default(),
             context: Mutex::default(),
         }
     }
@@ -227,6 +225,7 @@ impl ElementImpl for Imp {
                 self.set_playing(transition.next() == gst::State::Playing)
             }
             ReadyToPaused => {
+                self.finish_stopping();
                 let config = self.config().map_err(|error| self.fail(error))?;
                 self.parent_change_state(transition)?;
                 self.start(config);
@@ -237,7 +236,14 @@ impl ElementImpl for Imp {
                 return self.parent_change_state(transition);
             }
             _ => {
-                self.stop();
+                self.begin_stopping();
+                // A pipeline takes its children to READY one by one, and only then to NULL. With the
+                // wait left for that step, its cameras stop side by side.
+                if transition != PausedToReady
+                    || !running::is_shutting_down(self.obj().upcast_ref())
+                {
+                    self.finish_stopping();
+                }
                 return self.parent_change_state(transition);
             }
         }
@@ -333,7 +339,7 @@ impl Imp {
         self.last_seek.lock().set(None);
         let (supervisor, supervised) = Supervisor::new(element, feed.clone());
         watchdog::watch(&feed);
-        *self.running.lock() = Some(Running { feed, supervised, _files: files });
+        *self.running.lock() = Some(Running { feed, supervised, files });
         watchdog::spawn(move || supervisor.run());
     }
 
@@ -349,12 +355,15 @@ impl Imp {
         });
     }
 
-    fn stop(&self) {
-        let Some(Running { feed, supervised, .. }) = self.running.lock().take() else { return };
-        feed.change(|state| state.is_stopping = true);
-        feed.encoded().inspect(|it| it.close());
-        self.obj().src_pads().iter().for_each(|pad| _ = pad.set_active(false));
-        let _ = supervised.recv();
+    fn begin_stopping(&self) {
+        let Some(running) = self.running.lock().take() else { return };
+        let stopping = running.stop(self.obj().upcast_ref());
+        *self.stopping.lock() = Some(stopping);
+    }
+
+    fn finish_stopping(&self) {
+        let Some(stopping) = self.stopping.lock().take() else { return };
+        stopping.wait();
         *self.context.lock() = None;
         self.set_connection(Connection::Stopped);
     }

@@ -9,7 +9,10 @@ use crate::support::servers::file_uri;
 use crate::support::*;
 
 trials! {
-    EachBackendAlone if has_saved_files() && has_h264() => [a_playing_camera_takes_few_threads],
+    EachBackendAlone if has_saved_files() && has_h264() => [
+        a_playing_camera_takes_few_threads,
+        all_cameras_have_stopped_when_the_pipeline_has,
+    ],
     WholeGpu if !cuda::is_stand_in() && has_saved_files() && has_h264() => [
         #[Timed] past_the_limit_auto_leaves_room_and_cuda_names_the_cause,
     ],
@@ -47,6 +50,25 @@ fn a_playing_camera_takes_few_threads(backend: Backend) {
     eventually("all cameras", || playing(&pipeline).iter().sum::<usize>() == 24);
     // The batcher, the watchdog, the driver and GLib's pool have a few of their own.
     eventually("the supervisors to rest", || threads() <= before + 2 * 24 + 16);
+}
+
+fn all_cameras_have_stopped_when_the_pipeline_has(backend: Backend) {
+    let pipeline = Pipeline::new(backend, &cameras(12, "max-rate=1"));
+    let open_files = || {
+        let targets = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let targets = targets.filter_map(|it| it.path().read_link().ok());
+        targets.filter(|it| it.ends_with("groups.mp4")).count()
+    };
+    for state in [gst::State::Null, gst::State::Ready, gst::State::Null] {
+        pipeline.play().unwrap();
+        eventually("all cameras", || playing(&pipeline).iter().sum::<usize>() == 12);
+        assert_eq!(open_files(), 12);
+        pipeline.set_state(state).unwrap();
+        assert_eq!(open_files(), 0, "{state:?}");
+        for camera in pipeline.children().iter().filter(|it| it.name().starts_with("camera")) {
+            assert_eq!(camera.property_value("connection").serialize().unwrap(), "stopped");
+        }
+    }
 }
 
 fn past_the_limit_auto_leaves_room_and_cuda_names_the_cause(backend: Backend) {

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 
 use super::decoders::{Decoders, is_libav, is_nvdec, is_video_decoder};
 use super::sessions::{Permit, Refusal};
-use super::turns::{Turn, Turns};
 use crate::elements::urisrc::feed::Feed;
+use crate::elements::urisrc::turns::{Turn, Turns};
 use crate::log::log;
 
 /// One thread of libav's keeps up with so many pixels a frame, with time to spare.

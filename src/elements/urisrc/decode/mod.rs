@@ -7,7 +7,6 @@ mod deinterlacer;
 mod ledger;
 pub mod sessions;
 mod turner;
-mod turns;
 pub mod upright;
 
 use std::sync::Arc;

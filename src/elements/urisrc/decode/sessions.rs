@@ -8,7 +8,7 @@ use cudavision_core::gpu::{Context, DecoderSession, OpeningTurn};
 use parking_lot::Mutex;
 
 use super::ledger::Ledger;
-use super::turns::{Turn, Turns};
+use crate::elements::urisrc::turns::{Turn, Turns};
 
 /// The driver makes one session at a time, and the threads that wait for it spin.
 const OPENING_AT_ONCE: usize = 3;
