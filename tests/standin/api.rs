@@ -252,6 +252,34 @@ export! { driver;
         let block = [block_x, block_y].map(|side| side as usize);
         launch(driver, function, grid, block, stream, *arguments)?
     }
+    fn cuLaunchKernelEx(config: &LaunchConfig, function: usize, arguments: *const *const u8, _extra: usize) {
+        const PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
+        let &LaunchConfig { grid, block: [x, y, z], shared_bytes, stream, attribute, count } = config;
+        let [id, _, value] = *attribute;
+        if (z, shared_bytes, count, id, value) != (1, 0, 1, PROGRAMMATIC_STREAM_SERIALIZATION, 1) {
+            violation("only a dependent launch is simulated");
+        }
+        let module = live(&mut driver.kernels, function, "kernel").0;
+        let ptx = &driver.modules[&module].ptx;
+        if !ptx.contains(".target sm_90") || !ptx.contains("{\n\tgriddepcontrol.wait;") {
+            violation("a dependent kernel does not wait for the one before");
+        }
+        // Tests count the launches of both kinds together.
+        driver.count("cuLaunchKernel", 1);
+        let (grid, block) = (grid.map(|side| side as usize), [x, y].map(|side| side as usize));
+        launch(driver, function, grid, block, stream, *arguments)?
+    }
+}
+
+#[repr(C)]
+struct LaunchConfig {
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    stream: usize,
+    /// The first one's id, padding and first word.
+    attribute: *const [u32; 3],
+    count: u32,
 }
 
 fn new_stream(driver: &mut Driver, flags: u32) -> Result<usize> {

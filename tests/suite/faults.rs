@@ -25,12 +25,13 @@ pub fn trials_of_elements() -> Vec<Listed> {
 /// Without one of these the frame cannot be right, so its failure must reach the bus. Others may
 /// pass unreported as long as the frames are right: a call that frees something, or one with a
 /// fallback, such as allocating a pool to offer upstream.
-const ESSENTIAL: [&str; 12] = [
+const ESSENTIAL: [&str; 13] = [
     "cuInit",
     "cuDevicePrimaryCtxRetain",
     "cuModuleLoadDataEx",
     "cuModuleGetFunction",
     "cuLaunchKernel",
+    "cuLaunchKernelEx",
     "cuMemAlloc_v2",
     "cuMemcpyHtoDAsync_v2",
     "cuMemcpy2DAsync_v2",

@@ -57,7 +57,9 @@ impl Drop for PrimaryContext {
 /// A CUDA context, and the modules that are loaded into it.
 pub struct Context {
     handle: usize,
-    pub(super) compute_major: i32,
+    compute_major: i32,
+    /// The compute capability whose code it runs.
+    pub(super) code_major: i32,
     pub(super) multiprocessors: usize,
     pub(super) modules: Modules,
     _owner: Box<dyn Send + Sync>,
@@ -82,9 +84,17 @@ impl Context {
             return Ok(context);
         }
         let device = Device::get_device(ordinal)?;
+        let compute_major = device.get_attribute(DeviceAttribute::ComputeCapabilityMajor)?;
+        // The variable lets a new card test the code that old ones run.
+        let code_major = match std::env::var("CUDAVISION_PTX").as_deref() {
+            Ok("sm_61") => 6,
+            Ok("sm_80") => compute_major.min(8),
+            _ => compute_major,
+        };
         let context = Arc::new(Self {
             handle,
-            compute_major: device.get_attribute(DeviceAttribute::ComputeCapabilityMajor)?,
+            compute_major,
+            code_major,
             multiprocessors: device.get_attribute(DeviceAttribute::MultiprocessorCount)? as usize,
             modules: Modules::default(),
             _owner: Box::new(owner),

@@ -130,6 +130,10 @@ forward! {
         block_y: c_uint, block_z: c_uint, shared_bytes: c_uint, stream: CUstream,
         arguments: *mut *mut c_void, extra: *mut *mut c_void
     );
+    cuLaunchKernelEx(
+        config: &super::dependent::Config, kernel: CUfunction, arguments: *mut *mut c_void,
+        extra: *mut *mut c_void
+    );
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
     cuMemFree_v2(address: CUdeviceptr);

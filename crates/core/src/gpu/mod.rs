@@ -2,6 +2,7 @@
 
 mod captures;
 mod context;
+mod dependent;
 mod driver;
 mod graph;
 mod growing;

@@ -9,7 +9,7 @@ use cust::module::Module;
 use cust::sys::CUfunction;
 use parking_lot::Mutex;
 
-use super::{Context, Queue, Result};
+use super::{Context, Queue, Result, dependent};
 
 /// One file of `cuda/`, as `build.rs` compiled it.
 pub struct Ptx {
@@ -64,10 +64,12 @@ impl Ptx {
     pub const MORPH_RECT: Self = embed!("morph_rect");
     pub const MORPH_STAIRS: Self = embed!("morph_stairs");
 
-    fn text_for(&self, context: &Context) -> &'static str {
-        // The variable lets a new card test the code that old ones run.
-        let forced_old = std::env::var_os("CUDAVISION_PTX").is_some_and(|target| target == "sm_61");
-        if context.compute_major < 8 || forced_old { self.sm_61 } else { self.sm_80 }
+    fn kernel(&self, name: &str, compute_major: i32) -> String {
+        match compute_major {
+            ..8 => only_kernel(self.sm_61, name),
+            8..dependent::LEAST_COMPUTE_MAJOR => only_kernel(self.sm_80, name),
+            _ => dependent::adapt(&only_kernel(self.sm_80, name)),
+        }
     }
 }
 
@@ -110,7 +112,7 @@ impl Kernel {
         let &mut (ref module, argument_bytes) = match modules.entry(name.into()) {
             Entry::Occupied(loaded) => loaded.into_mut(),
             Entry::Vacant(slot) => {
-                let text = only_kernel(ptx.text_for(context), name);
+                let text = ptx.kernel(name, context.code_major);
                 let bytes = argument_bytes(&text).expect("a kernel takes one struct");
                 slot.insert((Module::from_ptx(text, &[])?, bytes))
             }

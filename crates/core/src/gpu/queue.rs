@@ -1,6 +1,7 @@
 //! Streams, events and launches.
 #![allow(unsafe_code, reason = "launches kernels, on streams that cust cannot borrow")]
 
+use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
 
@@ -10,8 +11,8 @@ use cust::stream::{Stream, StreamFlags};
 use cust::sys::{self, CUevent, CUstream};
 
 use super::context::{Current, InContext};
-use super::driver::check;
-use super::{Context, Kernel, Result};
+use super::driver::{check, cuLaunchKernelEx};
+use super::{Context, Kernel, Result, dependent};
 use crate::image::Extent;
 
 pub const WARP: usize = 32;
@@ -96,12 +97,13 @@ impl Grid {
 pub struct Queue<'a> {
     context: &'a Arc<Context>,
     stream: StreamHandle,
+    has_launched: Cell<bool>,
     _current: Current<'a>,
 }
 
 impl<'a> Queue<'a> {
     pub fn enter(context: &'a Arc<Context>, stream: StreamHandle) -> Result<Self> {
-        Ok(Self { context, stream, _current: context.enter()? })
+        Ok(Self { context, stream, has_launched: Cell::new(false), _current: context.enter()? })
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -143,21 +145,24 @@ impl<'a> Queue<'a> {
     ) -> Result<()> {
         assert_eq!(size_of_val(args), kernel.argument_bytes, "the kernel takes another struct");
         let mut parameters = [ptr::from_ref(args).cast_mut().cast()];
-        // SAFETY: the driver only reads the parameters, and the caller vouches for the rest.
+        let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
+        let (function, stream) = (kernel.handle(), self.stream.raw());
+        let blocks @ [x, y, z] = [grid.blocks_across, grid.blocks_down, slots].map(|it| it as u32);
+        let block @ [lanes, warps, _] = [WARP as u32, grid.warps_per_block as u32, 1];
+        // A job's first kernel follows other people's work, which may take long.
+        let is_dependent = self.has_launched.replace(true)
+            && self.context.code_major >= dependent::LEAST_COMPUTE_MAJOR;
+        // SAFETY: the driver only reads the parameters, and the caller vouches for the rest. On such
+        // a GPU each kernel begins by waiting for the one before.
         check(unsafe {
-            sys::cuLaunchKernel(
-                kernel.handle(),
-                grid.blocks_across as u32,
-                grid.blocks_down as u32,
-                slots as u32,
-                WARP as u32,
-                grid.warps_per_block as u32,
-                1,
-                0,
-                self.stream.raw(),
-                parameters.as_mut_ptr(),
-                ptr::null_mut(),
-            )
+            if is_dependent {
+                let config = dependent::Config::new(blocks, block, stream);
+                cuLaunchKernelEx(&config, function, parameters, extra)
+            } else {
+                sys::cuLaunchKernel(
+                    function, x, y, z, lanes, warps, 1, 0, stream, parameters, extra,
+                )
+            }
         })
     }
 }
