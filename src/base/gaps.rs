@@ -63,15 +63,19 @@ pub fn preroll_sinks(pad: &gst::Pad, is_stuck: impl Fn(&gst::Pad) -> bool) {
 /// Whether a live `pad` is to leave a latency query unanswered for now. A mixer that gets an answer
 /// starts by the clock, and with no caps from us it would start at a size of its own.
 pub fn withholds_latency(pad: &gst::Pad) -> bool {
+    owes_caps_to::<gst_base::AggregatorPad>(pad)
+}
+
+/// Whether `pad` has sent no caps yet, and feeds a pad of that type.
+pub fn owes_caps_to<Input: StaticType>(pad: &gst::Pad) -> bool {
     // A request pad ends the walk: beyond it the stream is no longer ours alone.
     let passes = |input: &gst::Pad| {
         input.pad_template().is_none_or(|it| it.presence() != gst::PadPresence::Request)
     };
-    let is_mixer = |input: &gst::Pad| input.is::<gst_base::AggregatorPad>();
     // A pad has its caps before it has sent them, and its segment only afterwards.
     let has_sent_caps =
         pad.has_current_caps() && pad.sticky_event::<gst::event::Segment>(0).is_some();
-    !has_sent_caps && pads::linked_to(pad, passes).iter().any(is_mixer)
+    !has_sent_caps && pads::linked_to(pad, passes).iter().any(|input| input.is::<Input>())
 }
 
 pub fn stream_start(pad: &gst::Pad, group: gst::GroupId) -> gst::Event {

@@ -267,10 +267,19 @@ fn a_branch_that_blocks_at_once_lets_the_others_play(backend: Backend) {
 fn a_live_mosaic_starts_at_its_cameras_size(backend: Backend) {
     let file = tempfile::NamedTempFile::new().unwrap();
     write_file(&format!("{} ! jpegenc ! matroskamux", video(30, 2)), file.path());
-    let camera = format!("cudaurisrc live=true uri={}", file_uri(file.path()));
+    let camera = format!("cudaurisrc name=camera live=true uri={}", file_uri(file.path()));
     for source in [camera.clone(), format!("{camera} ! b.sink_0 cudabatch name=b {BATCH} r.src_0")]
     {
         let pipeline = Pipeline::new(backend, &format!("{source} ! compositor ! {SINK}"));
+        // A GPU's decoder takes a while over its first frame.
+        let output = pipeline.named::<gst::Element>("camera").static_pad("src").unwrap();
+        output.add_probe(gst::PadProbeType::QUERY_DOWNSTREAM, |_, probe| {
+            if probe.query().is_some_and(|it| it.type_() == gst::QueryType::Allocation) {
+                sleep(Duration::from_millis(700));
+                return gst::PadProbeReturn::Remove;
+            }
+            gst::PadProbeReturn::Ok
+        });
         pipeline.set_state(gst::State::Playing).unwrap();
         let sizes = [(); 3].map(|()| Frame::from_sample(&pipeline.pull()).size());
         assert_eq!(sizes, [(64, 48); 3], "{source}");

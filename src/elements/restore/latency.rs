@@ -24,6 +24,11 @@ impl Latency {
         (*self.known.lock(), *self.told.lock()) = (None, None);
     }
 
+    /// The next answer is asked for afresh.
+    pub fn expire(&self) {
+        *self.known.lock() = None;
+    }
+
     fn get(&self, sink: &gst::Pad, max_age: Duration) -> Option<Answer> {
         if let Some((answer, _)) = self.known.lock().filter(|(_, asked)| asked.elapsed() < max_age)
         {

@@ -209,8 +209,12 @@ impl Imp {
         let start = *self.input.lock().first_buffer_or_gap.get_or_insert_with(Instant::now);
         let mut branches = self.branches.lock().clone();
         if start.elapsed() < gaps::SILENCE && self.latency.is_live(&self.sink) {
-            let awaited = self.obj().src_pads().into_iter().filter(gaps::withholds_latency);
-            awaited.filter_map(|pad| pads::source_of(&pad)).for_each(|it| _ = branches.remove(&it));
+            let is_awaited = gaps::owes_caps_to::<gst_video::VideoAggregatorPad>;
+            for pad in self.obj().src_pads().into_iter().filter(is_awaited) {
+                pads::source_of(&pad).inspect(|source| _ = branches.remove(source));
+                // The other branches play meanwhile.
+                gaps::preroll_sinks(&pad, |input| !input.has_current_caps());
+            }
         }
         branches.values().for_each(|branch| branch.advance(time));
     }
@@ -290,6 +294,8 @@ impl Imp {
             |event: gst::Event| gst::Pad::event_default(&self.sink, Some(&*self.obj()), event);
         match event.view() {
             gst::EventView::Segment(event) => {
+                // Before its stream began, upstream may not have known that it is live.
+                self.latency.expire();
                 self.input.lock().segment =
                     event.segment().downcast_ref().cloned().unwrap_or_default()
             }
