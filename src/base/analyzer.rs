@@ -82,7 +82,7 @@ pub fn unknown_class<'a>(
 
 pub fn why_no_label(labels: &[String]) -> String {
     match labels.len() {
-        0 => "the model has no labels: give cudaboxes its `labels`, or use numbers".into(),
+        0 => "the model has no labels: set `labels` to a file of them, or use numbers".into(),
         count => format!("none of the model's {count} labels is that"),
     }
 }

@@ -330,7 +330,7 @@ fn a_missing_library_says_what_to_do(backend: Backend) {
             saved[1].1.as_os_str(),
             "ORT_DYLIB_PATH must name libonnxruntime.so",
         ),
-        ("".as_ref(), "/nowhere".as_ref(), "pip install 'onnxruntime-gpu"),
+        ("".as_ref(), "/nowhere".as_ref(), "install it with `pip install "),
     ] {
         set_variable("ORT_DYLIB_PATH", library);
         set_variable("PATH", path);

@@ -3,8 +3,17 @@
 //! PyPI's onnxruntime-gpu is built for CUDA 12 up to 1.26, and for CUDA 13 from 1.27 on. All these
 //! versions load TensorRT 10. The pip extras of 1.27 name packages that hold no libraries.
 
-pub const FOR_CUDA_13: &str = "pip install 'onnxruntime-gpu[cuda,cudnn]>=1.28'";
-pub const FOR_CUDA_12: &str = "pip install 'onnxruntime-gpu[cuda,cudnn]<1.27'";
+const FOR_CUDA_13: &str = "pip install 'onnxruntime-gpu[cuda,cudnn]>=1.28'";
+const FOR_CUDA_12: &str = "pip install 'onnxruntime-gpu[cuda,cudnn]<1.27'";
+
+/// What installs ONNX Runtime for a driver that runs CUDA up to that major version.
+pub fn command_for(driver: u32) -> &'static str {
+    match driver {
+        13.. => FOR_CUDA_13,
+        12 => FOR_CUDA_12,
+        _ => "pip install 'onnxruntime-gpu<1.19', with CUDA 11 and cuDNN 8",
+    }
+}
 
 pub struct Installed {
     /// The newest major version of CUDA that the driver runs.
@@ -14,14 +23,6 @@ pub struct Installed {
 }
 
 impl Installed {
-    fn command(&self) -> &'static str {
-        match self.driver {
-            13.. => FOR_CUDA_13,
-            12 => FOR_CUDA_12,
-            _ => "pip install 'onnxruntime-gpu<1.19', with CUDA 11 and cuDNN 8",
-        }
-    }
-
     /// Says which version of the library `stem`, other than `needed`, is installed, if any.
     fn other_than(&self, stem: &str, needed: &str) -> String {
         let versions =
@@ -33,7 +34,7 @@ impl Installed {
     }
 
     fn missing(&self, library: &str) -> Option<String> {
-        let (driver, command) = (self.driver, self.command());
+        let (driver, command) = (self.driver, command_for(self.driver));
         let (stem, needed) = library.split_once(".so.")?;
         let other = self.other_than(stem, needed);
         let is_of_cuda = ["libcudart", "libcublas", "libcublasLt", "libnvrtc"].contains(&stem);
@@ -56,7 +57,7 @@ impl Installed {
 
     /// `None` if `reason` is not about the installation.
     pub fn advice(&self, reason: &str) -> Option<String> {
-        let (driver, command) = (self.driver, self.command());
+        let (driver, command) = (self.driver, command_for(self.driver));
         let missing = reason.split_once(": cannot open shared object file");
         let missing = missing.and_then(|(before, _)| before.rsplit([' ', '/']).next());
         let lacks_provider = missing.is_some_and(|it| it.starts_with("libonnxruntime_providers"))

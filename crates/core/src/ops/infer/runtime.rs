@@ -9,7 +9,7 @@ use ort::environment::Environment;
 use ort::logging::LogLevel;
 use parking_lot::Mutex;
 
-use super::advice::{FOR_CUDA_12, FOR_CUDA_13, Installed};
+use super::advice::{self, Installed};
 
 const VARIABLE: &str = "ORT_DYLIB_PATH";
 const LIBRARY: &str = "libonnxruntime.so";
@@ -79,9 +79,13 @@ fn find() -> Result<(ort::environment::EnvironmentBuilder, PathBuf), String> {
             Err(reason) => reasons.push(reason),
         }
     }
+    let command = match crate::gpu::cuda_version() {
+        Ok(driver) => advice::command_for(driver),
+        Err(_) => "pip install onnxruntime",
+    };
     Err(format!(
-        "install it with `{FOR_CUDA_13}` (for a driver before 580, `{FOR_CUDA_12}`; for the CPU \
-         alone, `pip install onnxruntime`), or set {VARIABLE} to its {LIBRARY} ({})",
+        "install it with `{command}`, activate the virtual environment that has it, or set \
+         {VARIABLE} to its {LIBRARY} ({})",
         reasons[0]
     ))
 }
