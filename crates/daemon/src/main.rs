@@ -84,8 +84,9 @@ fn execute(arguments: Arguments) -> Result<()> {
         }
         Arguments::Check { site } => {
             video::load_plugin()?;
-            let cameras = Source::file(&site, Overrides::default())?.load()?.cameras.len();
-            writeln!(out, "{} is valid. Cameras: {cameras}", site.display())?
+            let cameras = Source::file(&site, Overrides::default())?.load()?.cameras;
+            cameras.iter().try_for_each(site::Camera::check_videos)?;
+            writeln!(out, "{} is valid. Cameras: {}", site.display(), cameras.len())?
         }
         Arguments::Doctor => {
             let (report, can_run) = doctor::examine()?;

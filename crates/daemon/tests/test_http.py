@@ -36,6 +36,7 @@ def test_every_address_answers_as_described(site, video):
         ("events?camra=a", 400),
         ("events?from=today", 400),
         ("counts?step=1", 400),
+        ("events?type=crossing", 400),
         ("events/1", 404),
         ("cameras/b", 404),
         (f"events/{event['id']}/..%2Fevents.sqlite", 404),

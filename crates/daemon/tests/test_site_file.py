@@ -67,6 +67,8 @@ def check(site, content):
         ('http.listen = "localhost:1"', 1, "an IP address and a port"),
         ('mqtt.uri = "mqtt://u:12/hunter2@b"', 1, "%2F"),
         ('webhook = [{ uri = "http://a@c" }, { uri = "http://b@c" }]', 1, "another webhook"),
+        (camera("a", "me:hunter2@b/live"), None, '`uri` of the camera "a" is neither a URI nor'),
+        (GATE + 'record-uri = "absent.mp4"', None, "nor a file that exists"),
         ("version = 2", 1, "reads only 1"),
         ('[http]\nlisten = "0.0.0.0:8470"', None, "needs a token"),
     ],

@@ -30,6 +30,25 @@ pub struct Camera {
     pub load: u32,
 }
 
+impl Camera {
+    /// A site runs without a missing video, which may yet appear, so only `check` asks this.
+    pub fn check_videos(&self) -> Result<()> {
+        let schema::Camera { name, uri, record_uri, .. } = &self.settings;
+        for (key, uri) in [("uri", Some(uri)), ("record-uri", record_uri.as_ref())] {
+            let exists = uri.is_none_or(|it| is_uri_or_file(it));
+            ensure!(
+                exists,
+                "`{key}` of the camera {name:?} is neither a URI nor a file that exists"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn is_uri_or_file(text: &str) -> bool {
+    text.contains("://") || Path::new(text).is_file()
+}
+
 pub struct Site {
     pub cameras: Vec<Camera>,
     by_name: HashMap<String, usize>,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use toml_edit::{ArrayOfTables, DocumentMut, Table, value};
 
-use super::{Rules, Site, edit, read_text};
+use super::{Rules, Site, edit, is_uri_or_file, read_text};
 
 enum Text {
     File(PathBuf),
@@ -57,8 +57,7 @@ impl Source {
         }
         let mut cameras = ArrayOfTables::new();
         for (number, uri) in (1..).zip(uris) {
-            let exists = uri.contains("://") || Path::new(uri).is_file();
-            ensure!(exists, "video {number} is neither a URI nor a file that exists");
+            ensure!(is_uri_or_file(uri), "video {number} is neither a URI nor a file that exists");
             let name = value(format!("camera{number}"));
             cameras.push(Table::from_iter([("name", name), ("uri", literal(uri))]));
         }

@@ -83,7 +83,7 @@ pub struct Filter {
     pub camera: Option<String>,
     pub rule: Option<String>,
     pub label: Option<String>,
-    #[serde(rename = "type")]
+    #[serde(rename = "type", default, deserialize_with = "known_type")]
     pub kind: Option<String>,
     #[serde(default)]
     pub keep: bool,
@@ -94,6 +94,25 @@ pub struct Filter {
     pub limit: Option<u32>,
     /// Milliseconds, for counts.
     pub step: Option<i64>,
+}
+
+/// A misspelt type would look like a site where nothing has happened.
+fn known_type<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Option<String>, D::Error> {
+    const TYPES: &[&str] = &[
+        "cross",
+        "enter",
+        "dwell",
+        "exit",
+        "offline",
+        "online",
+        "record-offline",
+        "record-online",
+        "disk-full",
+    ];
+    match String::deserialize(text)? {
+        kind if TYPES.contains(&&*kind) => Ok(Some(kind)),
+        kind => Err(serde::de::Error::unknown_variant(&kind, TYPES)),
+    }
 }
 
 impl Filter {
