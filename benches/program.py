@@ -1,9 +1,10 @@
 """The program's frames a second, beside those of the same pipeline in gst-launch-1.0.
 
-Usage: program.py PROGRAM MODEL.onnx CLIP.mp4 CAMERAS SECONDS [gated]
+Usage: program.py PROGRAM MODEL.onnx CLIP.mp4 CAMERAS SECONDS [gated [OBJECTS]]
 
 Each camera plays the clip in a loop. gst-launch-1.0 cannot show a counter, so both are judged by
 the frames of a few of their cameras. With no gate, give more cameras than the model can take.
+OBJECTS is how many of the detector's 30 are kept.
 """
 
 import json
@@ -53,13 +54,15 @@ def measured(pid: int, count: Counter, seconds: float) -> tuple[float, float]:
     return (sum(count()) - sum(frames)) / len(frames) / seconds, (cpu_seconds(pid) - cpu) / seconds
 
 
-def main(program: str, model: str, clip: str, cameras: int, seconds: float, is_gated: bool) -> None:
+def main(
+    program: str, model: str, clip: str, cameras: int, seconds: float, is_gated: bool, objects: int
+) -> None:
     # They are spread over the site, and the last of them is also the last to start.
     counted = sorted({cameras - 1 - it * cameras // COUNTED for it in range(COUNTED)})
-    names = [f"{it:05}" for it in range(cameras)]
+    names, classes = [f"{it:05}" for it in range(cameras)], list(range(objects))
 
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"model": model, "gate": is_gated, "record": "off"}
+        settings = {"model": model, "gate": is_gated, "record": "off", "classes": classes}
         lines = [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
         lines += [f'[[camera]]\nname = "{name}"\nuri = {json.dumps(clip)}' for name in names]
         (site := Path(folder, "site.toml")).write_text("\n".join(lines))
@@ -81,7 +84,8 @@ def main(program: str, model: str, clip: str, cameras: int, seconds: float, is_g
         "cudainfer",
         f"model={model}",
     ]
-    words += ["!", "cudaboxes", "!", "cudatrack", "!", "cudarules", "!", "cudarestore", "name=r"]
+    words += ["!", "cudaboxes", f"classes=<{','.join(map(str, classes))}>"]
+    words += ["!", "cudatrack", "!", "cudarules", "!", "cudarestore", "name=r"]
     for index, name in enumerate(names):
         words += ["cudaurisrc", f"uri={clip}", "live=1", "loop=1", f"camera={name}"]
         sink = "cudaregions2json ! fdsink" if index in counted else "fakesink"
@@ -97,7 +101,7 @@ def main(program: str, model: str, clip: str, cameras: int, seconds: float, is_g
         threading.Thread(target=read, daemon=True).start()
         peer = measured(pid, lambda: list(frames.values()), seconds)
 
-    title = f"{cameras} of {Path(clip).stem}{', gated' * is_gated}"
+    title = f"{cameras} of {Path(clip).stem}{f', gated, {objects} objects each' * is_gated}"
     print("| Cameras, to events | Frames/s | In `gst-launch-1.0` | Ratio | Cores | Its cores |")
     print("| --- | --: | --: | --: | --: | --: |")
     rates = f"{ours[0] * cameras:.0f} | {peer[0] * cameras:.0f} | {ours[0] / peer[0]:.3f}"
@@ -107,4 +111,5 @@ def main(program: str, model: str, clip: str, cameras: int, seconds: float, is_g
 if __name__ == "__main__":
     program, model, clip, cameras, seconds, *rest = sys.argv[1:]
     files = [str(Path(it).resolve()) for it in (model, clip)]
-    main(program, files[0], files[1], int(cameras), float(seconds), rest == ["gated"])
+    objects = int(rest[1]) if rest[1:] else 30
+    main(program, files[0], files[1], int(cameras), float(seconds), "gated" in rest, objects)
