@@ -236,12 +236,12 @@ impl ElementImpl for Imp {
                 return self.parent_change_state(transition);
             }
             _ => {
-                self.begin_stopping();
                 // A pipeline takes its children to READY one by one, and only then to NULL. With the
                 // wait left for that step, its cameras stop side by side.
-                if transition != PausedToReady
-                    || !running::is_shutting_down(self.obj().upcast_ref())
-                {
+                let waits_later = transition == PausedToReady
+                    && running::is_shutting_down(self.obj().upcast_ref());
+                self.begin_stopping(waits_later);
+                if !waits_later {
                     self.finish_stopping();
                 }
                 return self.parent_change_state(transition);
@@ -355,9 +355,9 @@ impl Imp {
         });
     }
 
-    fn begin_stopping(&self) {
+    fn begin_stopping(&self, takes_turn: bool) {
         let Some(running) = self.running.lock().take() else { return };
-        let stopping = running.stop(self.obj().upcast_ref());
+        let stopping = running.stop(self.obj().upcast_ref(), takes_turn);
         *self.stopping.lock() = Some(stopping);
     }
 

@@ -23,10 +23,11 @@ pub struct Running {
 pub struct Stopping(mpsc::Receiver<()>);
 
 impl Running {
-    /// No more data leaves `element` once this has returned.
-    pub fn stop(self, element: &gst::Element) -> Stopping {
+    /// No more data leaves `element` once this has returned. A caller that will not wait for the
+    /// result `takes_turn`, or it would set off all cameras at once.
+    pub fn stop(self, element: &gst::Element, takes_turn: bool) -> Stopping {
         let Self { feed, supervised, files } = self;
-        let (turn, (done, finished)) = (CLOSING.take(|| true), mpsc::channel());
+        let (turn, (done, finished)) = (takes_turn.then(|| CLOSING.take(|| true)), mpsc::channel());
         feed.change(|state| state.is_stopping = true);
         feed.encoded().inspect(|it| it.close());
         element.src_pads().iter().for_each(|pad| _ = pad.set_active(false));
