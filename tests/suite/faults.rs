@@ -336,9 +336,10 @@ fn fail_each_call(samples: &[gst::Sample], chain: &str, output: &str, among_them
 }
 
 fn from_host_to_host(_: Backend) {
+    // The top hat takes two launches.
     let chain =
-        "cudayuv2rgb ! cudamorph shape=ellipse operation=tophat ! cudaletterbox width=16 height=8";
-    fail_each_call(&frames().map(|frame| frame.sample()), chain, "BGR", &ESSENTIAL[..8]);
+        "cudayuv2rgb ! cudamorph kernel-size=15 operation=tophat ! cudaletterbox width=16 height=8";
+    fail_each_call(&frames().map(|frame| frame.sample()), chain, "BGR", &ESSENTIAL[..9]);
 }
 
 fn from_another_stream_to_a_tensor(_: Backend) {
