@@ -59,12 +59,14 @@ fn all_cameras_have_stopped_when_the_pipeline_has(backend: Backend) {
         let targets = targets.filter_map(|it| it.path().read_link().ok());
         targets.filter(|it| it.ends_with("groups.mp4")).count()
     };
+    // `filesrc` lets a child inherit its file, and other tests play this one.
+    let inherited = open_files();
     for state in [gst::State::Null, gst::State::Ready, gst::State::Null] {
         pipeline.play().unwrap();
         eventually("all cameras", || playing(&pipeline).iter().sum::<usize>() == 12);
-        assert_eq!(open_files(), 12);
+        assert_eq!(open_files(), inherited + 12);
         pipeline.set_state(state).unwrap();
-        assert_eq!(open_files(), 0, "{state:?}");
+        assert_eq!(open_files(), inherited, "{state:?}");
         for camera in pipeline.children().iter().filter(|it| it.name().starts_with("camera")) {
             assert_eq!(camera.property_value("connection").serialize().unwrap(), "stopped");
         }
