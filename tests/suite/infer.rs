@@ -324,13 +324,15 @@ fn a_missing_library_says_what_to_do(backend: Backend) {
     let chain = format!("cudaletterbox ! {}", model.element());
     let saved =
         ["ORT_DYLIB_PATH", "PATH"].map(|name| (name, std::env::var_os(name).unwrap_or_default()));
+    let command =
+        if cuda::has_gpu() { "pip install 'onnxruntime-gpu" } else { "`pip install onnxruntime`" };
     for (library, path, cause) in [
         (
             model.path.as_os_str(),
             saved[1].1.as_os_str(),
             "ORT_DYLIB_PATH must name libonnxruntime.so",
         ),
-        ("".as_ref(), "/nowhere".as_ref(), "install it with `pip install "),
+        ("".as_ref(), "/nowhere".as_ref(), command),
     ] {
         set_variable("ORT_DYLIB_PATH", library);
         set_variable("PATH", path);
