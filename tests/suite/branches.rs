@@ -17,6 +17,7 @@ trials! {
     EachBackend => [
         a_rate_filter_sees_one_segment,
         files_of_two_rates_make_a_mosaic,
+        a_mosaic_goes_on_without_a_file_that_is_late,
         a_round_of_latency_queries_reaches_a_camera_twice_at_most,
         a_change_of_latency_is_not_hidden,
         a_full_disk_is_one_error,
@@ -37,11 +38,15 @@ fn frame() -> gst::Sample {
     Frame::noise("I420", (16, 16)).sample()
 }
 
-fn count_at(element: &gst::Element) -> Arc<AtomicUsize> {
+fn count_on(element: &gst::Element, pad: &str) -> Arc<AtomicUsize> {
     let count = Arc::<AtomicUsize>::default();
     let counter = count.clone();
-    watch(element, "sink", move |_| _ = counter.fetch_add(1, Relaxed));
+    watch(element, pad, move |_| _ = counter.fetch_add(1, Relaxed));
     count
+}
+
+fn count_at(element: &gst::Element) -> Arc<AtomicUsize> {
+    count_on(element, "sink")
 }
 
 fn video(rate: u32, seconds: u32) -> String {
@@ -62,17 +67,37 @@ fn a_rate_filter_sees_one_segment(backend: Backend) {
     assert_eq!(count("cudaletterbox width=8 height=8 ! cudarestore"), count("identity"));
 }
 
+/// Two files of 20 s, at 30 and 10 frames a second.
+fn mosaic_of_files(backend: Backend, size: &str) -> Pipeline {
+    let files = format!("{} ! b.sink_0 {} ! b.sink_1", video(30, 20), video(10, 20));
+    let mosaic = "r.src_0 ! c. r.src_1 ! c. compositor name=c sink_1::xpos=64 ! fakesink name=sink";
+    Pipeline::new(backend, &format!("cudabatch name=b {size} {BATCH} {files} {mosaic}"))
+}
+
 /// Frame by frame, the slower file would get further ahead than a branch's queue holds.
 fn files_of_two_rates_make_a_mosaic(backend: Backend) {
     for size in ["", "batch-size=1"] {
-        let files = format!("{} ! b.sink_0 {} ! b.sink_1", video(30, 20), video(10, 20));
-        let mosaic =
-            "r.src_0 ! c. r.src_1 ! c. compositor name=c sink_1::xpos=64 ! fakesink name=sink";
-        let pipeline =
-            Pipeline::new(backend, &format!("cudabatch name=b {size} {BATCH} {files} {mosaic}"));
+        let pipeline = mosaic_of_files(backend, size);
         let count = count_at(&pipeline.named("sink"));
         pipeline.play().and_then(|()| pipeline.finish()).unwrap();
         assert_eq!(count.load(Relaxed), 600, "{size}");
+    }
+}
+
+/// Its gaps come only as the other file gets on, for which that one's queue has to grow.
+fn a_mosaic_goes_on_without_a_file_that_is_late(backend: Backend) {
+    for late in ["sink_0", "sink_1"] {
+        let pipeline = mosaic_of_files(backend, "batch-size=1");
+        let file = pipeline.named::<gst::Element>("b").static_pad(late).unwrap().peer().unwrap();
+        let kinds = gst::PadProbeType::BLOCK | gst::PadProbeType::BUFFER;
+        let block = file.add_probe(kinds, |_, _| gst::PadProbeReturn::Ok).unwrap();
+        let count = count_at(&pipeline.named("sink"));
+        let restored = ["src_0", "src_1"].map(|pad| count_on(&pipeline.named("r"), pad));
+        pipeline.set_state(gst::State::Playing).unwrap();
+        eventually("a mosaic of one file", || count.load(Relaxed) > 100);
+        file.remove_probe(block);
+        pipeline.finish().unwrap();
+        assert_eq!(restored.map(|it| it.load(Relaxed)), [600, 200], "{late}");
     }
 }
 
@@ -129,9 +154,7 @@ fn a_full_disk_is_one_error(backend: Backend) {
             false,
             &format!("{BATCH} r.src_0 ! fakesink name=good {recorder}"),
         );
-        let (good, offered) = (count_at(&rig.named("good")), Arc::<AtomicUsize>::default());
-        let counter = offered.clone();
-        watch(&rig.named("r"), "src_1", move |_| _ = counter.fetch_add(1, Relaxed));
+        let (good, offered) = (count_at(&rig.named("good")), count_on(&rig.named("r"), "src_1"));
         for time in (0..60).map(|index| 40 * index) {
             rig.cameras.iter().for_each(|camera| _ = camera.push(&frame(), time).unwrap());
         }

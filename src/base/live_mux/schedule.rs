@@ -152,7 +152,7 @@ pub struct Schedule<T> {
     pub tickets: u64,
     /// For an output of a steady rate: its next running time, and if it is live, when that comes.
     pub next_output: (ClockTime, Option<Instant>),
-    /// When the first frame of any camera came.
+    /// When the first frame of any camera came, since the start or a flushing seek.
     pub first_arrival: Option<Instant>,
     /// Downstream has new caps, and may be building a model for them.
     pub is_negotiating: bool,

@@ -173,6 +173,7 @@ impl LiveMux {
             // A camera may push again before the others have flushed.
             shared.flow = if flushes { Ok(gst::FlowSuccess::Ok) } else { shared.flow };
             shared.schedule.cameras.values_mut().for_each(|it| it.awaits_flush = flushes);
+            shared.schedule.first_arrival.take_if(|_| flushes);
         });
         let forward = |camera: &gst::Pad| {
             let is_taken = camera.push_event(event.clone());

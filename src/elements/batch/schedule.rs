@@ -29,14 +29,15 @@ fn is_ready<T: Timed>(camera: &Camera<T>, horizon: Option<ClockTime>) -> bool {
     !camera.waiting.is_empty() && next_span(camera).is_none_or(|[start, _]| Some(start) <= horizon)
 }
 
-/// Until when a full batch waits for files whose next frame comes before all of its own.
+/// Until when a full batch waits for files whose next frame may come before all of its own.
 fn wait_for_laggards<T: Timed>(schedule: &Schedule<T>) -> Option<Instant> {
     let cameras = || schedule.cameras.values();
     let earliest = cameras().filter_map(next_span).map(|[start, _]| start).min()?;
     let lags = |camera: &&Camera<T>| {
-        camera.is_awaited() && camera.position.is_some_and(|it| it.saturating_add(SLACK) < earliest)
+        camera.is_awaited() && camera.position.is_none_or(|it| it.saturating_add(SLACK) < earliest)
     };
-    cameras().filter(lags).filter_map(|camera| Some(camera.last_arrival? + PATIENCE)).max()
+    let last_arrival = cameras().filter(lags).map(|camera| camera.last_arrival).max()?;
+    Some(last_arrival.max(schedule.first_arrival)? + PATIENCE)
 }
 
 pub fn due<T: Timed>(schedule: &Schedule<T>, now: Instant) -> Due {
@@ -180,10 +181,7 @@ mod tests {
                     schedule.push(source as u32, (source as u32, span), now);
                     sent[source] += 1;
                 }
-                let has_begun = received.iter().all(|&count| count > 0);
-                if (has_begun || sent.iter().all(|&count| count > 0))
-                    && schedule.due(now) == Due::Output
-                {
+                if schedule.due(now) == Due::Output {
                     let slowest =
                         (0..rates.len()).map(|it| time(it, received[it] + 1)).min().unwrap();
                     let batch = take(&mut schedule, now);
@@ -235,6 +233,16 @@ mod tests {
         take(&mut schedule, now);
         schedule.push(1, (1, [80, 120]), now);
         assert_eq!(schedule.due(now), Due::Nothing(Some(now + PATIENCE)));
+        assert_eq!(schedule.due(now + PATIENCE), Due::Output);
+    }
+
+    #[test]
+    fn a_full_batch_waits_for_a_file_that_has_not_begun_but_not_for_ever() {
+        let (mut schedule, now) = (schedule(2, 1, false), Instant::now());
+        schedule.push(0, (0, [0, 40]), now);
+        assert_eq!(schedule.due(now), Due::Nothing(Some(now + PATIENCE)));
+        take(&mut schedule, now + PATIENCE);
+        schedule.push(0, (0, [40, 80]), now + PATIENCE);
         assert_eq!(schedule.due(now + PATIENCE), Due::Output);
     }
 

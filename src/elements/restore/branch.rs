@@ -29,8 +29,8 @@ struct State {
     generation: u64,
     is_flushing: bool,
     is_pushing: bool,
-    /// Set from a camera's first frame to its end.
-    is_flowing: bool,
+    /// Set from a camera's end to its next frame, or to a flush.
+    has_ended: bool,
     is_overflowing: bool,
     doublings: u32,
     latency: Duration,
@@ -99,6 +99,7 @@ impl Branch {
     pub fn end_flush(&self) {
         self.change(|state| {
             (state.is_flushing, state.covered, state.first_gap) = (false, None, None);
+            state.has_ended = false;
             state.items = [Item::Restart].into();
         });
     }
@@ -130,9 +131,10 @@ impl Branch {
         self.state.lock().latency = latency;
     }
 
+    /// This includes a branch that has had no frame yet: its gaps come only as the others' frames go on.
     pub fn is_starving(&self) -> bool {
         let state = self.state.lock();
-        state.is_flowing && state.items.is_empty() && !state.is_pushing
+        !state.has_ended && state.items.is_empty() && !state.is_pushing
     }
 
     pub fn wait_for_room(&self, another_starves: impl Fn() -> bool) {
@@ -169,10 +171,9 @@ impl Branch {
 
     pub fn offer(&self, item: Item) {
         let mut state = self.state.lock();
-        state.is_flowing = matches!(item, Item::Frame { .. });
-        if state.takes_items()
-            && (state.is_flowing || !matches!(state.items.back(), Some(Item::End)))
-        {
+        let is_frame = matches!(item, Item::Frame { .. });
+        state.has_ended = matches!(item, Item::End) || (state.has_ended && !is_frame);
+        if state.takes_items() && (is_frame || !matches!(state.items.back(), Some(Item::End))) {
             if let Some((first, _)) = state.first_gap.take() {
                 state.covered = Some(first);
                 state.items.push_back(Item::Gap(first, first));
