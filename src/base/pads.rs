@@ -1,5 +1,7 @@
 //! What the elements with pads of their own share.
 
+use std::collections::HashSet;
+
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
@@ -51,6 +53,15 @@ pub fn linked_to(pad: &gst::Pad, passes: impl Fn(&gst::Pad) -> bool) -> Vec<gst:
         }
     }
     reached
+}
+
+/// Whether the stream of a source pad splits into branches that meet again, as in a mixer.
+pub fn branches_meet(pad: &gst::Pad) -> bool {
+    let mut reached = HashSet::new();
+    linked_to(pad, |_| true)
+        .iter()
+        .filter_map(gst::Pad::parent_element)
+        .any(|it| !reached.insert(it))
 }
 
 pub fn is_of_sink(pad: &gst::Pad) -> bool {

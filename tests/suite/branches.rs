@@ -17,7 +17,7 @@ trials! {
     EachBackend => [
         a_rate_filter_sees_one_segment,
         files_of_two_rates_make_a_mosaic,
-        a_mosaic_goes_on_without_a_file_that_is_late,
+        a_mosaic_waits_for_a_file_that_is_slow_to_begin,
         a_round_of_latency_queries_reaches_a_camera_twice_at_most,
         a_change_of_latency_is_not_hidden,
         a_full_disk_is_one_error,
@@ -67,38 +67,39 @@ fn a_rate_filter_sees_one_segment(backend: Backend) {
     assert_eq!(count("cudaletterbox width=8 height=8 ! cudarestore"), count("identity"));
 }
 
-/// Two files of 20 s, at 30 and 10 frames a second.
-fn mosaic_of_files(backend: Backend, size: &str) -> Pipeline {
-    let files = format!("{} ! b.sink_0 {} ! b.sink_1", video(30, 20), video(10, 20));
+/// Mixes a file of 20 s at 30 frames a second with `other`, and counts the pictures.
+fn mosaic_with(backend: Backend, size: &str, other: &str) -> (Pipeline, Arc<AtomicUsize>) {
+    let files = format!("{} ! b.sink_0 {other} ! b.sink_1", video(30, 20));
     let mosaic = "r.src_0 ! c. r.src_1 ! c. compositor name=c sink_1::xpos=64 ! fakesink name=sink";
-    Pipeline::new(backend, &format!("cudabatch name=b {size} {BATCH} {files} {mosaic}"))
+    let pipeline =
+        Pipeline::new(backend, &format!("cudabatch name=b {size} {BATCH} {files} {mosaic}"));
+    let count = count_at(&pipeline.named("sink"));
+    (pipeline, count)
 }
 
-/// Frame by frame, the slower file would get further ahead than a branch's queue holds.
+/// Frame by frame, the slower file would get further ahead than a branch's queue holds. One whose
+/// timestamps start later gets its gaps only as the other goes on, for which that queue must grow.
 fn files_of_two_rates_make_a_mosaic(backend: Backend) {
-    for size in ["", "batch-size=1"] {
-        let pipeline = mosaic_of_files(backend, size);
-        let count = count_at(&pipeline.named("sink"));
-        pipeline.play().and_then(|()| pipeline.finish()).unwrap();
-        assert_eq!(count.load(Relaxed), 600, "{size}");
+    let later = video(10, 15).replacen(' ', " timestamp-offset=5000000000 ", 1);
+    for other in [video(10, 20), later] {
+        for size in ["", "batch-size=1"] {
+            let (pipeline, count) = mosaic_with(backend, size, &other);
+            pipeline.play().and_then(|()| pipeline.finish()).unwrap();
+            assert_eq!(count.load(Relaxed), 600, "{size} with {other}");
+        }
     }
 }
 
-/// Its gaps come only as the other file gets on, for which that one's queue has to grow.
-fn a_mosaic_goes_on_without_a_file_that_is_late(backend: Backend) {
-    for late in ["sink_0", "sink_1"] {
-        let pipeline = mosaic_of_files(backend, "batch-size=1");
-        let file = pipeline.named::<gst::Element>("b").static_pad(late).unwrap().peer().unwrap();
-        let kinds = gst::PadProbeType::BLOCK | gst::PadProbeType::BUFFER;
-        let block = file.add_probe(kinds, |_, _| gst::PadProbeReturn::Ok).unwrap();
-        let count = count_at(&pipeline.named("sink"));
-        let restored = ["src_0", "src_1"].map(|pad| count_on(&pipeline.named("r"), pad));
-        pipeline.set_state(gst::State::Playing).unwrap();
-        eventually("a mosaic of one file", || count.load(Relaxed) > 100);
-        file.remove_probe(block);
-        pipeline.finish().unwrap();
-        assert_eq!(restored.map(|it| it.load(Relaxed)), [600, 200], "{late}");
-    }
+/// It is held up for longer than a full batch would wait with no mixer downstream.
+fn a_mosaic_waits_for_a_file_that_is_slow_to_begin(backend: Backend) {
+    let (pipeline, count) = mosaic_with(backend, "batch-size=1", &video(10, 20));
+    let file = pipeline.named::<gst::Element>("b").static_pad("sink_0").unwrap().peer().unwrap();
+    file.add_probe(gst::PadProbeType::BUFFER, |_, _| {
+        sleep(Duration::from_millis(1500));
+        gst::PadProbeReturn::Remove
+    });
+    pipeline.play().and_then(|()| pipeline.finish()).unwrap();
+    assert_eq!(count.load(Relaxed), 600);
 }
 
 fn a_round_of_latency_queries_reaches_a_camera_twice_at_most(backend: Backend) {

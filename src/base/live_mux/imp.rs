@@ -117,7 +117,9 @@ impl ElementImpl for Imp {
 impl Imp {
     fn reset(&self) {
         *self.stream.lock() = Stream::default();
+        let is_mixed = pads::branches_meet(self.obj().src_pad());
         self.inbox.change(|shared| {
+            shared.schedule.is_mixed = is_mixed;
             (shared.outputs, shared.schedule.slots, shared.schedule.first_arrival) = (0, 1, None);
             shared.schedule.next_output = Default::default();
             shared.schedule.cameras.values_mut().for_each(Camera::restart);

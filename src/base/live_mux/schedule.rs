@@ -156,6 +156,8 @@ pub struct Schedule<T> {
     pub first_arrival: Option<Instant>,
     /// Downstream has new caps, and may be building a model for them.
     pub is_negotiating: bool,
+    /// The cameras' branches meet again downstream, so one that falls behind holds up the others.
+    pub is_mixed: bool,
 }
 
 impl<T> Default for Schedule<T> {
@@ -170,6 +172,7 @@ impl<T> Default for Schedule<T> {
             next_output,
             first_arrival: None,
             is_negotiating: false,
+            is_mixed: false,
         }
     }
 }

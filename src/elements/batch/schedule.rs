@@ -29,15 +29,24 @@ fn is_ready<T: Timed>(camera: &Camera<T>, horizon: Option<ClockTime>) -> bool {
     !camera.waiting.is_empty() && next_span(camera).is_none_or(|[start, _]| Some(start) <= horizon)
 }
 
-/// Until when a full batch waits for files whose next frame may come before all of its own.
-fn wait_for_laggards<T: Timed>(schedule: &Schedule<T>) -> Option<Instant> {
-    let cameras = || schedule.cameras.values();
-    let earliest = cameras().filter_map(next_span).map(|[start, _]| start).min()?;
-    let lags = |camera: &&Camera<T>| {
-        camera.is_awaited() && camera.position.is_none_or(|it| it.saturating_add(SLACK) < earliest)
-    };
-    let last_arrival = cameras().filter(lags).map(|camera| camera.last_arrival).max()?;
-    Some(last_arrival.max(schedule.first_arrival)? + PATIENCE)
+/// The files whose next frame may come before all that are waiting.
+fn laggards<T: Timed>(schedule: &Schedule<T>) -> impl Iterator<Item = &Camera<T>> {
+    let earliest = schedule.cameras.values().filter_map(next_span).map(|[start, _]| start).min();
+    schedule.cameras.values().filter(move |camera| {
+        camera.is_awaited() && camera.position.map(|it| it.saturating_add(SLACK)) < earliest
+    })
+}
+
+/// When a full batch of files leaves. Ahead of a mixer it never leaves a laggard behind: the mixer
+/// would drop that one's frames, or wait for them until the other branches are full.
+fn deadline_when_full<T: Timed>(schedule: &Schedule<T>, now: Instant) -> Option<Instant> {
+    let quiet_since =
+        laggards(schedule).map(|it| it.last_arrival.max(schedule.first_arrival)).max();
+    match quiet_since {
+        None => Some(now),
+        Some(_) if schedule.is_mixed => None,
+        Some(since) => Some(since.map_or(now, |since| since + PATIENCE)),
+    }
 }
 
 pub fn due<T: Timed>(schedule: &Schedule<T>, now: Instant) -> Due {
@@ -62,7 +71,7 @@ pub fn due<T: Timed>(schedule: &Schedule<T>, now: Instant) -> Due {
             |camera: &Camera<T>| camera.is_live == Some(true) && camera.waiting.len() > 1;
         Some(if is_full || cameras().any(has_second) { now } else { oldest + schedule.timeout })
     } else {
-        is_full.then(|| wait_for_laggards(schedule).unwrap_or(now))
+        is_full.then(|| deadline_when_full(schedule, now)).flatten()
     };
     if deadline.is_some_and(|deadline| deadline <= now) {
         Due::Output
@@ -227,13 +236,15 @@ mod tests {
     }
 
     #[test]
-    fn a_full_batch_waits_for_a_file_that_lags_but_not_for_ever() {
+    fn a_full_batch_waits_for_a_file_that_lags_but_for_ever_only_ahead_of_a_mixer() {
         let (mut schedule, now) = (schedule(2, 1, false), Instant::now());
         schedule.push(0, (0, [0, 40]), now);
         take(&mut schedule, now);
         schedule.push(1, (1, [80, 120]), now);
         assert_eq!(schedule.due(now), Due::Nothing(Some(now + PATIENCE)));
         assert_eq!(schedule.due(now + PATIENCE), Due::Output);
+        schedule.is_mixed = true;
+        assert_eq!(schedule.due(now + PATIENCE), Due::Nothing(None));
     }
 
     #[test]
