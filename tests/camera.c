@@ -1,6 +1,7 @@
 // An RTSP camera on loopback, by gst-rtsp-server. Prints its port once it listens.
 //
 //   camera PORT WIDTH h264|jpeg [USER PASSWORD]
+//   camera PORT WIDTH h264-pairs    every other frame repeats the timestamp before it
 //   camera PORT 0 CLIP.mp4
 #include <gst/rtsp-server/rtsp-server.h>
 #include <stdio.h>
@@ -17,11 +18,25 @@ static void require_login(GstRTSPServer *server, GstRTSPMediaFactory *factory, c
                                   G_TYPE_BOOLEAN, TRUE, NULL);
 }
 
+static GstPadProbeReturn pair_times(GstPad *pad G_GNUC_UNUSED, GstPadProbeInfo *probe,
+                                    gpointer data G_GNUC_UNUSED) {
+  GstBuffer *frame = probe->data = gst_buffer_make_writable(probe->data);
+  GST_BUFFER_PTS(frame) -= GST_BUFFER_PTS(frame) % (80 * GST_MSECOND);
+  return GST_PAD_PROBE_OK;
+}
+
+static void send_in_pairs(GstRTSPMediaFactory *factory G_GNUC_UNUSED, GstRTSPMedia *media) {
+  g_autoptr(GstElement) bin = gst_rtsp_media_get_element(media);
+  g_autoptr(GstElement) payloader = gst_bin_get_by_name(GST_BIN(bin), "pay1");
+  g_autoptr(GstPad) input = gst_element_get_static_pad(payloader, "sink");
+  gst_pad_add_probe(input, GST_PAD_PROBE_TYPE_BUFFER, pair_times, NULL, NULL);
+}
+
 int main(int count, char **arguments) {
   if (count != 4 && count != 6) return 2;
   gst_init(NULL, NULL);
-  const char *encoder = g_str_equal(arguments[3], "h264") ? "openh264enc gop-size=5 ! rtph264pay"
-                                                          : "jpegenc ! rtpjpegpay";
+  const char *encoder = g_str_equal(arguments[3], "jpeg") ? "jpegenc ! rtpjpegpay"
+                                                          : "openh264enc gop-size=5 ! rtph264pay";
   GstRTSPMediaFactory *factory = gst_rtsp_media_factory_new();
   const char *launch =
       g_str_has_suffix(arguments[3], ".mp4")
@@ -32,6 +47,8 @@ int main(int count, char **arguments) {
                             "width=%s,height=48,framerate=25/1 ! %s name=pay1",
                             arguments[2], encoder);
   gst_rtsp_media_factory_set_launch(factory, launch);
+  if (g_str_equal(arguments[3], "h264-pairs"))
+    g_signal_connect(factory, "media-configure", G_CALLBACK(send_in_pairs), NULL);
 
   GstRTSPServer *server = gst_rtsp_server_new();
   g_object_set(server, "address", "127.0.0.1", "service", arguments[1], "backlog", 256, NULL);

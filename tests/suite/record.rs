@@ -38,6 +38,7 @@ trials! {
     ],
     Nothing if has_ffmpeg() && has_rtsp_server() => [
         sinks_on_encoded_hold_up_neither_the_start_nor_the_frames,
+        frames_that_share_an_rtp_timestamp_each_have_a_time,
         a_camera_that_returns_starts_a_file_and_one_that_leaves_ends_it,
     ],
 }

@@ -20,6 +20,9 @@ type Segment = FormattedSegment<ClockTime>;
 /// the segment's start.
 pub const HEADROOM: ClockTime = ClockTime::from_seconds(1000 * 3600);
 
+/// How far frames that came with one timestamp are set apart. It is several ticks of RTP's clock.
+const REPEAT_STEP: ClockTime = ClockTime::from_useconds(100);
+
 /// The stream time at which a plain file's earliest stream starts. A player shows that as 0.
 #[derive(Default)]
 pub struct Origin {
@@ -78,6 +81,7 @@ struct Retime {
     segment: Option<gst::event::Segment<gst::Event>>,
     is_announced: bool,
     frames: u64,
+    last_pts: Option<ClockTime>,
 }
 
 impl Retime {
@@ -94,6 +98,13 @@ impl Retime {
         let is_clip =
             || self.feed.state.lock().attempt.has_length && first.pts().or(first.dts()).is_some();
         config.is_file() || (config.address.kind == Kind::Http && is_clip())
+    }
+
+    /// Every RTP frame has a timestamp, but parsers remove one that repeats. After a stall of the
+    /// network, the jitter buffer gives several frames the same.
+    fn restore_pts(&mut self, frame: &mut gst::BufferRef) {
+        self.last_pts = frame.pts().or(self.last_pts.map(|last| last + REPEAT_STEP));
+        frame.set_pts(self.last_pts);
     }
 
     /// Gives `frame` its new timestamps, and returns the segment that would start with it.
@@ -152,6 +163,9 @@ impl Step for Retime {
         }
         self.frames += 1;
         self.feed.state.lock().attempt.arrived = self.frames;
+        if self.feed.config.address.kind == Kind::Rtsp {
+            self.restore_pts(frame.make_mut());
+        }
 
         let given = self.segment.as_ref().map(|event| event.segment().clone()).unwrap_or_default();
         let ours = match given.downcast_ref::<ClockTime>() {
@@ -219,7 +233,13 @@ fn answer_upstream(output: &gst::Pad, feed: Arc<Feed>) {
 }
 
 pub fn new(feed: &Arc<Feed>) -> gst::Element {
-    let retime = Retime { feed: feed.clone(), segment: None, is_announced: false, frames: 0 };
+    let retime = Retime {
+        feed: feed.clone(),
+        segment: None,
+        is_announced: false,
+        frames: 0,
+        last_pts: None,
+    };
     let element = stage("retime", retime);
     answer_upstream(&pad(&element, "src"), feed.clone());
     element

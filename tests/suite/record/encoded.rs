@@ -112,9 +112,24 @@ pub fn sinks_on_encoded_hold_up_neither_the_start_nor_the_frames(_: Backend) {
     assert_eq!(pipeline.state(TIMEOUT).1, gst::State::Playing);
 
     let _camera = RtspCamera::start(port, 64, &[]);
-    let decoded = [(); 20].map(|()| running_time(&pull(&pipeline, "frames")));
-    let mut encoded = std::iter::repeat_with(|| running_time(&pull(&pipeline, "sink")));
+    assert_same_times(&pipeline);
+}
+
+/// Each of the first decoded frames has a compressed one of the same running time.
+fn assert_same_times(pipeline: &Pipeline) {
+    let decoded = [(); 20].map(|()| running_time(&pull(pipeline, "frames")));
+    let mut encoded = std::iter::repeat_with(|| running_time(&pull(pipeline, "sink")));
     for time in decoded {
         assert_eq!(encoded.find(|&it| it >= time), Some(time));
     }
+}
+
+/// A jitter buffer gives such frames after a stall of the network.
+pub fn frames_that_share_an_rtp_timestamp_each_have_a_time(_: Backend) {
+    let port = free_port();
+    let _camera = RtspCamera::with(port, &["64", "h264-pairs"]);
+    let pipeline =
+        with_both_pads(&format!("cudaurisrc name=source uri=rtsp://127.0.0.1:{port}/live"));
+    pipeline.play().unwrap();
+    assert_same_times(&pipeline);
 }

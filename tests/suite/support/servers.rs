@@ -29,17 +29,19 @@ pub struct RtspCamera(Child);
 impl RtspCamera {
     pub fn start(port: u16, width: u32, login: &[&str]) -> Self {
         let has_h264 = has_element("openh264dec") || has_element("nvh264dec");
+        let codec = if has_h264 { "h264" } else { "jpeg" };
+        Self::with(port, &[&[&width.to_string(), codec], login].concat())
+    }
+
+    /// `arguments` are those that follow the port in `tests/camera.c`.
+    pub fn with(port: u16, arguments: &[&str]) -> Self {
         let mut command = Command::new(std::env::var_os(CAMERA).unwrap());
         // It runs on the GStreamer that it was built for, whichever the tests run on.
         for name in ["LD_LIBRARY_PATH", "GST_PLUGIN_SYSTEM_PATH", "GST_REGISTRY", "GST_TRACERS"] {
             command.env_remove(name);
         }
-        command.args([port.to_string(), width.to_string()]).arg(if has_h264 {
-            "h264"
-        } else {
-            "jpeg"
-        });
-        let mut camera = Self(command.args(login).stdout(Stdio::piped()).spawn().unwrap());
+        command.arg(port.to_string()).args(arguments);
+        let mut camera = Self(command.stdout(Stdio::piped()).spawn().unwrap());
         let mut line = String::new();
         BufReader::new(camera.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         assert_eq!(line.trim(), port.to_string());
