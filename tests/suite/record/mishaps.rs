@@ -213,8 +213,9 @@ pub fn a_camera_that_returns_starts_a_file_and_one_that_leaves_ends_it(_: Backen
     eventually("both files", || {
         recorder.clips().len() >= 2 && announced() == recorder.stat("frames")
     });
-    let played = recorder.clips().iter().map(|clip| play(clip).len() as u64).sum::<u64>();
-    assert_eq!(played, announced());
+    for (clip, message) in recorder.clips().iter().zip(recorder.messages()) {
+        assert_eq!(play(clip).len() as u64, message.get::<u64>("frames").unwrap(), "{message}");
+    }
     for file in files_under(recorder.folder.path()) {
         let text = format!("{file:?} {}", String::from_utf8_lossy(&std::fs::read(&file).unwrap()));
         assert!(!text.contains("secret") && !text.contains("127.0.0.1"), "{file:?}");
