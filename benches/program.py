@@ -42,6 +42,15 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / 100
 
 
+def next_change(count: Counter) -> tuple[list[int], float]:
+    """The counts when they next move, and that time. The program's move only twice a second."""
+    before, deadline = count(), time.monotonic() + PATIENCE
+    while (frames := count()) == before:
+        assert time.monotonic() < deadline, "the cameras have stopped"
+        time.sleep(0.01)
+    return frames, time.monotonic()
+
+
 def measured(pid: int, count: Counter, seconds: float) -> tuple[float, float]:
     """A counted camera's mean frames a second, and the process's cores."""
     deadline = time.monotonic() + PATIENCE
@@ -49,9 +58,11 @@ def measured(pid: int, count: Counter, seconds: float) -> tuple[float, float]:
         assert time.monotonic() < deadline, "the cameras did not start"
         time.sleep(0.5)
     time.sleep(SETTLING)
-    frames, cpu = count(), cpu_seconds(pid)
+    (first, start), cpu = next_change(count), cpu_seconds(pid)
     time.sleep(seconds)
-    return (sum(count()) - sum(frames)) / len(frames) / seconds, (cpu_seconds(pid) - cpu) / seconds
+    cores = (cpu_seconds(pid) - cpu) / seconds
+    last, end = next_change(count)
+    return (sum(last) - sum(first)) / len(first) / (end - start), cores
 
 
 def main(
