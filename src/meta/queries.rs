@@ -1,9 +1,10 @@
-//! What `cudaboxes` and the elements after it ask of each other.
+//! What the elements of a detection chain ask of each other.
 
 use gst::prelude::*;
 
 const WEAK: &str = "CudaVisionWeakRegions";
 const LABELS: &str = "CudaVisionLabels";
+const ORIGINAL_CAPS: &str = "CudaVisionOriginalCaps";
 
 fn fields_of<'a>(query: &'a mut gst::QueryRef, name: &str) -> Option<&'a mut gst::StructureRef> {
     query.structure().is_some_and(|fields| fields.name() == name).then(|| query.structure_mut())
@@ -31,4 +32,21 @@ pub fn answer_labels(
     labels: impl FnOnce() -> Option<Vec<String>>,
 ) -> Option<bool> {
     fields_of(query, LABELS).map(|fields| labels().map(|it| fields.set("labels", it)).is_some())
+}
+
+/// The caps that a camera's original frames will have, if they are known ahead of the sink pad `pad`.
+pub fn original_caps_ahead_of(pad: &gst::Pad, source: u32) -> Option<gst::Caps> {
+    let question = gst::Structure::builder(ORIGINAL_CAPS).field("source", source).build();
+    let mut query = gst::query::Custom::new(question);
+    let fields = pad.peer_query(&mut query).then(|| query.structure())??;
+    fields.get("caps").ok()
+}
+
+/// Gives whether there is an answer, or `None` if `query` asks for something else.
+pub fn answer_original_caps(
+    query: &mut gst::QueryRef,
+    caps_of: impl FnOnce(u32) -> Option<gst::Caps>,
+) -> Option<bool> {
+    let fields = fields_of(query, ORIGINAL_CAPS)?;
+    Some(fields.get("source").ok().and_then(caps_of).map(|it| fields.set("caps", it)).is_some())
 }

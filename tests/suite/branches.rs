@@ -1,5 +1,6 @@
 //! `cudabatch ! cudarestore` among stock elements: rates, mixers, full disks and cameras that return.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use gst::prelude::*;
 use gst_app::AppSink;
+use gst_video::VideoInfo;
 
 use crate::support::cameras::*;
 use crate::support::servers::file_uri;
@@ -18,6 +20,7 @@ trials! {
         a_rate_filter_sees_one_segment,
         files_of_two_rates_make_a_mosaic,
         a_mosaic_waits_for_a_file_that_is_slow_to_begin,
+        a_branch_has_its_cameras_caps_before_its_first_frame,
         a_round_of_latency_queries_reaches_a_camera_twice_at_most,
         a_change_of_latency_is_not_hidden,
         a_full_disk_is_one_error,
@@ -100,6 +103,34 @@ fn a_mosaic_waits_for_a_file_that_is_slow_to_begin(backend: Backend) {
     });
     pipeline.play().and_then(|()| pipeline.finish()).unwrap();
     assert_eq!(count.load(Relaxed), 600);
+}
+
+/// A mixer or muxer would start at the size and rate of provisional caps, and a file cannot change them.
+fn a_branch_has_its_cameras_caps_before_its_first_frame(backend: Backend) {
+    let first = format!("cudabatch name=b {BATCH} {} ! b.sink_0 r.src_0 ! fakesink", video(30, 2));
+    for (middle, branch) in [
+        (format!("b.sink_1 {first}"), "src_1"),
+        (format!("cudaletterbox width=32 height=32 ! video/x-raw ! b.sink_1 {first}"), "src_1"),
+        (format!("cudaletterbox {BATCH}"), "src_0"),
+    ] {
+        let late = video(10, 1).replacen(' ', " name=late timestamp-offset=1000000000 ", 1);
+        let pipeline = Pipeline::new(backend, &format!("{late} ! {middle} r.{branch} ! fakesink"));
+        // A demuxer covers the time before a late start with gaps.
+        let file = pipeline.named::<gst::Element>("late").static_pad("src").unwrap();
+        file.add_probe(gst::PadProbeType::BUFFER, |pad, _| {
+            for time in [0, 900].map(gst::ClockTime::from_mseconds) {
+                pad.push_event(gst::event::Gap::builder(time).build());
+            }
+            gst::PadProbeReturn::Remove
+        });
+        let (sender, sent) = std::sync::mpsc::channel();
+        let output = pipeline.named::<gst::Element>("r").static_pad(branch).unwrap();
+        output.connect_caps_notify(move |pad| _ = sender.send(pad.current_caps()));
+        pipeline.play().and_then(|()| pipeline.finish()).unwrap();
+        let videos = sent.try_iter().flatten().map(|it| VideoInfo::from_caps(&it).unwrap());
+        let kinds = videos.map(|it| (it.width(), it.height(), it.fps().numer()));
+        assert_eq!(BTreeSet::from_iter(kinds), [(64, 48, 10)].into(), "{middle}");
+    }
 }
 
 fn a_round_of_latency_queries_reaches_a_camera_twice_at_most(backend: Backend) {

@@ -44,6 +44,11 @@ pub trait Muxer: Send + Sync {
         u32::MAX
     }
 
+    /// The caps of the original frames that the output will bring along for that camera.
+    fn original_caps(&self, _source: u32) -> Option<gst::Caps> {
+        None
+    }
+
     /// Forgets the output's state. It is called before the output thread starts, and after it stops.
     fn reset(&self);
 

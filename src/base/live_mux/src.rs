@@ -10,6 +10,7 @@ use crate::base::gaps::{self, GAP_PERIOD, clock_time};
 use crate::base::pads::{self, guarded};
 use crate::error::Error;
 use crate::log::log;
+use crate::meta::queries;
 
 pub fn new_pad(template: &gst::PadTemplate) -> gst::Pad {
     gst::Pad::builder_from_template(template)
@@ -112,6 +113,10 @@ impl LiveMux {
     }
 
     fn src_query(&self, query: &mut gst::QueryRef) -> bool {
+        let caps_of = |source| self.muxer().original_caps(source);
+        if let Some(is_known) = queries::answer_original_caps(query, caps_of) {
+            return is_known;
+        }
         match query.view_mut() {
             // No upper limit, since a live camera is never blocked.
             gst::QueryViewMut::Latency(query) => {

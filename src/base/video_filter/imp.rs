@@ -15,7 +15,7 @@ use crate::cuda::planes::{FrameSpec, cuda_memory};
 use crate::cuda::pool::{self, Offer};
 use crate::error::{Error, NOT_NEGOTIATED};
 use crate::log::log;
-use crate::meta::findings;
+use crate::meta::{findings, queries};
 
 #[derive(Default)]
 pub struct CudaVideoFilter {
@@ -87,7 +87,13 @@ impl BaseTransformImpl for CudaVideoFilter {
             query.set_result(&self.allowed_caps(direction, query.filter_owned()));
             return true;
         }
+        // Our input is the original only if no element ahead has derived it.
+        let input_caps = |source| {
+            let is_kept = source == 0 && self.operator().keeps_frames();
+            self.obj().sink_pad().current_caps().filter(|_| is_kept)
+        };
         BaseTransformImplExt::parent_query(self, direction, query)
+            || queries::answer_original_caps(query, input_caps) == Some(true)
     }
 
     fn transform_caps(

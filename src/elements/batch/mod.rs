@@ -28,6 +28,7 @@ use crate::base::live_mux::{self, Arrived, Due, LiveMux, Muxer, Rule};
 use crate::base::{Stats, metadata};
 use crate::caps;
 use crate::error::Error;
+use crate::meta::queries;
 
 const DEFAULT_TIMEOUT: u32 = 40;
 const DEFAULT_OVERLAP: f64 = 0.2;
@@ -124,6 +125,11 @@ impl Muxer for Imp {
 
     fn latency(&self) -> Duration {
         self.timeout()
+    }
+
+    fn original_caps(&self, source: u32) -> Option<gst::Caps> {
+        let pad = self.obj().static_pad(&format!("sink_{source}"))?;
+        queries::original_caps_ahead_of(&pad, 0).or_else(|| pad.current_caps())
     }
 
     fn reset(&self) {

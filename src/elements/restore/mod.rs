@@ -26,7 +26,7 @@ use crate::base::{gaps, metadata};
 use crate::caps;
 use crate::log::log;
 use crate::meta::originals::{self, FramesMeta};
-use crate::meta::{Frame, crops, origin};
+use crate::meta::{Frame, crops, origin, queries};
 
 /// How long a live branch may keep its sink from prerolling, and so all others from playing.
 const PREROLL_PATIENCE: Duration = Duration::from_millis(500);
@@ -331,6 +331,10 @@ impl Imp {
     }
 
     fn src_query(&self, pad: &gst::Pad, query: &mut gst::QueryRef) -> bool {
+        // A branch's frames are originals themselves, whatever lies ahead.
+        if queries::answer_original_caps(query, |_| None).is_some() {
+            return false;
+        }
         let gst::QueryViewMut::Latency(asked) = query.view_mut() else {
             return gst::Pad::query_default(pad, Some(&*self.obj()), query);
         };

@@ -10,6 +10,7 @@ use crate::cuda::planes::{FrameSpec, cuda_memory, visible_part, with_host_planes
 use crate::cuda::pool::ActivePool;
 use crate::error::{Error, unmappable};
 use crate::log::log;
+use crate::meta::queries;
 use crate::meta::transfer::{self, Change};
 
 pub struct Negotiated {
@@ -23,16 +24,27 @@ pub struct Negotiated {
     pool: Option<ActivePool>,
 }
 
+fn memories_for(caps: &gst::Caps) -> &'static [Memory] {
+    let is_cuda = caps.features(0).map(Memory::of) == Some(Memory::Cuda);
+    if is_cuda { &[Memory::Cuda, Memory::System] } else { &[Memory::System] }
+}
+
+/// The caps that `pad` is likely to have once its camera's frames come, if upstream knows them.
+pub fn expected_caps(pad: &gst::Pad, source: u32) -> Option<gst::Caps> {
+    let input = pad.parent_element().filter(|_| pad.is_linked())?.static_pad("sink")?;
+    let caps = queries::original_caps_ahead_of(&input, source)
+        .filter(|caps| caps.is_subset(&pad.pad_template_caps()))?;
+    let offered = caps::in_memories(&[caps.structure(0)?.to_owned()], memories_for(&caps));
+    Some(caps::choose(&offered, pad, |_| ())).filter(|caps| !caps.is_empty())
+}
+
 impl Negotiated {
     /// CUDA memory stays if downstream names it and reads video metas.
     pub fn new(pad: &gst::Pad, caps: &gst::Caps) -> Result<Self, Error> {
         let refused = || Error::Caps(format!("downstream does not take {caps}"));
         let (fields, spec) =
             caps.structure(0).zip(FrameSpec::from_caps(caps)).ok_or_else(refused)?;
-        let is_cuda = caps.features(0).map(Memory::of) == Some(Memory::Cuda);
-        let memories: &[_] =
-            if is_cuda { &[Memory::Cuda, Memory::System] } else { &[Memory::System] };
-        for &memory in memories {
+        for &memory in memories_for(caps) {
             let output_caps = caps::in_memories(&[fields.to_owned()], &[memory]);
             let is_taken = !caps::choose(&output_caps, pad, |_| ()).is_empty();
             if !is_taken || !pad.push_event(gst::event::Caps::new(&output_caps)) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use gst::prelude::*;
 use gst::{ClockTime, FlowError};
 
-use super::negotiated::Negotiated;
+use super::negotiated::{Negotiated, expected_caps};
 use crate::base::{gaps, pads};
 use crate::error::Error;
 use crate::log::log;
@@ -206,6 +206,12 @@ impl Outlet {
 
     fn send_gap(&mut self, start: gst::ClockTime, end: gst::ClockTime) {
         self.start();
+        // A mixer starts at the size and rate of the first caps, and a file cannot change them.
+        if !self.pad.has_current_caps()
+            && let Some(caps) = expected_caps(&self.pad, self.source)
+        {
+            self.pad.push_event(gst::event::Caps::new(&caps));
+        }
         let known =
             self.segment.as_ref().and_then(|segment| segment.downcast_ref::<gst::ClockTime>());
         let segment = known.cloned().unwrap_or_default();
