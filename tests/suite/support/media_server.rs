@@ -97,12 +97,14 @@ impl Certificates {
     }
 }
 
-/// Its path `cam` is open to all, and `locked` to `viewer:hunter2`.
+/// Its path `cam` is open to all, and `locked` to `viewer:hunter2`, as is `rtp`, which serves the
+/// H.264 that comes to `rtp_input`.
 pub struct MediaServer {
     pub rtsp: u16,
     pub rtsps: u16,
     pub rtmp: u16,
     pub srt: u16,
+    pub rtp_input: u16,
     pub certificates: Certificates,
     _process: Running,
 }
@@ -116,6 +118,9 @@ impl MediaServer {
     fn try_to_start() -> Option<Self> {
         let ([rtsp, rtsps, rtmp], srt) = ([(); 3].map(|()| free_port()), free_udp_port());
         let (certificates, rtp) = (Certificates::new(), free_udp_port() & !3);
+        let rtp_input = free_udp_port();
+        let sdp = "v=0\no=- 0 0 IN IP4 127.0.0.1\ns=camera\nc=IN IP4 127.0.0.1\nt=0 0\n\
+                   m=video 0 RTP/AVP 96\na=rtpmap:96 H264/90000\na=fmtp:96 packetization-mode=1\n";
         let at = |port| format!("127.0.0.1:{port}");
         let settings = serde_json::json!({
             "rtspAddress": at(rtsp), "rtspsAddress": at(rtsps), "rtmpAddress": at(rtmp), "srtAddress": at(srt),
@@ -126,7 +131,7 @@ impl MediaServer {
                 {"user": "any", "permissions": [{"action": "publish"}, {"action": "read", "path": "cam"}]},
                 {"user": "viewer", "pass": "hunter2", "permissions": [{"action": "read"}]},
             ],
-            "paths": {"all_others": {}},
+            "paths": {"rtp": {"source": format!("udp+rtp://{}", at(rtp_input)), "rtpSDP": sdp}, "all_others": {}},
         });
         std::fs::write(certificates.path("server.yml"), settings.to_string()).unwrap();
         let mut process = Running::start(
@@ -136,7 +141,15 @@ impl MediaServer {
         );
         let mut has_quit = || process.0.try_wait().unwrap().is_some();
         eventually("a server", || has_quit() || TcpStream::connect(("127.0.0.1", rtmp)).is_ok());
-        (!has_quit()).then_some(Self { rtsp, rtsps, rtmp, srt, certificates, _process: process })
+        (!has_quit()).then_some(Self {
+            rtsp,
+            rtsps,
+            rtmp,
+            srt,
+            rtp_input,
+            certificates,
+            _process: process,
+        })
     }
 
     pub fn publish(&self, folder: &Path, path: &str) -> Running {

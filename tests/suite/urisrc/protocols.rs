@@ -18,6 +18,7 @@ trials! {
         each_protocol_plays_and_reconnects,
         each_rtsp_transport_is_used,
         tls_is_trusted_only_as_told,
+        srtp_is_joined_after_its_sequence_numbers_wrap,
     ],
     Nothing if has_saved_files() && has_h264() && has_element("souphttpsrc") => [
         a_key_frame_is_awaited_while_packets_come,
@@ -139,6 +140,28 @@ fn tls_is_trusted_only_as_told(backend: Backend) {
     let properties =
         format!("protocols=tcp+tls tls-ca-file={:?}", server.certificates.path("site.pem"));
     playing(backend, &uri.replace("rtsps", "rtsp"), &properties).times(1);
+}
+
+/// The server counts the wraps from its first viewer on, and each frame has at least one packet.
+fn srtp_is_joined_after_its_sequence_numbers_wrap(backend: Backend) {
+    const PACKETS_TO_WRAP: u16 = 100;
+    let server = MediaServer::start();
+    let uri = format!("rtsps://viewer:hunter2@127.0.0.1:{}/rtp", server.rtsps);
+    let trust = format!("tls-ca-file={:?}", server.certificates.path("site.pem"));
+    let first = playing(backend, &uri, &format!("retry-interval=20 {trust}"));
+    // The server would number larger packets anew.
+    let arguments = format!(
+        "-re -f lavfi -i testsrc=64x48 -pix_fmt yuv420p -c:v libx264 -profile:v baseline -g 10 \
+         -tune zerolatency -f rtp -seq {} rtp://127.0.0.1:{}?pkt_size=1000&rtcpport={}",
+        u16::MAX - PACKETS_TO_WRAP,
+        server.rtp_input,
+        free_udp_port()
+    );
+    let _sender = Running::start("ffmpeg", &arguments, &saved(""));
+    first.times(PACKETS_TO_WRAP.into());
+    for protocols in ["tcp", "udp"] {
+        playing(backend, &uri, &format!("protocols={protocols} {trust}")).times(3);
+    }
 }
 
 fn https_is_trusted_only_as_told(backend: Backend) {

@@ -47,6 +47,7 @@ pub fn configure(source: &gst::Element, config: &Config, is_second_way: bool) {
         source.set_property("timeout", u64::from(settings.timeout) * 1000 / 3);
     }
     select_first_video(source);
+    keep_rollover_counter(source);
     if let Some(login) = address.login.clone() {
         repeat_login_once_taken(source, location, login);
     }
@@ -65,6 +66,30 @@ fn select_first_video(source: &gst::Element) {
         let is_video =
             caps.is_some_and(|caps| caps.iter().any(|fields| fields.get("media") == Ok("video")));
         Some((is_video && !has_video.swap(true, Relaxed)).into())
+    });
+}
+
+/// SRTP needs the count of the sequence number's wraps, which the camera sends with its key. The caps
+/// of GStreamer 1.22 lack it, so every packet is refused once the stream has wrapped. Given caps with
+/// no SSRC, `srtpdec` asks `rtspsrc` for the key instead, and that answer has the count.
+fn keep_rollover_counter(source: &gst::Element) {
+    let drop_ssrc = |_: &gst::Pad, probe: &mut gst::PadProbeInfo| {
+        if let Some(gst::EventView::Caps(event)) = probe.event().map(|it| it.view())
+            && event.caps().iter().any(|it| it.has_field("ssrc") && !it.has_field("roc"))
+        {
+            let mut caps = event.caps_owned();
+            caps.make_mut().iter_mut().for_each(|fields| fields.remove_field("ssrc"));
+            probe.data = Some(gst::PadProbeData::Event(gst::event::Caps::new(&caps)));
+        }
+        gst::PadProbeReturn::Ok
+    };
+    let source = source.downcast_ref::<gst::Bin>().expect("`rtspsrc` is a bin");
+    source.connect_deep_element_added(move |_, _, element| {
+        if element.factory().is_some_and(|it| it.name() == "srtpdec") {
+            for pad in element.sink_pads() {
+                pad.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, drop_ssrc);
+            }
+        }
     });
 }
 
