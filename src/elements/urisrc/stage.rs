@@ -42,6 +42,20 @@ pub fn link(output: &gst::Pad, input: &gst::Pad) -> bool {
     output.link_full(input, gst::PadLinkCheck::empty()).is_ok()
 }
 
+/// Changes all caps that pass the pad from now on.
+pub fn edit_caps(pad: &gst::Pad, edit: impl Fn(&mut gst::StructureRef) + Send + Sync + 'static) {
+    pad.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |_, probe| {
+        if let Some(event) = probe.event_mut()
+            && let gst::EventView::Caps(announced) = event.view()
+        {
+            let mut caps = announced.caps_owned();
+            caps.make_mut().iter_mut().for_each(&edit);
+            *event = gst::event::Caps::new(&caps);
+        }
+        gst::PadProbeReturn::Ok
+    });
+}
+
 glib::wrapper! {
     pub struct Stage(ObjectSubclass<Imp>) @extends gst::Element, gst::Object;
 }

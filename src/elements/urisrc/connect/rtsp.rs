@@ -8,6 +8,7 @@ use glib::Uri;
 use gst::prelude::*;
 
 use crate::elements::urisrc::settings::{Config, Protocols};
+use crate::elements::urisrc::stage::edit_caps;
 
 /// Returns the scheme and the transports to give `rtspsrc`. It takes TLS and tunnelling from the
 /// scheme alone, whatever its `protocols` say.
@@ -73,22 +74,15 @@ fn select_first_video(source: &gst::Element) {
 /// of GStreamer 1.22 lack it, so every packet is refused once the stream has wrapped. Given caps with
 /// no SSRC, `srtpdec` asks `rtspsrc` for the key instead, and that answer has the count.
 fn keep_rollover_counter(source: &gst::Element) {
-    let drop_ssrc = |_: &gst::Pad, probe: &mut gst::PadProbeInfo| {
-        if let Some(gst::EventView::Caps(event)) = probe.event().map(|it| it.view())
-            && event.caps().iter().any(|it| it.has_field("ssrc") && !it.has_field("roc"))
-        {
-            let mut caps = event.caps_owned();
-            caps.make_mut().iter_mut().for_each(|fields| fields.remove_field("ssrc"));
-            probe.data = Some(gst::PadProbeData::Event(gst::event::Caps::new(&caps)));
+    let drop_ssrc = |fields: &mut gst::StructureRef| {
+        if !fields.has_field("roc") {
+            fields.remove_field("ssrc");
         }
-        gst::PadProbeReturn::Ok
     };
     let source = source.downcast_ref::<gst::Bin>().expect("`rtspsrc` is a bin");
     source.connect_deep_element_added(move |_, _, element| {
         if element.factory().is_some_and(|it| it.name() == "srtpdec") {
-            for pad in element.sink_pads() {
-                pad.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, drop_ssrc);
-            }
+            element.sink_pads().iter().for_each(|pad| edit_caps(pad, drop_ssrc));
         }
     });
 }

@@ -6,20 +6,9 @@ use std::sync::Arc;
 use gst::prelude::*;
 use parking_lot::Mutex;
 
-const FIELD: &str = "colorimetry";
+use crate::elements::urisrc::stage::edit_caps;
 
-fn edit_caps(pad: &gst::Pad, edit: impl Fn(&mut gst::StructureRef) + Send + Sync + 'static) {
-    pad.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |_, probe| {
-        if let Some(event) = probe.event_mut()
-            && let gst::EventView::Caps(announced) = event.view()
-        {
-            let mut caps = announced.caps_owned();
-            caps.make_mut().iter_mut().for_each(&edit);
-            *event = gst::event::Caps::new(&caps);
-        }
-        gst::PadProbeReturn::Ok
-    });
-}
+const FIELD: &str = "colorimetry";
 
 /// Call it with each element that `parsebin` makes.
 pub fn prefer_the_streams_own(element: &gst::Element) {
