@@ -127,10 +127,11 @@ struct Record {
   u64 sum_x, sum_y;
   u32 area, left, right, bottom;
 
-  static DEVICE Record of_run(u32 word, int start, u32 x, u32 y) {
-    const u32 rest = ~(word >> start), length = rest ? ctz(rest) : 32;
-    x += start;
-    return {(2 * x + length - 1) * length / 2, y * length, length, x, x + length - 1, y};
+  // The same run in `rows` rows, from `y` down.
+  static DEVICE Record of_run(u32 word, int start, u32 x, u32 y, u32 rows) {
+    const u32 rest = ~(word >> start), length = rest ? ctz(rest) : 32, area = length * rows;
+    const u32 left = x + start, right = left + length - 1, bottom = y + rows - 1;
+    return {(left + right) * area / 2, (y + bottom) * area / 2, area, left, right, bottom};
   }
 
   static DEVICE Record at(u64 address) {
@@ -174,6 +175,28 @@ DEVICE u32 foreground_of(const Plane &mask, int x, int y) {
   return pixels < 32 ? word & ~(~0u << pixels) : word;
 }
 
+// Equal words that lie one below the other in a tile, as in a solid area or an upright line. The
+// top one stands for all, which saves the others their unions and their atomics.
+struct Stack {
+  int top, rows;
+
+  // The whole block calls this.
+  DEVICE Stack(int column, int row, bool is_top) {
+    static_assert(TILE_WORDS == 8 && TILE_ROWS == 32);
+    SHARED u32 of_warps[WARPS];
+    const u32 own = ballot(is_top);
+    if (thread_x() == 0) of_warps[thread_y()] = own;
+    syncthreads();
+    u32 tops = 0;
+    UNROLL for (int warp = 0; warp < WARPS; warp++) {
+      // The multiplication moves the column's four bits together.
+      tops |= (of_warps[warp] >> column & 0x01010101) * 0x10204080 >> 28 << 4 * warp;
+    }
+    const u32 below = tops & ~1u << row;
+    top = bfind(tops ^ below), rows = (below ? ctz(below) : TILE_ROWS) - top;
+  }
+};
+
 KERNEL(THREADS) blobs_tiles(Args first) {
   const Args args = in_slot(first);
   SHARED u32 words[THREADS], padded_parents[TILE_NODES + TILE_NODES / WARP];
@@ -186,10 +209,6 @@ KERNEL(THREADS) blobs_tiles(Args first) {
 
   const u32 word = words[thread] = foreground_of(args.mask, x, y);
   store(args.bits + 4 * (y * args.words_across + x / 32), word);
-  for (u32 starts = starts_of(word); starts; starts &= starts - 1) {
-    const u32 node = in_tile.node(32 * column + ctz(starts), row);
-    parent(node) = node;
-  }
   syncthreads();
 
   const bool has_left = column > 0, has_right = column < TILE_WORDS - 1, has_up = row > 0;
@@ -197,10 +216,18 @@ KERNEL(THREADS) blobs_tiles(Args first) {
                            has_up && has_left ? words[thread - TILE_WORDS - 1] : 0,
                            has_up ? words[thread - TILE_WORDS] : 0,
                            has_up && has_right ? words[thread - TILE_WORDS + 1] : 0};
+  const bool is_top = !has_up || word != near.up;
+  const Stack stack(column, row, is_top);
+  for (u32 starts = starts_of(word); starts; starts &= starts - 1) {
+    const int start = 32 * column + ctz(starts);
+    parent(in_tile.node(start, row)) = in_tile.node(start, stack.top);
+  }
+  syncthreads();
+
   const auto lower = [&](u32 node, u32 to) INLINED { return atomic_min_shared(parent(node), to); };
   const auto find = [&](u32 node) INLINED {
     // An atomic minimum that changes nothing serves as the load, since other threads are writing.
-    // Halving the path keeps an upright line from becoming a chain as long as the tile is high.
+    // Halving the path keeps a steep line from becoming a chain as long as the tile is high.
     for (u32 up = lower(node, node); up != node;) {
       const u32 next = lower(up, up);
       if (next != up) lower(node, next);
@@ -208,7 +235,7 @@ KERNEL(THREADS) blobs_tiles(Args first) {
     }
     return node;
   };
-  join_neighbours(in_tile, 32 * column, row, word, near, ~0u,
+  join_neighbours(in_tile, 32 * column, row, word, near, is_top ? ~0u : 1,
                   [&](u32 a, u32 b) INLINED { unite(a, b, find, lower); });
   syncthreads();
 
@@ -220,7 +247,7 @@ KERNEL(THREADS) blobs_tiles(Args first) {
       others |= 1u << start;
       continue;
     }
-    const Record run = Record::of_run(word, start, x, y);
+    const Record run = Record::of_run(word, start, x, y, stack.rows);
     store(record_of(args, node), run.sums());
     store(record_of(args, node) + 16, u32x4{run.area, run.left, run.right, run.bottom});
     store<u32>(args.parents + 4ull * node, node), store<u32>(args.tops + 4ull * node, y);
@@ -244,9 +271,10 @@ KERNEL(THREADS) blobs_tiles(Args first) {
     const int root_y = top + (place / across << by_blocks | (local & by_blocks));
     const u32 root = in_frame.node(left + place % across * 2, root_y);
     store(args.parents + 4ull * in_frame.node(x + start, y), root);
+    if (!is_top) continue;
     if (y < root_y) atomic_min(args.tops + 4ull * root, y);
 
-    const Record run = Record::of_run(word, start, x, y);
+    const Record run = Record::of_run(word, start, x, y, stack.rows);
     if (sum.area > 0 && root == owner) {
       sum.sum_x += run.sum_x, sum.sum_y += run.sum_y, sum.area += run.area, sum.right = run.right;
       continue;
@@ -284,6 +312,18 @@ KERNEL(THREADS) blobs_seams(Args first) {
                   [&](u32 a, u32 b) INLINED { unite(a, b, find, lower); });
 }
 
+// Calls `visit(place, node)` for the nodes of each thread's word of the bitmap, dealt out evenly
+// over the block, since they crowd in a few words. `sums` counts them.
+template <class Visit> DEVICE void deal_out(u32 nodes, Sums sums, Visit visit) {
+  SHARED u16 in_order[32 * THREADS];
+  if (sums.all == 0) return;
+  for (u32 place = sums.before; nodes; nodes &= nodes - 1)
+    in_order[place++] = 32 * thread_in_block() + ctz(nodes);
+  syncthreads();
+  for (u32 place = thread_in_block(); place < sums.all; place += THREADS)
+    visit(place, block_x() * 32 * THREADS + in_order[place]);
+}
+
 // Keeps the roots whose entry in `table` satisfies `stays`, calls `leave` with each of the others,
 // and stores the number that the block has kept.
 template <class Stays, class Leave>
@@ -300,10 +340,12 @@ DEVICE void sift_roots(const Args &args, u64 table, int step, Stays stays, Leave
     UNROLL for (int i = 0; i < 32; i++) kept |= (u32)stays(32 * index + i, words[i]) << i;
     kept &= roots;
   }
-  for (u32 rest = roots & ~kept; rest; rest &= rest - 1) leave(32 * index + ctz(rest));
   if (kept != roots) store(args.roots + 4 * index, kept);
-  const u32 count = sums_in_block(popc(kept), scratch).all;
-  if (thread_in_block() == 0) store(args.counts + 4 * block_x(), count);
+  // Both counts fit in one word.
+  const Sums both = sums_in_block(popc(kept) << 16 | popc(roots ^ kept), scratch);
+  if (thread_in_block() == 0) store(args.counts + 4 * block_x(), both.all >> 16);
+  deal_out(roots ^ kept, {both.before & 0xffff, both.all & 0xffff},
+           [&](u32, u32 node) INLINED { leave(node); });
 }
 
 // Parts of one component, on their way to its root. Atomics on one address wait for each other, and
@@ -362,32 +404,26 @@ KERNEL(THREADS) blobs_filter(Args first) {
 KERNEL(THREADS) blobs_list(Args first) {
   const Args args = in_slot(first);
   SHARED u32 scratch[2][WARPS];
-  SHARED u16 in_order[32 * THREADS];
   const int thread = thread_in_block(), index = block_x() * THREADS + thread;
-  u32 roots = index < args.root_words ? load<u32>(args.roots + 4 * index) : 0, earlier = 0;
+  const u32 roots = index < args.root_words ? load<u32>(args.roots + 4 * index) : 0;
+  u32 earlier = 0;
   for (int block = thread; block < block_x(); block += THREADS)
     earlier += load<u32>(args.counts + 4 * block);
   earlier = sums_in_block(earlier, scratch[0]).all;
   const Sums own = sums_in_block(popc(roots), scratch[1]);
   if (index == args.root_words - 1) store<u32>(args.total, earlier + own.all);
 
-  // Spread the block's roots evenly over its threads, so that writes to host memory coalesce.
-  for (u32 place = own.before; roots; roots &= roots - 1)
-    in_order[place++] = 32 * thread + ctz(roots);
-  syncthreads();
-  for (u32 place = thread; place < own.all; place += THREADS) {
-    const u32 node = block_x() * 32 * THREADS + in_order[place], rank = earlier + place;
+  deal_out(roots, own, [&](u32 place, u32 node) INLINED {
+    const u32 rank = earlier + place;
     if (rank < args.max_blobs) {
       const u32 top = load<u32>(args.tops + 4ull * node);
       const Record it = Record::at(record_of(args, node));
       const u64 result = args.results + (u64)RECORD_BYTES * rank;
       store(result, it.sums());
       store(result + 16, u32x4{it.area, it.left | top << 16, it.right | it.bottom << 16, 0});
-    } else if (!args.labels.address) {
-      return;
     }
-    store<u32>(args.tops + 4ull * node, rank + 1);
-  }
+    if (args.labels.address) store<u32>(args.tops + 4ull * node, rank + 1);
+  });
 }
 
 KERNEL(THREADS) blobs_paint(Args args) {
