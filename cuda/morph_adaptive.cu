@@ -139,6 +139,10 @@ template <bool DEEP, bool BY_DIRECTION, class Sum> DEVICE void morph_guide(const
     const int centre = fold(left + thread_in_block() - radius, width, Border::REFLECT);
     columns[i] = args.input.address + mirrored(centre + i - 1, width) * args.pixel_bytes + channel;
   }
+  // The walk would otherwise wait for DRAM at every step.
+  for (int y = top - radius + thread_x(); y <= end + radius; y += WARP) {
+    prefetch(stepped(columns[1], clamp(y, 0, args.input.rows - 1), args.input.pitch));
+  }
   Walker<DEEP, BY_DIRECTION, Sum> entering(args.input, columns, top - radius), leaving = entering;
   Moments<Sum> column = {};
   ROLLED for (int i = 0; i < radius; i++) {

@@ -138,6 +138,12 @@ fn weights_follow_their_definition(backend: Backend) {
             table(size, ",", || random.i32(-largest..=largest).to_string())
         )
     });
+    // The GPU takes these in several pieces.
+    check_at_random(backend, 12, |random| {
+        let size = random.choice([(70, 2), (2, 70), (34, 34)]).unwrap();
+        let largest = random.choice([40, 65535]).unwrap();
+        format!("weights=\"{}\"", table(size, ",", || random.i32(-largest..=largest).to_string()))
+    });
 }
 
 fn worked_weights(backend: Backend) {
@@ -161,7 +167,7 @@ fn adaptive_elements_follow_their_definition(backend: Backend) {
             ["", "", "angle=90", "adaptive-window=31", "weights=\"-9,0,30,0,5\"", "mask=1011"];
         format!(
             "adaptive=direction kernel-size={} {}",
-            random.u8(1..16),
+            if random.u8(..4) == 0 { random.u8(32..80) } else { random.u8(1..16) },
             random.choice(more).unwrap()
         )
     });

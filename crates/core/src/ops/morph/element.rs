@@ -1,9 +1,6 @@
 //! Structuring elements, as offsets from their anchor.
 
-use bytemuck::{Pod, Zeroable};
-
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cell {
     pub x: i16,
     pub y: i16,

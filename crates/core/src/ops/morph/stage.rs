@@ -130,6 +130,12 @@ pub struct CellLists {
     pub bounds: Part,
 }
 
+impl CellLists {
+    pub fn count(&self) -> usize {
+        self.cells.len() / self.length
+    }
+}
+
 pub struct Stages {
     pub pixels: Pixels,
     /// The last stage makes the output.
