@@ -49,7 +49,8 @@ fn decoder(
         let offered = values[3].get::<&glib::ValueArray>().ok()?;
         let mut sorted: Vec<gst::ElementFactory> =
             offered.iter().filter_map(|factory| factory.get().ok()).collect();
-        sorted.sort_by_key(|factory| decoders.place_of(factory));
+        // The parser takes its stream format from the first, even if that is never tried.
+        sorted.sort_by_key(|factory| decoders.place_of(factory).unwrap_or(u8::MAX));
         Some(glib::ValueArray::new(sorted).into())
     });
     let asked = admission.clone();
