@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use cudavision_core::gpu::NoSession;
 
+/// The driver makes one session at a time, and the threads that wait for it spin.
+pub const OPENING_AT_ONCE: usize = 3;
 /// The sessions that are left to other work.
 const ROOM: usize = 16;
 /// A site with fewer cameras pays for no spares, which take 42 ms each on an H100.
@@ -98,12 +100,19 @@ impl<S> Ledger<S> {
         open: impl Fn() -> Result<S, NoSession>,
     ) -> bool {
         // Another camera may have found it first, and so have made room since.
-        let was_found = self.limit.is_some_and(|(_, found)| found >= granted_at);
-        if !was_found && open().err() == Some(NoSession::Exhausted) {
-            self.reach_limit(now);
+        if self.limit.is_some_and(|(_, found)| found >= granted_at) {
             return true;
         }
-        was_found
+        // One free session proves nothing. Another camera may have held it for a moment, as it
+        // opened its own or made this check.
+        let (spares, wanted) = (self.spares.len(), self.granted.min(OPENING_AT_ONCE));
+        let opened = (0..wanted).try_for_each(|_| open().map(|it| self.spares.push(it)));
+        let is_exhausted = opened == Err(NoSession::Exhausted);
+        if is_exhausted {
+            self.reach_limit(now);
+        }
+        self.spares.truncate(spares);
+        is_exhausted
     }
 
     pub fn give_back(&mut self, was_confirmed: bool) {
@@ -181,6 +190,18 @@ mod tests {
         ledger.give_back(true);
         assert!(ledger.grant(true, now, || panic!("a spare was opened")));
         assert!(!ledger.is_to_blame(now, now, || open(&gpu, 288)));
-        assert_eq!(ledger.limit(), None);
+        assert_eq!((ledger.limit(), Rc::strong_count(&gpu)), (None, 101));
+    }
+
+    #[test]
+    fn a_camera_that_lost_a_race_for_the_last_sessions_finds_the_limit() {
+        for free in 0..OPENING_AT_ONCE {
+            let (gpu, mut ledger, now) = (Rc::new(()), Ledger::default(), Instant::now());
+            let _used = start(&mut ledger, (&gpu, 288), 272 - free, 1);
+            assert!(ledger.grant(true, now, || open(&gpu, 288)));
+            ledger.spares.resize_with(ROOM, || gpu.clone());
+            assert!(ledger.is_to_blame(now, now, || open(&gpu, 288)), "{free} free");
+            assert_eq!(ledger.limit(), Some(288));
+        }
     }
 }

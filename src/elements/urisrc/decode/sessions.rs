@@ -7,11 +7,9 @@ use std::time::{Duration, Instant};
 use cudavision_core::gpu::{Context, DecoderSession, OpeningTurn};
 use parking_lot::Mutex;
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, OPENING_AT_ONCE};
 use crate::elements::urisrc::turns::{Turn, Turns};
 
-/// The driver makes one session at a time, and the threads that wait for it spin.
-const OPENING_AT_ONCE: usize = 3;
 /// A camera that takes longer over its first frame no longer holds up the next.
 const TURN: Duration = Duration::from_millis(300);
 
