@@ -17,44 +17,75 @@ struct Args {
   u64 kept_anchors;
   int anchors, max_candidates, max_boxes;
   float iou;
+  // Across and down, for a grid of 32x32 cells over the model's input.
+  float cells_per_pixel[2];
 };
 
 using Edges = float __attribute__((ext_vector_type(4)));
+
+// The cells of a box's four edges, and its label modulo 32.
+constexpr int BINS = 5;
 
 struct Box {
   // Left, top, right and bottom.
   Edges edges;
   u32 label;
+
+  // Right and bottom count backwards, so that a lower bin always makes a larger box.
+  DEVICE int bin(const Args &args, int which) const {
+    if (which == BINS - 1) return label % WARP;
+    const float cell = edges[which] * args.cells_per_pixel[which % 2];
+    return float2int_rn(fminf(fmaxf(cell, 0), WARP - 1)) ^ (which < 2 ? 0 : WARP - 1);
+  }
+
+  DEVICE float area() const { return fmul_rn(edges.z - edges.x, edges.w - edges.y); }
+
+  DEVICE bool clashes(const Box &other, float iou) const {
+    const float width = fminf(other.edges.z, edges.z) - fmaxf(other.edges.x, edges.x);
+    const float height = fminf(other.edges.w, edges.w) - fmaxf(other.edges.y, edges.y);
+    if (label != other.label || width <= 0 || height <= 0) return false;
+    const float shared = fmul_rn(width, height);
+    return shared / (other.area() + area() - shared) > iou;
+  }
 };
 
-DEVICE float area(Edges edges) { return fmul_rn(edges.z - edges.x, edges.w - edges.y); }
-
+// Boxes in groups of 32. Few pairs touch at all, so each group has an index that finds them.
 struct Boxes {
   Edges edges[SELECT_THREADS];
   u32 labels[SELECT_THREADS];
+  // For each bin, a bit for each box whose edge is in it or below, or whose label is in it.
+  u32 index[WARPS][BINS][WARP];
 
-  DEVICE void set(int index, const Box &box) {
-    edges[index] = box.edges, labels[index] = box.label;
+  DEVICE Box at(int place) const { return {edges[place], labels[place]}; }
+  DEVICE void set(int place, const Box &box) {
+    edges[place] = box.edges, labels[place] = box.label;
   }
 
-  // Which of the 32 from `first` on would suppress `box`, of those that are `wanted`.
-  DEVICE u32 clashes(int first, u32 wanted, const Box &box, float iou) const {
-    // Few pairs touch at all. That test has no branch, so its loads overlap: a pair touches if all
-    // of these differences are negative.
-    const Edges own = box.edges;
-    u32 touching = 0, found = 0;
-    UNROLL for (int i = WARP - 1; i >= 0; i--) {
-      const Edges other = edges[first + i];
-      const u32 signs = ((labels[first + i] ^ box.label) - 1) & float_as_uint(other.x - own.z) &
-                        float_as_uint(other.y - own.w) & float_as_uint(own.x - other.z) &
-                        float_as_uint(own.y - other.w);
-      touching = touching << 1 | signs >> 31;
+  // Indexes the warp's own group. A lane compares its number with all 32 bins, a bit at a time.
+  DEVICE void make_index(const Args &args) {
+    const Box box = at(thread_in_block());
+    UNROLL for (int which = 0; which < BINS; which++) {
+      const int bin = box.bin(args, which);
+      u32 members = ~0u;
+      UNROLL for (int bit = 1; bit < WARP; bit *= 2) {
+        const u32 theirs = ballot(bin & bit), own = thread_x() & bit ? ~0u : 0;
+        members &= ~(theirs ^ own);
+        if (which < BINS - 1) members |= own & ~theirs;
+      }
+      index[thread_y()][which][thread_x()] = members;
     }
-    ROLLED for (touching &= wanted; touching; touching &= touching - 1) {
-      const Edges other = edges[first + ctz(touching)];
-      const float shared = fmul_rn(fminf(other.z, own.z) - fmaxf(other.x, own.x),
-                                   fminf(other.w, own.w) - fmaxf(other.y, own.y));
-      found |= u32(shared / (area(other) + area(own) - shared) > iou) << ctz(touching);
+  }
+
+  // Which of the `wanted` boxes of a group would suppress `box`. With ANY it stops at the first.
+  template <bool ANY>
+  DEVICE u32 clashes(const Args &args, int group, u32 wanted, const Box &box) const {
+    wanted &= index[group][BINS - 1][box.bin(args, BINS - 1)];
+    UNROLL for (int edge = 0; edge < 4; edge++) {
+      wanted &= index[group][edge][box.bin(args, edge ^ 2) ^ (WARP - 1)];
+    }
+    u32 found = 0;
+    ROLLED for (; wanted && !(ANY && found); wanted &= wanted - 1) {
+      found |= u32(box.clashes(at(group * WARP + ctz(wanted)), args.iou)) << ctz(wanted);
     }
     return found;
   }
@@ -108,11 +139,36 @@ struct List {
   }
 };
 
+// Gives how many of `keys` are above `key`, the thread's own. Threads that have none pass 0. Each
+// warp sorts its 32 keys, so that a thread can count by bisection. The whole block calls this.
+DEVICE int rank_of(u64 key, u64 (&keys)[SELECT_THREADS], int count) {
+  constexpr int GROUPS_AT_ONCE = 4;
+  u64 *const own = keys + thread_y() * WARP;
+  if (key == 0) own[thread_x()] = 0;
+  syncwarp();
+  int place = 0, rank = 0;
+  UNROLL for (int i = 0; i < WARP; i++) place += own[i] > key;
+  syncwarp();
+  if (key != 0) own[place] = key;
+  syncthreads();
+  ROLLED for (int first = 0; first < count && key != 0; first += GROUPS_AT_ONCE * WARP) {
+    UNROLL for (int group = 0; group < GROUPS_AT_ONCE; group++) {
+      const u64 *const sorted = keys + first + group * WARP;
+      int above = 0;
+      UNROLL for (int step = WARP / 2; step > 0; step /= 2) {
+        if (sorted[above + step - 1] > key) above += step;
+      }
+      rank += above + (sorted[above] > key);
+    }
+  }
+  return rank;
+}
+
 KERNEL(SELECT_THREADS, 1) boxes_select(Args args) {
-  SHARED u64 unsorted[SELECT_THREADS];
+  SHARED u64 keys[SELECT_THREADS];
   SHARED u32 anchors[SELECT_THREADS], winning_anchors[SELECT_THREADS], kept_lanes[WARPS];
-  // A round's candidates, best first, and those of them that are kept.
-  SHARED Boxes ranked, winners;
+  // A round's candidates, best first, and later those of them that are kept.
+  SHARED Boxes boxes;
   const int lane = thread_x(), warp = thread_y(), thread = thread_in_block(), slot = block_x();
   const auto candidate = [&](u32 anchor) INLINED {
     return args.candidates + ((u64)slot * args.anchors + anchor) * DETECTION_BYTES;
@@ -131,22 +187,20 @@ KERNEL(SELECT_THREADS, 1) boxes_select(Args args) {
   ROLLED while (list.count > 0) {
     const u64 bound = list.bound(SELECT_THREADS / 2, SELECT_THREADS);
     const int size = list.sift([&](u64 key) INLINED { return key >= bound; },
-                               [&](int place, u64 key) INLINED { unsorted[place] = key; });
+                               [&](int place, u64 key) INLINED { keys[place] = key; });
     bool is_alive = thread < size;
-    if (is_alive) {
-      const u64 key = unsorted[thread];
-      const Box box = box_at(key);
-      int rank = 0;
-      for (int other = 0; other < size; other++) rank += unsorted[other] > key;
-      anchors[rank] = anchor_of(key), ranked.set(rank, box);
-    }
+    const u64 key = is_alive ? keys[thread] : 0;
+    const Box box = is_alive ? box_at(key) : Box{};
+    const int rank = rank_of(key, keys, size);
+    if (is_alive) anchors[rank] = anchor_of(key), boxes.set(rank, box);
     syncthreads();
 
-    const Box mine = {ranked.edges[thread], ranked.labels[thread]};
+    const Box mine = boxes.at(thread);
+    boxes.make_index(args);
+    syncwarp();
     // The better lanes of this warp whose boxes would suppress this one.
-    const u32 rivals =
-        is_alive ? ranked.clashes(warp * WARP, lowest_bits(lane), mine, args.iou) : 0;
-    int won = 0;
+    const u32 rivals = is_alive ? boxes.clashes<false>(args, warp, lowest_bits(lane), mine) : 0;
+    int won = 0, own_place = -1;
     ROLLED for (int turn = 0; turn * WARP < size && kept + won < args.max_boxes; turn++) {
       if (turn == warp) {
         // Iterate the ballot to a fixed point. Each round settles at least one more lane.
@@ -155,15 +209,14 @@ KERNEL(SELECT_THREADS, 1) boxes_select(Args args) {
         while (lanes != before);
         if (lane == 0) kept_lanes[warp] = lanes;
         if (lanes >> lane & 1) {
-          const int place = won + popc(lanes & lowest_bits(lane));
-          winners.set(place, mine), winning_anchors[place] = anchors[thread];
+          own_place = won + popc(lanes & lowest_bits(lane));
+          winning_anchors[own_place] = anchors[thread];
         }
       }
       syncthreads();
       const u32 lanes = kept_lanes[turn];
       won += popc(lanes);
-      if (warp > turn && is_alive && lanes)
-        is_alive = !ranked.clashes(turn * WARP, lanes, mine, args.iou);
+      if (warp > turn && is_alive) is_alive = !boxes.clashes<true>(args, turn, lanes, mine);
     }
 
     // Neighbouring threads write neighbouring halves, since that memory is across the bus.
@@ -178,11 +231,16 @@ KERNEL(SELECT_THREADS, 1) boxes_select(Args args) {
     kept += won;
     if (kept >= args.max_boxes || size == list.count) break;
 
+    syncthreads();
+    if (own_place >= 0) boxes.set(own_place, mine);
+    syncthreads();
+    boxes.make_index(args);
+    syncthreads();
     list.retain([&](u64 key) INLINED {
       if (key >= bound) return false;
       const Box box = box_at(key);
       ROLLED for (int first = 0; first < won; first += WARP) {
-        if (winners.clashes(first, lowest_bits(won - first), box, args.iou)) return false;
+        if (boxes.clashes<true>(args, first / WARP, lowest_bits(won - first), box)) return false;
       }
       return true;
     });

@@ -75,6 +75,7 @@ struct SelectArgs {
     max_candidates: u32,
     max_boxes: u32,
     iou: f32,
+    cells_per_pixel: [f32; 2],
 }
 
 #[repr(C)]
@@ -188,6 +189,7 @@ impl Loaded {
             max_candidates: MAX_CANDIDATES,
             max_boxes: args.max_boxes,
             iou: plan.upright_iou(),
+            cells_per_pixel: args.input_size.map(|side| WARP as f32 / side as f32),
         };
         Ok(Self {
             find: load(&format!("boxes_find_{}", head.boxes.scalar.name))?,
