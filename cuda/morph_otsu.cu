@@ -6,16 +6,19 @@
 // `otsu_choose_16`  a thread scores four levels, and the last block to finish takes the best.
 #include "block.cuh"
 
-constexpr int WARPS = 16, THREADS = WARPS * WARP, DEEP_WARPS = 32;
-// A warp's tile has 16 bytes a lane.
-constexpr int TILE_ROWS = 4;
-constexpr int RANGE = 11008;
+// Blocks that count are large and few, since their atomics on the histogram wait for each other.
+constexpr int COUNT_WARPS = 32, CHOOSE_WARPS = 8;
+constexpr int COUNT_THREADS = COUNT_WARPS * WARP, CHOOSE_THREADS = CHOOSE_WARPS * WARP;
+// A warp's tile has 16 bytes a lane. With five rows, no warp of an H100 gets two of a 4K frame.
+constexpr int TILE_ROWS = 5;
+// A histogram of 16 bits is also summed in bands, so that no block has to read all of it.
+constexpr int BAND = 256, RANGE = 43 * BAND;
 
 struct Args {
   Plane input;
-  // A histogram for each channel, with a word for each level, and a count of the blocks that have
-  // finished. Both start at zero, and are left so.
-  u64 counts, finished;
+  // A histogram for each channel, with a word for each level, the `Class` of each band, and a count
+  // of the blocks that have finished. All start at zero, and are left so.
+  u64 counts, bands, finished;
   // The best `Split` of each block of `otsu_choose_16`.
   u64 splits;
   // The thresholds, in the layout that `morph_bits.cu` reads.
@@ -25,11 +28,20 @@ struct Args {
   int counters, choosers;
 };
 
+// Calls `visit` with the byte and the row at which the lane's part of each of its tiles starts.
+template <class Visit> DEVICE void for_each_tile(const Args &args, Visit visit) {
+  const u32 across = (args.input.row_bytes - 1) / (16 * WARP) + 1;
+  const u32 tiles = across * ((args.input.rows - 1) / TILE_ROWS + 1);
+  ROLLED for (u32 tile = thread_y() * args.counters + block_y(); tile < tiles;
+              tile += args.counters * COUNT_WARPS) {
+    visit((tile % across * WARP + thread_x()) * 16, tile / across * TILE_ROWS);
+  }
+}
+
 // Calls `count(i, word)` for each sample in a lane's part of a tile. It starts `i` bytes into that
 // part, and `word` holds it.
 template <int BYTES, class Count>
-DEVICE void for_each_sample(const Plane &input, int column, int row, Count count) {
-  const int x = (column * WARP + thread_x()) * 16, y = row * TILE_ROWS;
+DEVICE void for_each_sample(const Plane &input, int x, int y, Count count) {
   const int bytes = input.row_bytes - x, height = input.rows - y;
   if (bytes <= 0 || height <= 0) return;
   u32x4 rows[TILE_ROWS];
@@ -47,12 +59,19 @@ DEVICE void for_each_sample(const Plane &input, int column, int row, Count count
   else walk(false);
 }
 
+// Adds two neighbouring counts to the histogram with one atomic. Neither can overflow.
+DEVICE void add_two(const Args &args, u32 bin, const u32 *counts) {
+  const u64 both = (u64)counts[1] << 32 | counts[0];
+  if (both != 0) atomic_add64(args.counts + 4 * bin, both);
+}
+
 // Whether all other blocks have called this, so that what they wrote before can be read.
 DEVICE bool is_last(const Args &args, u32 blocks) {
   SHARED u32 earlier;
-  threadfence();
   syncthreads();
   if (thread_in_block() == 0) {
+    // After the barrier, one thread's fence orders the whole block's writes.
+    threadfence();
     earlier = atomic_add(args.finished, 1);
     if (earlier == blocks - 1) store<u32>(args.finished, 0);
   }
@@ -66,27 +85,31 @@ struct Class {
   u32 pixels;
 
   DEVICE Class operator+(Class other) const { return {sum + other.sum, pixels + other.pixels}; }
+  DEVICE Class operator-(Class other) const { return {sum - other.sum, pixels - other.pixels}; }
+  DEVICE Class of_lane(int lane) const { return {shfl(sum, lane), shfl(pixels, lane)}; }
   DEVICE Class with(u32 level, u32 count) const {
     return {mad_wide(sum, level, count), pixels + count};
   }
 };
 
-// Gives the sum over this thread and those before it, and sets `all` to that over the block.
-DEVICE Class sum_so_far(Class own, Class &all) {
-  SHARED Class of_warps[WARPS];
+DEVICE Class sum_so_far_in_warp(Class own) {
   UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
     const Class earlier = {shfl_up(own.sum, distance), shfl_up(own.pixels, distance)};
     if (thread_x() >= distance) own = own + earlier;
   }
+  return own;
+}
+
+// Gives the sum over this thread and those before it, and sets `all` to that over the block.
+template <int WARPS> DEVICE Class sum_so_far(Class own, Class &all) {
+  SHARED Class of_warps[WARPS];
+  own = sum_so_far_in_warp(own);
   syncthreads();
   if (thread_x() == WARP - 1) of_warps[thread_y()] = own;
   syncthreads();
-  all = {};
-  UNROLL for (int warp = 0; warp < WARPS; warp++) {
-    if (warp == thread_y()) own = own + all;
-    all = all + of_warps[warp];
-  }
-  return own;
+  const Class so_far = sum_so_far_in_warp(thread_x() < WARPS ? of_warps[thread_x()] : Class{});
+  all = so_far.of_lane(WARP - 1);
+  return own + so_far.of_lane(thread_y()) - of_warps[thread_y()];
 }
 
 // A threshold. Its score is the bits of a double that is not negative, which order as it does.
@@ -118,7 +141,7 @@ struct Split {
     return best;
   }
 
-  DEVICE Split best_in_block() const {
+  template <int WARPS> DEVICE Split best_in_block() const {
     SHARED Split of_warps[WARPS];
     const Split best = best_in_warp();
     syncthreads();
@@ -135,26 +158,26 @@ template <int BYTES> DEVICE void store_threshold(const Args &args, int channel, 
   }
 }
 
-KERNEL(THREADS) otsu_8(Args args) {
-  SHARED u32 counts[4 * 256];
-  const int thread = thread_in_block(), bins = args.channels * 256;
-  for (int bin = thread; bin < bins; bin += THREADS) counts[bin] = 0;
+KERNEL(COUNT_THREADS) otsu_8(Args args) {
+  SHARED u32 counts[COUNT_THREADS];
+  const int thread = thread_in_block();
+  counts[thread] = 0;
   syncthreads();
 
-  // Twelve bytes on, any number of channels has come round.
-  u32 *histograms[12];
-  u32 channel = (u32)(block_x() * WARP + thread_x()) * 16 % args.channels;
-  UNROLL for (u32 *&histogram : histograms) {
-    histogram = counts + 256 * channel;
-    channel = int(channel + 1) == args.channels ? 0 : channel + 1;
-  }
-  for_each_sample<1>(args.input, block_x(), block_y() * WARPS + thread_y(),
-                     [&](int i, u32 word)
-                         INLINED { atomic_inc_shared(histograms[i % 12][byte_of(word, i % 4)]); });
+  for_each_tile(args, [&](u32 x, int y) INLINED {
+    // Twelve bytes on, any number of channels has come round.
+    u32 *histograms[12];
+    u32 channel = x % args.channels;
+    UNROLL for (u32 *&histogram : histograms) {
+      histogram = counts + 256 * channel;
+      channel = int(channel + 1) == args.channels ? 0 : channel + 1;
+    }
+    for_each_sample<1>(args.input, x, y, [&](int i, u32 word) INLINED {
+      atomic_inc_shared(histograms[i % 12][byte_of(word, i % 4)]);
+    });
+  });
   syncthreads();
-  for (int bin = thread; bin < bins; bin += THREADS) {
-    if (counts[bin] != 0) atomic_add(args.counts + 4 * bin, counts[bin]);
-  }
+  if (2 * thread < 256 * args.channels) add_two(args, 2 * thread, counts + 2 * thread);
   if (!is_last(args, args.counters)) return;
 
   ROLLED for (int channel = 0; channel < args.channels; channel++) {
@@ -162,67 +185,69 @@ KERNEL(THREADS) otsu_8(Args args) {
     const u32 pixels = thread < 256 ? load_volatile<u32>(bin) : 0;
     if (pixels != 0) store<u32>(bin, 0);
     Class all;
-    const Class dark = sum_so_far(Class{}.with(thread, pixels), all);
-    store_threshold<1>(args, channel, Split::at(thread, dark, all).best_in_block().level);
+    const Class dark = sum_so_far<COUNT_WARPS>(Class{}.with(thread, pixels), all);
+    const Split own = pixels != 0 ? Split::at(thread, dark, all) : Split{};
+    store_threshold<1>(args, channel, own.best_in_block<COUNT_WARPS>().level);
   }
 }
 
-KERNEL(DEEP_WARPS * WARP) otsu_count_16(Args args) {
+KERNEL(COUNT_THREADS) otsu_count_16(Args args) {
   // Levels out of range go to the spare bins at the end, which saves a branch.
   SHARED u32 counts[RANGE + WARP];
   const u32 thread = thread_in_block(), lowest = block_x() * RANGE, spare = RANGE + thread_x();
-  for (u32 bin = thread; bin < RANGE; bin += DEEP_WARPS * WARP) counts[bin] = 0;
+  for (u32 bin = thread; bin < RANGE; bin += COUNT_THREADS) counts[bin] = 0;
   syncthreads();
 
-  const u32 across = (args.input.row_bytes - 1) / (16 * WARP) + 1;
-  const u32 tiles = across * ((args.input.rows - 1) / TILE_ROWS + 1);
-  ROLLED for (u32 tile = thread_y() * args.counters + block_y(); tile < tiles;
-              tile += args.counters * DEEP_WARPS) {
-    for_each_sample<2>(args.input, tile % across, tile / across, [&](int i, u32 word) INLINED {
+  for_each_tile(args, [&](int x, int y) INLINED {
+    for_each_sample<2>(args.input, x, y, [&](int i, u32 word) INLINED {
       const u32 bin = (i % 4 ? word >> 16 : word & 0xffff) - lowest;
       atomic_inc_shared(counts[bin < spare ? bin : spare]);
     });
-  }
+  });
   syncthreads();
 
-  // One atomic adds two counts, since neither can overflow.
-  for (u32 bin = 2 * thread; bin < RANGE; bin += 2 * DEEP_WARPS * WARP) {
-    const u64 both = (u64)counts[bin + 1] << 32 | counts[bin];
-    if (both != 0) atomic_add64(args.counts + 4 * (lowest + bin), both);
+  for (u32 first = thread_y() * BAND; first < RANGE; first += COUNT_WARPS * BAND) {
+    Class band = {};
+    UNROLL for (u32 offset = 0; offset < BAND; offset += 2 * WARP) {
+      const u32 bin = first + offset + 2 * thread_x(), level = lowest + bin;
+      add_two(args, level, counts + bin);
+      band = band.with(level, counts[bin]).with(level + 1, counts[bin + 1]);
+    }
+    band = sum_so_far_in_warp(band);
+    if (thread_x() < WARP - 1 || band.pixels == 0) continue;
+    const u64 address = args.bands + sizeof(Class) * ((lowest + first) / BAND);
+    atomic_add64(address, band.sum), atomic_add(address + 8, band.pixels);
   }
 }
 
-KERNEL(THREADS) otsu_choose_16(Args args) {
-  // Each block sums the whole histogram, which is quicker than a launch that does it for all.
-  const int thread = thread_in_block(), first = 4 * (block_x() * THREADS + thread);
-  const auto with_four = [](Class set, int level, u32x4 counts) INLINED {
-    UNROLL for (int i = 0; i < 4; i++) set = set.with(level + i, counts[i]);
-    return set;
-  };
-  Class earlier = {}, later = {}, own_block;
-  for (int level = 4 * thread; level < first; level += 4 * THREADS)
-    earlier = with_four(earlier, level, load<u32x4>(args.counts + 4 * level));
-  for (int level = first + 4 * THREADS; level < args.levels; level += 4 * THREADS)
-    later = with_four(later, level, load<u32x4>(args.counts + 4 * level));
+KERNEL(CHOOSE_THREADS) otsu_choose_16(Args args) {
+  SHARED Class before_band[CHOOSE_THREADS];
+  const int thread = thread_in_block(), first = 4 * (block_x() * CHOOSE_THREADS + thread);
+  const u64 band = args.bands + sizeof(Class) * thread;
+  const bool has_band = thread < args.levels / BAND;
+  const Class of_band = has_band ? Class{load<u64>(band), load<u32>(band + 8)} : Class{};
   const u32x4 counts = first < args.levels ? load<u32x4>(args.counts + 4 * first) : 0;
-  sum_so_far(earlier, earlier), sum_so_far(later, later);
-  const Class own = with_four({}, first, counts), so_far = sum_so_far(own, own_block);
-  Class dark = earlier + Class{so_far.sum - own.sum, so_far.pixels - own.pixels};
+  if (first < args.levels) store<u32x4>(args.counts + 4 * first, 0);
+
+  Class own = {}, all, of_block;
+  before_band[thread] = sum_so_far<CHOOSE_WARPS>(of_band, all) - of_band;
+  UNROLL for (int i = 0; i < 4; i++) own = own.with(first + i, counts[i]);
+  Class dark = sum_so_far<CHOOSE_WARPS>(own, of_block) - own;
+  dark = dark + before_band[block_x() * 4 * CHOOSE_THREADS / BAND];
 
   Split best = {};
   UNROLL for (int i = 0; i < 4; i++) {
     dark = dark.with(first + i, counts[i]);
-    best = best.better(Split::at(first + i, dark, earlier + own_block + later));
+    best = best.better(Split::at(first + i, dark, all));
   }
-  best = best.best_in_block();
+  best = best.best_in_block<CHOOSE_WARPS>();
   const u64 splits = args.splits;
   if (thread == 0)
     store(splits + 16 * block_x(), best.score), store(splits + 16 * block_x() + 8, best.level);
   if (!is_last(args, args.choosers)) return;
 
   const u64 split = splits + 16 * min(thread, args.choosers - 1);
-  best = Split{load_volatile<u64>(split), load_volatile<u32>(split + 8)}.best_in_block();
-  store_threshold<2>(args, 0, best.level);
-  for (int level = 4 * thread; level < args.levels; level += 4 * THREADS)
-    store<u32x4>(args.counts + 4 * level, 0);
+  best = {load_volatile<u64>(split), load_volatile<u32>(split + 8)};
+  store_threshold<2>(args, 0, best.best_in_block<CHOOSE_WARPS>().level);
+  if (has_band) store<u32x4>(band, 0);
 }

@@ -7,17 +7,22 @@ use crate::gpu::{
     DeviceMemory, DevicePlane, Grid, Kernel, Ptx, Queue, ROW_ALIGNMENT, Result, WARP,
 };
 
-const WARPS: usize = 16;
-const DEEP_WARPS: usize = 32;
-const TILE_ROWS: usize = 4;
-const RANGE: usize = 11008;
+const COUNT_WARPS: usize = 32;
+const CHOOSE_WARPS: usize = 8;
+const TILE_ROWS: usize = 5;
+const BAND: usize = 256;
+const RANGE: usize = 43 * BAND;
+const CLASS_BYTES: usize = 16;
 const SPLIT_BYTES: usize = 16;
+/// A block with fewer tiles would spend more on its atomics than it saves the others.
+const LEAST_TILES: usize = 8;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Args {
     input: DevicePlane,
     counts: u64,
+    bands: u64,
     finished: u64,
     splits: u64,
     thresholds: u64,
@@ -38,28 +43,26 @@ impl Otsu {
         let (pixels, queue) = (context.pixels, context.queue);
         let (channels, levels) = (pixels.channels(), usize::from(pixels.white()) + 1);
         let kernel = |name| Kernel::load(queue, &Ptx::MORPH_OTSU, name);
-        let tiles = Grid::covering(pixels.extent, WARP * ROW_ALIGNMENT, WARPS * TILE_ROWS, WARPS);
-        let (blocks, choosing) =
-            (tiles.blocks_across * tiles.blocks_down, Grid::linear(levels / 4, WARPS));
-        let (launches, counters) = if pixels.sample_bytes() == 1 {
-            (vec![(kernel("otsu_8")?, tiles)], blocks)
+        let tiles = Grid::covering(pixels.extent, WARP * ROW_ALIGNMENT, TILE_ROWS, 1);
+        let ranges = levels.div_ceil(RANGE);
+        let most = (tiles.blocks_across * tiles.blocks_down).div_ceil(LEAST_TILES);
+        let counters = (queue.multiprocessors() / ranges).clamp(1, most);
+        let counting =
+            Grid { blocks_across: ranges, blocks_down: counters, warps_per_block: COUNT_WARPS };
+        let choosing = Grid::linear(levels / 4, CHOOSE_WARPS);
+        let launches = if pixels.sample_bytes() == 1 {
+            vec![(kernel("otsu_8")?, counting)]
         } else {
-            // Each block ends with an atomic for every two of its levels, so there are few of them.
-            let ranges = levels.div_ceil(RANGE);
-            let counters = (queue.multiprocessors() / ranges).clamp(1, blocks);
-            let counting =
-                Grid { blocks_across: ranges, blocks_down: counters, warps_per_block: DEEP_WARPS };
-            (
-                vec![(kernel("otsu_count_16")?, counting), (kernel("otsu_choose_16")?, choosing)],
-                counters,
-            )
+            vec![(kernel("otsu_count_16")?, counting), (kernel("otsu_choose_16")?, choosing)]
         };
-        let splits = channels * levels * size_of::<u32>();
+        let bands = channels * levels * size_of::<u32>();
+        let splits = bands + levels / BAND * CLASS_BYTES;
         let finished = splits + choosing.blocks_across * SPLIT_BYTES;
         let scratch = DeviceMemory::zeroed(queue, finished + size_of::<u32>())?;
         let args = Args {
             input: DevicePlane::zeroed(),
             counts: scratch.address(),
+            bands: scratch.address() + bands as u64,
             finished: scratch.address() + finished as u64,
             splits: scratch.address() + splits as u64,
             thresholds: thresholds.address(),
