@@ -1,16 +1,14 @@
 // Letterboxes a frame, or a batch of them, with any number of taps, in one launch.
 //
 // A block goes down the source rows of its eight output rows, eight at a time, in three steps
-// through shared memory. Each warp converts one of the rows, so that no pixel is converted for each
-// of its taps. Each thread resizes four rows across, for one column. Each warp adds those rows that
-// its own output row weighs.
-#include "letterbox.cuh"
+// through shared memory. It converts the rows, so that no pixel is converted for each of its taps.
+// Each thread resizes four rows across, for one column. Each warp adds those rows that its own
+// output row weighs.
+#include "letterbox_convert.cuh"
 
-// The pairs of pixels that a lane has in flight.
-constexpr int PAIRS = 5;
-// The pixels of a row that are converted at once. That is a whole span's, up to a scale of 7.
-constexpr int CHUNK = 3 * PAIRS * 2 * WARP;
 constexpr int OWN_ROWS = SPAN / WARP;
+// The weights of its column that a thread keeps in registers. That is all, up to a scale of 4.5.
+constexpr int HELD_TAPS = 9;
 
 // A level, taken as a float's bits, is so many times 2^-149. That saves converting it, and scaling
 // by powers of two changes no rounding.
@@ -21,25 +19,23 @@ enum class Arithmetic : int { CUBIC, ANTIALIAS, COVERAGE, MEAN };
 
 // One position's taps in `image::Filter::words`, which explains the layout.
 struct Entry {
-  u64 address;
-  int pitch, first, end;
+  // `pitch` is wide so that the struct has no padding, with which clang 14 miscompiles its copies.
+  u64 address, pitch;
+  int first, end;
 
   DEVICE Entry(u64 table, int position, int positions)
       : address(stepped(table, position, 4)), pitch(4 * positions), first(load<int>(address)),
         end(load<int>(address + pitch)) {}
 
-  // Calls `add` with each tap from `from` up to `to`: its source, counted from `from`, and weight.
-  template <class Add> DEVICE void for_each_tap(int from, int to, Add add) const {
-    u64 weight = stepped(address, 2 + max(from - first, 0), pitch);
-    const int stop = min(end, to) - from;
-    ROLLED for (int tap = max(first - from, 0); tap < stop; tap++, weight += (u32)pitch) {
-      add(tap, load<u32>(weight));
-    }
+  // It is 0 if `source` is not a tap.
+  DEVICE u32 weight_of(int source) const {
+    const bool is_tap = source >= first && source < end;
+    return is_tap ? load<u32>(stepped(address, 2 + source - first, pitch)) : 0;
   }
 };
 
 struct Scratch {
-  u8 converted[WARPS][3][CHUNK];
+  Converted converted;
   u32 resized[WARPS][3][SPAN];
 };
 
@@ -52,46 +48,41 @@ template <bool FLOATS> DEVICE u32 accumulate(u32 sum, u32 weight, u32 value) {
 
 DEVICE int level_of_fixed(u32 sum) { return clamp((int(sum) + (1 << 21)) >> 22, 0, 255); }
 
-struct Converter {
-  const Source &source;
+// Resizes across, for one column.
+template <bool FLOATS> struct Column {
+  Entry entry;
+  u32 held[HELD_TAPS];
 
-  // Converts row `y` from `left`, which is even, up to `right`.
-  template <Reading READING>
-  DEVICE void read(int left, int right, int y, u8 (&converted)[3][CHUNK]) const {
-    ROLLED for (int at = 2 * thread_x(); left + at < right; at += PAIRS * 2 * WARP) {
-      Fetched pairs[PAIRS][2];
-      UNROLL for (int i = 0; i < PAIRS; i++) {
-        const int x = min(left + at + i * 2 * WARP, (right - 1) & ~1);
-        source.fetch_pair<READING>(x, y, right - 1, pairs[i]);
+  DEVICE explicit Column(Entry entry) : entry(entry) {
+    UNROLL for (int i = 0; i < HELD_TAPS; i++) held[i] = weight_of(entry.first + i);
+  }
+
+  DEVICE u32 weight_of(int x) const {
+    const u32 weight = entry.weight_of(x);
+    return FLOATS ? float_as_uint(uint_as_float(weight) * WEIGHT_SCALE) : weight;
+  }
+
+  // Adds the taps that lie in `chunk`, in OWN_ROWS rows from `rows` on.
+  DEVICE void add_taps(Chunk chunk, const u8 (*rows)[3][CHUNK], u32 (&sums)[OWN_ROWS * 3]) const {
+    const int start = max(entry.first, chunk.left), count = min(entry.end, chunk.right) - start;
+    const auto add = [&](int tap, u32 weight) INLINED {
+      UNROLL for (int i = 0; i < OWN_ROWS * 3; i++) {
+        const u8 *line = rows[i / 3][i % 3] + (start - chunk.left);
+        sums[i] = accumulate<FLOATS>(sums[i], weight, line[tap]);
       }
-      UNROLL for (int i = 0; i < PAIRS; i++) {
-        int levels[2][3];
-        UNROLL for (int p = 0; p < 2; p++) source.convert<READING>(pairs[i][p], levels[p]);
-        UNROLL for (int channel = 0; channel < 3; channel++) {
-          *(u16 *)&converted[channel][at + i * 2 * WARP] =
-              pack_clamped(levels[0][channel], levels[1][channel]);
-        }
-      }
+    };
+    const int quick = start == entry.first ? min(count, HELD_TAPS) : 0;
+    UNROLL for (int tap = 0; tap < HELD_TAPS; tap++) {
+      if (tap < quick) add(tap, held[tap]);
     }
+    ROLLED for (int tap = quick; tap < count; tap++) add(tap, weight_of(start + tap));
   }
 };
 
-// Adds the taps of `column` that lie in the chunk from `left`, in OWN_ROWS rows from `rows` on.
-template <bool FLOATS>
-DEVICE void add_taps(const Entry &column, int left, const u8 (*rows)[3][CHUNK],
-                     u32 (&sums)[OWN_ROWS * 3]) {
-  column.for_each_tap(left, left + CHUNK, [&](int x, u32 weight) INLINED {
-    if (FLOATS) weight = float_as_uint(uint_as_float(weight) * WEIGHT_SCALE);
-    UNROLL for (int i = 0; i < OWN_ROWS * 3; i++) {
-      sums[i] = accumulate<FLOATS>(sums[i], weight, rows[i / 3][i % 3][x]);
-    }
-  });
-}
-
 // The whole block calls this. `top` and `bottom` are its rows of the resized picture.
-template <bool FLOATS>
-DEVICE void filter(const Args &args, Scratch &scratch, int y, int top, int bottom,
-                   u32 (&sums)[PIXELS * 3]) {
+template <bool FLOATS, class Converter>
+DEVICE void filter(const Args &args, Converter converter, Scratch &scratch, int y, int top,
+                   int bottom, u32 (&sums)[PIXELS * 3]) {
   const Canvas &canvas = args.canvas;
   const auto row_at = [&](int y) INLINED { return Entry(args.row_taps, y, canvas.height); };
   const auto column_at = [&](int x) INLINED {
@@ -99,25 +90,26 @@ DEVICE void filter(const Args &args, Scratch &scratch, int y, int top, int botto
   };
   const int own_x = thread_y() % PIXELS * WARP + thread_x();
   const int own_rows = thread_y() / PIXELS * OWN_ROWS;
-  const Entry own = row_at(clamp(y, top, bottom - 1)), column = column_at(own_x);
+  const Entry own = row_at(clamp(y, top, bottom - 1)), own_column = column_at(own_x);
   const int start = row_at(top).first, end = row_at(bottom - 1).end;
-  const int left = column_at(0).first & ~1, right = column_at(SPAN - 1).end;
+  const int left = converter.aligned(column_at(0).first), right = column_at(SPAN - 1).end;
+  const auto chunk_at = [&](int x, int y) INLINED -> Chunk {
+    return {x, y, min(x + CHUNK, right), end};
+  };
+  converter.fetch(chunk_at(left, start));
+  const Column<FLOATS> column(own_column);
 
   ROLLED for (int first = start; first < end; first += WARPS) {
-    const int row = first + thread_y();
-    if (row + WARPS < end) {
-      args.source.prefetch_at(left + (right - 1 - left) * thread_x() / (WARP - 1), row + WARPS);
-    }
+    const u32 row_weights = own.weight_of(first + thread_x() % WARPS);
     u32 across[OWN_ROWS * 3] = {};
-    ROLLED for (int chunk = left; chunk < right; chunk += CHUNK) {
-      if (chunk > left) syncthreads();
-      if (row < end) {
-        in_any_reading(args, Converter{args.source}, chunk, min(chunk + CHUNK, right), row,
-                       scratch.converted[thread_y()]);
-      }
+    ROLLED for (int x = left; x < right; x += CHUNK) {
+      if (x > left) syncthreads();
+      converter.convert(chunk_at(x, first), scratch.converted);
+      const bool is_last = x + CHUNK >= right;
+      converter.fetch(is_last ? chunk_at(left, first + WARPS) : chunk_at(x + CHUNK, first));
       syncthreads();
       if (first + own_rows >= end) continue;
-      add_taps<FLOATS>(column, chunk, scratch.converted + own_rows, across);
+      column.add_taps(chunk_at(x, first), scratch.converted + own_rows, across);
     }
     if (!FLOATS && (Arithmetic)args.mode == Arithmetic::ANTIALIAS) {
       UNROLL for (u32 &sum : across) sum = level_of_fixed(sum);
@@ -126,12 +118,13 @@ DEVICE void filter(const Args &args, Scratch &scratch, int y, int top, int botto
       scratch.resized[own_rows + i / 3][i % 3][own_x] = across[i];
     }
     syncthreads();
-    own.for_each_tap(first, first + WARPS, [&](int tap, u32 weight) INLINED {
+    ROLLED for (int row = max(own.first - first, 0); row < min(own.end - first, WARPS); row++) {
+      const u32 weight = shfl(row_weights, row);
       UNROLL for (int i = 0; i < PIXELS * 3; i++) {
-        const u32 value = scratch.resized[tap][i % 3][i / 3 * WARP + thread_x()];
+        const u32 value = scratch.resized[row][i % 3][i / 3 * WARP + thread_x()];
         sums[i] = accumulate<FLOATS>(sums[i], weight, value);
       }
-    });
+    }
   }
 }
 
@@ -146,11 +139,15 @@ struct Filtered {
     const int first = first_row - canvas.top;
     const int top = max(first, 0), bottom = min(first + WARPS, canvas.height);
     if (top >= bottom || !canvas.is_in_span()) return;
-    if ((Arithmetic)args.mode == Arithmetic::COVERAGE) {
-      filter<true>(args, scratch, first + thread_y(), top, bottom, sums);
-    } else {
-      filter<false>(args, scratch, first + thread_y(), top, bottom, sums);
-    }
+    const auto run = [&](auto converter) INLINED {
+      if ((Arithmetic)args.mode == Arithmetic::COVERAGE) {
+        filter<true>(args, converter, scratch, first + thread_y(), top, bottom, sums);
+      } else {
+        filter<false>(args, converter, scratch, first + thread_y(), top, bottom, sums);
+      }
+    };
+    if (args.reading == Reading::SemiPlanar) run(SemiPlanarConverter{args.source});
+    else run(Converter{args});
   }
 
   DEVICE int level_of(u32 sum) const {

@@ -49,18 +49,6 @@ struct Source {
     return {{first, chroma<READING>(components[1], x, y), chroma<READING>(components[2], x, y)}};
   }
 
-  // The pixel at an even `x`, and the next unless `x` is `last`.
-  template <Reading READING>
-  DEVICE void fetch_pair(int x, int y, int last, Fetched (&pair)[2]) const {
-    if (READING != Reading::SemiPlanar) {
-      UNROLL for (int i = 0; i < 2; i++) pair[i] = fetch<READING>(min(x + i, last), y);
-      return;
-    }
-    const int lumas = load<u16>(components[0].row(y) + (u32)x);
-    const int chroma = load<u16>(components[1].row(y >> chroma_shift[1]) + (u32)x);
-    pair[0] = {{lumas & 255, chroma, 0}}, pair[1] = {{lumas >> 8, chroma, 0}};
-  }
-
   // Has the L2 cache fetch the lines that hold the pixel.
   DEVICE void prefetch_at(int x, int y) const {
     prefetch(components[0].at(x, y));
