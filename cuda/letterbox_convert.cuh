@@ -6,7 +6,8 @@
 // The pixels of a row that are converted at once. That is a whole span's, up to a scale of 7.
 constexpr int CHUNK = 960;
 
-using Converted = u8[WARPS][3][CHUNK];
+// A line for each channel of each row.
+using Converted = u8[WARPS * 3][CHUNK];
 
 // The part of the source that is converted at once: at most CHUNK pixels of the first WARPS rows.
 struct Chunk {
@@ -51,7 +52,7 @@ struct SemiPlanarConverter {
         source.conversion.levels_of_pair(byte_of(lumas[i][p / 4], p % 4), pair, it[p]);
       }
       UNROLL for (int c = 0; c < 3; c++) {
-        *(u32x2 *)&converted[row()][c][column() + i * STRIDE] = {
+        *(u32x2 *)&converted[row() * 3 + c][column() + i * STRIDE] = {
             pack_clamped(it[0][c], it[1][c], it[2][c], it[3][c]),
             pack_clamped(it[4][c], it[5][c], it[6][c], it[7][c])};
       }
@@ -88,7 +89,8 @@ struct Converter {
         int it[2][3];
         UNROLL for (int p = 0; p < 2; p++) args.source.convert<READING>(pixels[2 * i + p], it[p]);
         UNROLL for (int c = 0; c < 3; c++) {
-          *(u16 *)&converted[thread_y()][c][at + i * STRIDE] = pack_clamped(it[0][c], it[1][c]);
+          u8 *const line = converted[thread_y() * 3 + c];
+          *(u16 *)&line[at + i * STRIDE] = pack_clamped(it[0][c], it[1][c]);
         }
       }
     }

@@ -7,12 +7,11 @@
 #include "letterbox_convert.cuh"
 
 constexpr int OWN_ROWS = SPAN / WARP;
-// The weights of its column that a thread keeps in registers. That is all, up to a scale of 4.5.
-constexpr int HELD_TAPS = 9;
 
 // A level, taken as a float's bits, is so many times 2^-149. That saves converting it, and scaling
 // by powers of two changes no rounding.
 constexpr float WEIGHT_SCALE = 0x1p120f, SUM_SCALE = 0x1p29f;
+DEVICE u32 scaled(u32 weight) { return float_as_uint(uint_as_float(weight) * WEIGHT_SCALE); }
 
 // Mirrors `image::Arithmetic`, which says what each does.
 enum class Arithmetic : int { CUBIC, ANTIALIAS, COVERAGE, MEAN };
@@ -48,36 +47,90 @@ template <bool FLOATS> DEVICE u32 accumulate(u32 sum, u32 weight, u32 value) {
 
 DEVICE int level_of_fixed(u32 sum) { return clamp((int(sum) + (1 << 21)) >> 22, 0, 255); }
 
-// Resizes across, for one column.
-template <bool FLOATS> struct Column {
-  Entry entry;
-  u32 held[HELD_TAPS];
+// A thread's OWN_ROWS rows of three channels.
+constexpr int LINES = OWN_ROWS * 3;
+using Lines = const u8 (*)[CHUNK];
 
-  DEVICE explicit Column(Entry entry) : entry(entry) {
-    UNROLL for (int i = 0; i < HELD_TAPS; i++) held[i] = weight_of(entry.first + i);
-  }
+// A column's first taps, whose weights stay in registers. They are read as whole words, since a
+// load for each tap would be bound by shared memory. The first tap is `skip` bytes into its word.
+template <bool FLOATS> struct Window;
 
-  DEVICE u32 weight_of(int x) const {
-    const u32 weight = entry.weight_of(x);
-    return FLOATS ? float_as_uint(uint_as_float(weight) * WEIGHT_SCALE) : weight;
-  }
+// Holds all taps up to a scale of 6.5. A weight is split into its low half and a signed byte.
+template <> struct Window<false> {
+  static constexpr int WORDS = 4;
+  u32 lows[WORDS][2], highs[WORDS];
+  int taps, skip;
 
-  // Adds the taps that lie in `chunk`, in OWN_ROWS rows from `rows` on.
-  DEVICE void add_taps(Chunk chunk, const u8 (*rows)[3][CHUNK], u32 (&sums)[OWN_ROWS * 3]) const {
-    const int start = max(entry.first, chunk.left), count = min(entry.end, chunk.right) - start;
-    const auto add = [&](int tap, u32 weight) INLINED {
-      UNROLL for (int i = 0; i < OWN_ROWS * 3; i++) {
-        const u8 *line = rows[i / 3][i % 3] + (start - chunk.left);
-        sums[i] = accumulate<FLOATS>(sums[i], weight, line[tap]);
-      }
-    };
-    const int quick = start == entry.first ? min(count, HELD_TAPS) : 0;
-    UNROLL for (int tap = 0; tap < HELD_TAPS; tap++) {
-      if (tap < quick) add(tap, held[tap]);
+  DEVICE Window(const Entry &entry, int skip)
+      : taps(min(entry.end - entry.first, 4 * WORDS - skip)), skip(skip) {
+    UNROLL for (int word = 0; word < WORDS; word++) {
+      u32 it[4];
+      UNROLL for (int i = 0; i < 4; i++) it[i] = entry.weight_of(entry.first - skip + 4 * word + i);
+      lows[word][0] = byte_perm(it[0], it[1], 0x5410);
+      lows[word][1] = byte_perm(it[2], it[3], 0x5410);
+      highs[word] = byte_perm(byte_perm(it[0], it[1], 0x62), byte_perm(it[2], it[3], 0x62), 0x5410);
     }
-    ROLLED for (int tap = quick; tap < count; tap++) add(tap, weight_of(start + tap));
+  }
+
+  DEVICE void weigh(Lines lines, int first, u32 (&sums)[LINES]) const {
+    u32 upper[LINES] = {};
+    UNROLL for (int word = 0; word < WORDS; word++) {
+      if (word > 0 && 4 * word >= skip + taps) break;
+      UNROLL for (int i = 0; i < LINES; i++) {
+        const u32 bytes = ((const u32 *)&lines[i][first - skip])[word];
+        sums[i] = dp2a<1>(lows[word][1], bytes, dp2a<0>(lows[word][0], bytes, sums[i]));
+        upper[i] = dp4a_signed(bytes, highs[word], upper[i]);
+      }
+    }
+    UNROLL for (int i = 0; i < LINES; i++) sums[i] += upper[i] << 16;
   }
 };
+
+// Holds all taps up to a scale of 7.
+template <> struct Window<true> {
+  static constexpr int WORDS = 3, MOST_TAPS = 4 * (WORDS - 1);
+  u32 weights[MOST_TAPS];
+  int taps, skip;
+
+  DEVICE Window(const Entry &entry, int skip)
+      : taps(min(entry.end - entry.first, MOST_TAPS)), skip(skip) {
+    UNROLL for (int i = 0; i < MOST_TAPS; i++) {
+      weights[i] = scaled(entry.weight_of(entry.first + i));
+    }
+  }
+
+  DEVICE void weigh(Lines lines, int first, u32 (&sums)[LINES]) const {
+    u32 bytes[LINES], next[LINES];
+    UNROLL for (int i = 0; i < LINES; i++) next[i] = *(const u32 *)&lines[i][first - skip];
+    UNROLL for (int tap = 0; tap < MOST_TAPS; tap++) {
+      if (tap > 0 && tap >= taps) break;
+      UNROLL for (int i = 0; i < LINES; i++) {
+        if (tap % 4 == 0) {
+          const u32 word = ((const u32 *)&lines[i][first - skip])[tap / 4 + 1];
+          bytes[i] = straddle(next[i], word, skip), next[i] = word;
+        }
+        sums[i] = accumulate<true>(sums[i], weights[tap], byte_of(bytes[i], tap % 4));
+      }
+    }
+  }
+};
+
+// Adds a column's taps that lie in `chunk`.
+template <bool FLOATS>
+DEVICE void add_taps(const Entry &column, const Window<FLOATS> &window, Chunk chunk, Lines lines,
+                     u32 (&sums)[LINES]) {
+  int x = max(column.first, chunk.left);
+  if (u32(column.first - chunk.left) <= CHUNK - 4 * window.WORDS) {
+    window.weigh(lines, x - chunk.left, sums);
+    x += window.taps;
+  }
+  ROLLED for (; x < min(column.end, chunk.right); x++) {
+    const u32 weight = FLOATS ? scaled(column.weight_of(x)) : column.weight_of(x);
+    UNROLL for (int i = 0; i < LINES; i++) {
+      sums[i] = accumulate<FLOATS>(sums[i], weight, lines[i][x - chunk.left]);
+    }
+  }
+}
 
 // The whole block calls this. `top` and `bottom` are its rows of the resized picture.
 template <bool FLOATS, class Converter>
@@ -97,11 +150,11 @@ DEVICE void filter(const Args &args, Converter converter, Scratch &scratch, int 
     return {x, y, min(x + CHUNK, right), end};
   };
   converter.fetch(chunk_at(left, start));
-  const Column<FLOATS> column(own_column);
+  const Window<FLOATS> window(own_column, (own_column.first - left) & 3);
 
   ROLLED for (int first = start; first < end; first += WARPS) {
     const u32 row_weights = own.weight_of(first + thread_x() % WARPS);
-    u32 across[OWN_ROWS * 3] = {};
+    u32 across[LINES] = {};
     ROLLED for (int x = left; x < right; x += CHUNK) {
       if (x > left) syncthreads();
       converter.convert(chunk_at(x, first), scratch.converted);
@@ -109,12 +162,12 @@ DEVICE void filter(const Args &args, Converter converter, Scratch &scratch, int 
       converter.fetch(is_last ? chunk_at(left, first + WARPS) : chunk_at(x + CHUNK, first));
       syncthreads();
       if (first + own_rows >= end) continue;
-      column.add_taps(chunk_at(x, first), scratch.converted + own_rows, across);
+      add_taps(own_column, window, chunk_at(x, first), scratch.converted + own_rows * 3, across);
     }
     if (!FLOATS && (Arithmetic)args.mode == Arithmetic::ANTIALIAS) {
       UNROLL for (u32 &sum : across) sum = level_of_fixed(sum);
     }
-    UNROLL for (int i = 0; i < OWN_ROWS * 3; i++) {
+    UNROLL for (int i = 0; i < LINES; i++) {
       scratch.resized[own_rows + i / 3][i % 3][own_x] = across[i];
     }
     syncthreads();

@@ -182,6 +182,11 @@ DEVICE u32 dp4a(u32 bytes, u32 weights, u32 sum) {
   asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes), "r"(weights));
   return sum;
 }
+// The same with weights from -128 to 127.
+DEVICE u32 dp4a_signed(u32 bytes, u32 weights, u32 sum) {
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(bytes), "r"(weights));
+  return sum;
+}
 DEVICE u32 add_bytes(u32 bytes, u32 sum) { return dp4a(bytes, 0x01010101, sum); }
 
 DEVICE u64 mad_wide(u64 sum, u32 a, u32 b) {

@@ -160,6 +160,9 @@ inline u32 dp4a(u32 bytes, u32 weights, u32 sum) {
   for (int bit = 0; bit < 32; bit += 8) sum += (bytes >> bit & 255) * (weights >> bit & 255);
   return sum;
 }
+inline u32 dp4a_signed(u32 bytes, u32 weights, u32 sum) {
+  return dp4a(bytes, weights ^ 0x80808080, sum) - dp4a(bytes, 0x80808080, 0);
+}
 inline u32 add_bytes(u32 bytes, u32 sum) { return dp4a(bytes, 0x01010101, sum); }
 
 inline u64 mad_wide(u64 sum, u32 a, u32 b) { return sum + (u64)a * b; }
