@@ -9,8 +9,8 @@
 // Blocks that count are large and few, since their atomics on the histogram wait for each other.
 constexpr int COUNT_WARPS = 32, CHOOSE_WARPS = 8;
 constexpr int COUNT_THREADS = COUNT_WARPS * WARP, CHOOSE_THREADS = CHOOSE_WARPS * WARP;
-// A warp's tile has 16 bytes a lane. With five rows, no warp of an H100 gets two of a 4K frame.
-constexpr int TILE_ROWS = 5;
+// A warp's tile has 16 bytes a lane.
+constexpr int TILE_ROWS = 2;
 // A histogram of 16 bits is also summed in bands, so that no block has to read all of it.
 constexpr int BAND = 256, RANGE = 43 * BAND;
 
@@ -100,14 +100,15 @@ DEVICE Class sum_so_far_in_warp(Class own) {
   return own;
 }
 
-// Gives the sum over this thread and those before it, and sets `all` to that over the block.
-template <int WARPS> DEVICE Class sum_so_far(Class own, Class &all) {
-  SHARED Class of_warps[WARPS];
+// Gives the sum over this thread and those before it, and sets `all` to that over all that choose.
+DEVICE Class sum_so_far(Class own, Class &all) {
+  SHARED Class of_warps[CHOOSE_WARPS];
   own = sum_so_far_in_warp(own);
   syncthreads();
   if (thread_x() == WARP - 1) of_warps[thread_y()] = own;
   syncthreads();
-  const Class so_far = sum_so_far_in_warp(thread_x() < WARPS ? of_warps[thread_x()] : Class{});
+  const Class of_warp = thread_x() < CHOOSE_WARPS ? of_warps[thread_x()] : Class{};
+  const Class so_far = sum_so_far_in_warp(of_warp);
   all = so_far.of_lane(WARP - 1);
   return own + so_far.of_lane(thread_y()) - of_warps[thread_y()];
 }
@@ -141,13 +142,13 @@ struct Split {
     return best;
   }
 
-  template <int WARPS> DEVICE Split best_in_block() const {
-    SHARED Split of_warps[WARPS];
+  DEVICE Split best_in_block() const {
+    SHARED Split of_warps[CHOOSE_WARPS];
     const Split best = best_in_warp();
     syncthreads();
     if (thread_x() == 0) of_warps[thread_y()] = best;
     syncthreads();
-    return of_warps[thread_x() % WARPS].best_in_warp();
+    return of_warps[thread_x() % CHOOSE_WARPS].best_in_warp();
   }
 };
 
@@ -178,16 +179,18 @@ KERNEL(COUNT_THREADS) otsu_8(Args args) {
   });
   syncthreads();
   if (2 * thread < 256 * args.channels) add_two(args, 2 * thread, counts + 2 * thread);
-  if (!is_last(args, args.counters)) return;
+  // Choosing takes a thread for each level. A barrier does not wait for warps that have left.
+  static_assert(CHOOSE_THREADS == 256);
+  if (!is_last(args, args.counters) || thread >= CHOOSE_THREADS) return;
 
   ROLLED for (int channel = 0; channel < args.channels; channel++) {
     const u64 bin = args.counts + 4 * (256 * channel + thread);
-    const u32 pixels = thread < 256 ? load_volatile<u32>(bin) : 0;
+    const u32 pixels = load_volatile<u32>(bin);
     if (pixels != 0) store<u32>(bin, 0);
     Class all;
-    const Class dark = sum_so_far<COUNT_WARPS>(Class{}.with(thread, pixels), all);
+    const Class dark = sum_so_far(Class{}.with(thread, pixels), all);
     const Split own = pixels != 0 ? Split::at(thread, dark, all) : Split{};
-    store_threshold<1>(args, channel, own.best_in_block<COUNT_WARPS>().level);
+    store_threshold<1>(args, channel, own.best_in_block().level);
   }
 }
 
@@ -230,9 +233,9 @@ KERNEL(CHOOSE_THREADS) otsu_choose_16(Args args) {
   if (first < args.levels) store<u32x4>(args.counts + 4 * first, 0);
 
   Class own = {}, all, of_block;
-  before_band[thread] = sum_so_far<CHOOSE_WARPS>(of_band, all) - of_band;
+  before_band[thread] = sum_so_far(of_band, all) - of_band;
   UNROLL for (int i = 0; i < 4; i++) own = own.with(first + i, counts[i]);
-  Class dark = sum_so_far<CHOOSE_WARPS>(own, of_block) - own;
+  Class dark = sum_so_far(own, of_block) - own;
   dark = dark + before_band[block_x() * 4 * CHOOSE_THREADS / BAND];
 
   Split best = {};
@@ -240,7 +243,7 @@ KERNEL(CHOOSE_THREADS) otsu_choose_16(Args args) {
     dark = dark.with(first + i, counts[i]);
     best = best.better(Split::at(first + i, dark, all));
   }
-  best = best.best_in_block<CHOOSE_WARPS>();
+  best = best.best_in_block();
   const u64 splits = args.splits;
   if (thread == 0)
     store(splits + 16 * block_x(), best.score), store(splits + 16 * block_x() + 8, best.level);
@@ -248,6 +251,6 @@ KERNEL(CHOOSE_THREADS) otsu_choose_16(Args args) {
 
   const u64 split = splits + 16 * min(thread, args.choosers - 1);
   best = {load_volatile<u64>(split), load_volatile<u32>(split + 8)};
-  store_threshold<2>(args, 0, best.best_in_block<CHOOSE_WARPS>().level);
+  store_threshold<2>(args, 0, best.best_in_block().level);
   if (has_band) store<u32x4>(band, 0);
 }

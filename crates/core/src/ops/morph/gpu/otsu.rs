@@ -9,13 +9,13 @@ use crate::gpu::{
 
 const COUNT_WARPS: usize = 32;
 const CHOOSE_WARPS: usize = 8;
-const TILE_ROWS: usize = 5;
+const TILE_ROWS: usize = 2;
 const BAND: usize = 256;
 const RANGE: usize = 43 * BAND;
 const CLASS_BYTES: usize = 16;
 const SPLIT_BYTES: usize = 16;
 /// A block with fewer tiles would spend more on its atomics than it saves the others.
-const LEAST_TILES: usize = 8;
+const LEAST_TILES: usize = 16;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
