@@ -140,7 +140,7 @@ template <bool DEEP, bool BY_DIRECTION, class Sum> DEVICE void morph_guide(const
     columns[i] = args.input.address + mirrored(centre + i - 1, width) * args.pixel_bytes + channel;
   }
   // The walk would otherwise wait for DRAM at every step.
-  for (int y = top - radius + thread_x(); y <= end + radius; y += WARP) {
+  ROLLED for (int y = top - radius + thread_x(); y <= end + radius; y += WARP) {
     prefetch(stepped(columns[1], clamp(y, 0, args.input.rows - 1), args.input.pitch));
   }
   Walker<DEEP, BY_DIRECTION, Sum> entering(args.input, columns, top - radius), leaving = entering;
@@ -181,7 +181,9 @@ template <bool DEEP, bool BY_DIRECTION, class Sum> DEVICE void morph_guide(const
 }
 
 KERNEL(THREADS) morph_directions_8(GuideArgs args) { morph_guide<false, true, u32>(args); }
-KERNEL(THREADS) morph_directions_16(GuideArgs args) { morph_guide<true, true, u64>(args); }
+KERNEL(THREADS, blocks_to_fit(2)) morph_directions_16(GuideArgs args) {
+  morph_guide<true, true, u64>(args);
+}
 KERNEL(THREADS) morph_sizes_8(GuideArgs args) { morph_guide<false, false, u32>(args); }
 KERNEL(THREADS) morph_sizes_16(GuideArgs args) { morph_guide<true, false, u64>(args); }
 
