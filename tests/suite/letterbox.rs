@@ -148,6 +148,9 @@ fn every_interpolation_equals_its_original(backend: Backend) {
         [300, 200, 1, 1],
         [1, 1, 9, 5],
         [2000, 3, 7, 2],
+        // Taps that just fit the kernel's registers, and some that straddle its chunks.
+        [1400, 14, 220, 3],
+        [2100, 21, 270, 3],
     ];
     for [width, height, to_width, to_height] in
         chosen.into_iter().chain([(); 40].map(|()| [(); 4].map(|()| side())))
