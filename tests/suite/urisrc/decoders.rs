@@ -118,26 +118,32 @@ fn prerolled(backend: Backend, uri: &str) -> (Pipeline, gst::Element) {
 
 /// As GStreamer's own elements read it. A real display is of a subclass, such as `GstGLDisplayEGL`.
 #[allow(unsafe_code, reason = "calls libgstgl, which the tests have no binding for")]
-fn display_type_of(decoder: &gst::Element) -> Option<&'static str> {
+fn display_of(decoder: &gst::Element) -> Option<gst::Object> {
     type Get =
         unsafe extern "C" fn(*const gst::ffi::GstContext, &mut *mut gst::ffi::GstObject) -> i32;
     let (context, mut raw) = (decoder.context(DISPLAY)?, std::ptr::null_mut());
     // SAFETY: that is the function's type, and it gives a full reference or leaves the null.
-    let display: Option<gst::Object> = unsafe {
+    unsafe {
         let library = libloading::Library::new("libgstgl-1.0.so.0").unwrap();
         library.get::<Get>("gst_context_get_gl_display").unwrap()(context.as_ptr(), &mut raw);
         glib::translate::from_glib_full(raw)
-    };
-    Some(display?.type_().name())
+    }
+}
+
+fn display_type_of(decoder: &gst::Element) -> Option<&'static str> {
+    Some(display_of(decoder)?.type_().name())
 }
 
 fn a_decoder_that_asks_gets_a_dummy_display(backend: Backend) {
     let folder = tempfile::tempdir().unwrap();
-    let (pipeline, decoder) = prerolled(backend, &mjpeg_file(folder.path()));
-    decoder
-        .post_message(gst::message::NeedContext::builder(DISPLAY).src(&decoder).build())
-        .unwrap();
+    let uri = mjpeg_file(folder.path());
+    let [(pipeline, decoder), (_other, second)] = [(); 2].map(|()| prerolled(backend, &uri));
+    for it in [&decoder, &second] {
+        it.post_message(gst::message::NeedContext::builder(DISPLAY).src(it).build()).unwrap();
+    }
     assert_eq!(display_type_of(&decoder), Some("GstGLDisplay"));
+    // Each display has a thread.
+    assert_eq!(display_of(&decoder), display_of(&second));
 
     // As NVDEC's elements do, it offers its display to whoever asks.
     let offer = decoder.context(DISPLAY).unwrap();

@@ -14,6 +14,7 @@ use glib::translate::from_glib;
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use libloading::Library;
+use parking_lot::Mutex;
 
 use crate::cuda::gstcuda::CONTEXT_TYPE;
 
@@ -26,14 +27,19 @@ fn dummy() -> Option<gst::Context> {
     // SAFETY: the library's initialisers are sound. It registers types, so it is never closed.
     static LIBRARY: LazyLock<Option<Library>> =
         LazyLock::new(|| unsafe { Library::new("libgstgl-1.0.so.0") }.ok());
+    // Each display has a thread, so all decoders share one.
+    static SHARED: LazyLock<Mutex<glib::WeakRef<gst::Object>>> = LazyLock::new(Mutex::default);
+    let shared = SHARED.lock();
     let (library, context) = (LIBRARY.as_ref()?, gst::Context::new(DISPLAY, false));
     // SAFETY: those are the functions' types. The context is new, and takes its own reference.
     unsafe {
         let class = from_glib(library.get::<GetType>("gst_gl_display_get_type").ok()?());
-        let display = glib::Object::with_type(class);
+        let display =
+            shared.upgrade().or_else(|| glib::Object::with_type(class).downcast().ok())?;
+        shared.set(Some(&display));
         library.get::<Set>("gst_context_set_gl_display").ok()?(
             context.as_mut_ptr(),
-            display.as_ptr(),
+            display.as_ptr().cast(),
         );
     }
     Some(context)
