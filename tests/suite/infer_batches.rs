@@ -18,7 +18,10 @@ trials! {
         many_cameras_share_128_slots,
         downstreams_refusal_reaches_the_bus,
     ],
-    WholeGpu if on_gpu() => [tuning_agrees_with_the_plain_way_and_is_remembered],
+    WholeGpu if on_gpu() => [
+        tuning_agrees_with_the_plain_way_and_is_remembered,
+        a_model_runs_on_while_others_are_tuned_and_dropped,
+    ],
 }
 
 fn rig(backend: Backend, cameras: u32, model: &Model, rest: &str) -> Rig {
@@ -205,4 +208,28 @@ fn tuning_agrees_with_the_plain_way_and_is_remembered(backend: Backend) {
     std::fs::write(file, text).unwrap();
     let (made, lanes, ways) = run(backend, "");
     assert!(agrees(&made) && (lanes, ways) == (3, [false, true]));
+}
+
+fn a_model_runs_on_while_others_are_tuned_and_dropped(backend: Backend) {
+    // ONNX Runtime copies a constant output synchronously, which fails during any capture.
+    let steady =
+        graph("g (float[1, 3, 8, 8] a) => (float[1] b) { b = Constant<value = float[1] {7}>() }");
+    let pipeline = Pipeline::around(backend, &format!("cudaletterbox ! {}", steady.element()));
+    pipeline.play().unwrap();
+    let come_and_go = || {
+        let model = Model::new(json!({"kind": "convolutions"}));
+        for round in 0..3 {
+            let cache = format!("engine-cache={}/{round}", model.folder.path().display());
+            let rig = rig(backend, 1, &model, &cache);
+            exchange(&rig, &noise(1, round), 0);
+            assert!(stat::<bool>(&rig, "graphs"));
+        }
+    };
+    let frame = Frame::filled("RGB", (8, 8), 0).sample();
+    std::thread::scope(|scope| {
+        let others = [(); 2].map(|()| scope.spawn(come_and_go));
+        while !others.iter().all(|it| it.is_finished()) {
+            assert_eq!(floats(&pipeline.exchange(&frame), 0), [7.0]);
+        }
+    });
 }

@@ -1,9 +1,10 @@
 //! Keeps stream captures apart from the calls that spoil them.
 //!
 //! While any stream is captured, a wait for the whole context fails, and so does the capture. cuDNN
-//! captures in a model's first run, and we do for a graph. Building a model waits for the context,
-//! and so does opening a decoder. So those take turns.
+//! captures in a model's first run, and we do for a graph. Building or dropping a model waits for
+//! the context, and so does opening a decoder. So those take turns.
 
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -12,31 +13,38 @@ use parking_lot::{Condvar, Mutex};
 const OPENING_PATIENCE: Duration = Duration::from_secs(1);
 
 struct State {
-    is_capturing: bool,
+    capturer: Option<ThreadId>,
     openings: usize,
 }
 
 /// One for all GPUs, since a failed wait leaves its error with the thread, whatever its device.
-static STATE: Mutex<State> = Mutex::new(State { is_capturing: false, openings: 0 });
+static STATE: Mutex<State> = Mutex::new(State { capturer: None, openings: 0 });
 static CHANGED: Condvar = Condvar::new();
 
-/// The right to capture streams, and to wait for the context.
-pub struct CaptureTurn(());
+/// The right to capture streams, and to wait for the context. A thread may take it while it has it.
+pub struct CaptureTurn {
+    is_nested: bool,
+}
 
 impl CaptureTurn {
     pub fn take() -> Self {
-        let mut state = STATE.lock();
-        CHANGED.wait_while(&mut state, |state| state.is_capturing);
-        state.is_capturing = true;
+        let (mut state, own) = (STATE.lock(), Some(thread::current().id()));
+        if state.capturer == own {
+            return Self { is_nested: true };
+        }
+        CHANGED.wait_while(&mut state, |state| state.capturer.is_some());
+        state.capturer = own;
         CHANGED.wait_while_for(&mut state, |state| state.openings > 0, OPENING_PATIENCE);
-        Self(())
+        Self { is_nested: false }
     }
 }
 
 impl Drop for CaptureTurn {
     fn drop(&mut self) {
-        STATE.lock().is_capturing = false;
-        CHANGED.notify_all();
+        if !self.is_nested {
+            STATE.lock().capturer = None;
+            CHANGED.notify_all();
+        }
     }
 }
 
@@ -47,8 +55,8 @@ impl OpeningTurn {
     /// `None` if a capture has gone on for all of `patience`.
     pub fn take(patience: Duration) -> Option<Self> {
         let mut state = STATE.lock();
-        CHANGED.wait_while_for(&mut state, |state| state.is_capturing, patience);
-        (!state.is_capturing).then(|| {
+        CHANGED.wait_while_for(&mut state, |state| state.capturer.is_some(), patience);
+        state.capturer.is_none().then(|| {
             state.openings += 1;
             Self(())
         })
@@ -74,6 +82,7 @@ mod tests {
             ([(); 2].map(|()| OpeningTurn::take(Duration::ZERO)), Instant::now());
         let capture = CaptureTurn::take();
         assert!(openings.iter().all(Option::is_some) && start.elapsed() >= OPENING_PATIENCE);
+        drop(CaptureTurn::take());
         assert!(OpeningTurn::take(Duration::from_millis(10)).is_none());
         drop(capture);
         assert!(OpeningTurn::take(Duration::ZERO).is_some());

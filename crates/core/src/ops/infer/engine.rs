@@ -15,7 +15,7 @@ use super::chunks::List;
 use super::ports::{Output, Port};
 use super::session::{self, Place, Provider};
 use super::{Failure, Model, reason_of};
-use crate::gpu::{Context, DeviceMemory, Event, Graph, Queue, StreamHandle};
+use crate::gpu::{CaptureTurn, Context, DeviceMemory, Event, Graph, Queue, StreamHandle};
 use crate::image::{Array, Tensor};
 use crate::ops::models::Recognised;
 
@@ -256,6 +256,8 @@ impl Drop for Engine {
     /// and the process would abort. So the stream is synchronized before the arena is released.
     fn drop(&mut self) {
         let stream = self.stream.take();
+        // Destroying the session's cuBLAS handle waits for the whole context.
+        let _turn = stream.is_some().then(CaptureTurn::take);
         let queue = stream.as_ref().and_then(|(gpu, stream)| Queue::enter(gpu, *stream).ok());
         let drain = || _ = queue.as_ref().map(|it| Event::for_threads(it)?.synchronize(it));
         queue.iter().for_each(Graph::abandon_capture);

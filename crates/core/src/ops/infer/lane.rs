@@ -110,8 +110,10 @@ impl Lane {
         let Some(graph) = &self.graph else {
             let first = self.run_engine();
             // Another thread may spoil a capture of cuDNN's, or have left an error with this one.
+            // And ONNX Runtime's synchronous copies fail while any stream is captured.
             let again = |_| {
                 Graph::abandon_capture(&queue);
+                let _turn = CaptureTurn::take();
                 self.run_engine()
             };
             return Ok(first.or_else(again)?);
