@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "runs the engine on the lane's memory")]
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::agreement::{agrees, test_pictures};
 use super::chunks::List;
@@ -14,7 +15,8 @@ use crate::image::Tensor;
 
 /// ONNX Runtime plans its memory in the first run on an input, and allocates that in the second.
 const WARM_UP_RUNS: usize = 3;
-const BUILD_ATTEMPTS: usize = 10;
+const ATTEMPTS: usize = 10;
+const CAPTURE_PAUSE: Duration = Duration::from_millis(10);
 
 /// All that a lane is built from, but its variant.
 #[derive(Clone, Copy)]
@@ -54,7 +56,7 @@ impl Lane {
         // error that they cause says so.
         let may_be_spoilt = |attempt: usize, failure: &Failure| {
             let names_capture = failure.to_string().to_lowercase().contains("captur");
-            turn.is_some() && attempt < if names_capture { BUILD_ATTEMPTS } else { 2 }
+            turn.is_some() && attempt < if names_capture { ATTEMPTS } else { 2 }
         };
         let mut attempt = 1;
         loop {
@@ -163,8 +165,15 @@ impl Lane {
             let (graph, ran) = Graph::capture(&queue, || self.run_engine())?;
             Ok::<_, Failure>(ran.map(|_| graph)?)
         };
-        // Another thread's wait for the whole context spoils a capture.
-        self.graph = Some(capture().or_else(|_| capture()).or_else(|_| capture())?);
+        // Another thread's wait for the whole context spoils all captures while it lasts.
+        let mut graph = capture();
+        for _ in 1..ATTEMPTS {
+            graph = graph.or_else(|_| {
+                std::thread::sleep(CAPTURE_PAUSE);
+                capture()
+            });
+        }
+        self.graph = Some(graph?);
         drop(turn);
         match self.gives(&wanted, selects)? {
             true => Ok(self),

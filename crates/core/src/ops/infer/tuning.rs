@@ -126,7 +126,9 @@ fn search(
     let mut search = Search { recipe, best: Tuning::PLAIN, lanes: Vec::new(), speed: 0.0 };
     // TensorRT chooses layouts and fusions by itself.
     if recipe.provider == Provider::Cuda {
-        let lane = plain.captured(selects);
+        let lane = plain.captured(selects).inspect_err(|failure| {
+            (recipe.tensorrt.report)(&format!("It cannot run as a graph: {failure}"));
+        });
         let first = Tuning { graphs: lane.is_ok(), ..Tuning::PLAIN };
         search.compare(first, lane.or_else(|_| first.lane(recipe)));
         for variant in Variant::OTHERS {
