@@ -413,6 +413,7 @@ KERNEL(THREADS) blobs_list(Args first) {
   const Sums own = sums_in_block(popc(roots), scratch[1]);
   if (index == args.root_words - 1) store<u32>(args.total, earlier + own.all);
 
+  // Neighbouring threads get neighbouring ranks, so that writes to host memory coalesce.
   deal_out(roots, own, [&](u32 place, u32 node) INLINED {
     const u32 rank = earlier + place;
     if (rank < args.max_blobs) {

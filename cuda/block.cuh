@@ -18,11 +18,11 @@ DEVICE u64 shfl(u64 value, int lane) {
   return high << 32 | shfl(u32(value), lane);
 }
 
-// Returns the inclusive prefix sum over the warp.
-DEVICE u32 sum_so_far_in_warp(u32 value) {
+// Returns the inclusive prefix sum over the warp, of any type that has `+` and `shfl_up`.
+template <class T> DEVICE T sum_so_far_in_warp(T value) {
   UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-    const u32 earlier = shfl_up(value, distance);
-    if (thread_x() >= distance) value += earlier;
+    const T earlier = shfl_up(value, distance);
+    if (thread_x() >= distance) value = value + earlier;
   }
   return value;
 }

@@ -78,6 +78,7 @@ struct Converter {
   }
 
   template <Reading READING> DEVICE void read(Chunk chunk, Converted &converted) const {
+    // That reading has a converter of its own, so no code is made for it here.
     if (READING == Reading::SemiPlanar) return;
     ROLLED for (int at = 2 * thread_x(); chunk.left + at < chunk.right; at += PAIRS * STRIDE) {
       Fetched pixels[2 * PAIRS];

@@ -92,12 +92,8 @@ struct Class {
   }
 };
 
-DEVICE Class sum_so_far_in_warp(Class own) {
-  UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-    const Class earlier = {shfl_up(own.sum, distance), shfl_up(own.pixels, distance)};
-    if (thread_x() >= distance) own = own + earlier;
-  }
-  return own;
+DEVICE Class shfl_up(Class own, int distance) {
+  return {shfl_up(own.sum, distance), shfl_up(own.pixels, distance)};
 }
 
 // Gives the sum over this thread and those before it, and sets `all` to that over all that choose.
@@ -160,6 +156,8 @@ template <int BYTES> DEVICE void store_threshold(const Args &args, int channel, 
 }
 
 KERNEL(COUNT_THREADS) otsu_8(Args args) {
+  // A thread clears one bin, of up to four channels.
+  static_assert(COUNT_THREADS == 4 * 256);
   SHARED u32 counts[COUNT_THREADS];
   const int thread = thread_in_block();
   counts[thread] = 0;
