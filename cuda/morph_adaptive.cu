@@ -38,6 +38,10 @@ template <class Sum> struct Moments {
   }
 };
 
+template <class Sum> DEVICE Moments<Sum> shfl_up(Moments<Sum> moments, int distance) {
+  return {shfl_up(moments.first, distance), shfl_up(moments.second, distance)};
+}
+
 DEVICE int as_signed(u32 sum) { return sum; }
 DEVICE i64 as_signed(u64 sum) { return sum; }
 
@@ -109,13 +113,7 @@ DEVICE void sum_across(Row<Sum> &row, int radius, Moments<Sum> (&windows)[RUN]) 
   const int first = thread_x() * RUN;
   Moments<Sum> *const own = &row[first], before[RUN + 1] = {};
   UNROLL for (int i = 0; i < RUN; i++) before[i + 1] = before[i] + own[i];
-  Moments<Sum> so_far = before[RUN];
-  UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-    const Moments<Sum> earlier = {shfl_up(so_far.first, distance),
-                                  shfl_up(so_far.second, distance)};
-    if (thread_x() >= distance) so_far = so_far + earlier;
-  }
-  const Moments<Sum> start = so_far - before[RUN];
+  const Moments<Sum> start = sum_so_far_in_warp(before[RUN]) - before[RUN];
   UNROLL for (int i = 0; i <= RUN; i++) before[i] = before[i] + start;
   UNROLL for (int i = 0; i < RUN; i++) own[i] = before[i + 1];
   syncwarp();
