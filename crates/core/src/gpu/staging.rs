@@ -5,7 +5,7 @@ use cust::sys;
 
 use super::driver::check;
 use super::{DeviceFrame, DevicePlane, Event, HostMemory, Queue, Result};
-use crate::image::{Extent, Plane, PlaneMut};
+use crate::image::{Extent, PerPlane, Plane, PlaneMut, copy_planes};
 use crate::lazy::get_or_try;
 
 /// Pinned memory laid out like a [`DeviceFrame`], so that one copy moves all planes.
@@ -20,9 +20,8 @@ impl Pinned {
         Ok(Self { bytes, copied: Event::for_threads(queue)? })
     }
 
-    fn planes(&mut self, frame: &DeviceFrame) -> impl Iterator<Item = PlaneMut<'_>> {
-        let planes = PlaneMut::split(&mut self.bytes, &frame.layouts);
-        planes.expect("it is as large as the frame").into_iter()
+    fn planes(&mut self, frame: &DeviceFrame) -> PerPlane<PlaneMut<'_>> {
+        PlaneMut::split(&mut self.bytes, &frame.layouts).expect("it is as large as the frame")
     }
 }
 
@@ -43,7 +42,7 @@ impl Uploader {
     /// Queues the upload, and returns planes that hold `source` for the work that is queued next.
     pub fn upload(&mut self, queue: &Queue<'_>, source: &[Plane<'_>]) -> Result<&[DevicePlane]> {
         self.send(queue, self.frame.bytes, |pinned, frame| {
-            pinned.planes(frame).zip(source).for_each(|(mut to, from)| to.copy_from(*from));
+            copy_planes(&mut pinned.planes(frame), source);
         })?;
         Ok(self.frame.planes())
     }
@@ -134,7 +133,7 @@ impl Downloader {
         unsafe { staging.fetch(queue, frame.memory.address())? };
         self.copied.synchronize(queue)?;
         let staged = PlaneMut::split(staging, &frame.layouts).expect("it is as large as the frame");
-        staged.iter().zip(target).for_each(|(from, to)| to.copy_from(from.as_plane()));
+        copy_planes(target, &PerPlane::from_iter(staged.iter().map(PlaneMut::as_plane)));
         Ok(())
     }
 }

@@ -16,6 +16,10 @@ pub struct Extent {
 }
 
 impl Extent {
+    pub(super) fn halves(self) -> (Self, Self) {
+        (Self { rows: self.rows / 2, ..self }, Self { rows: self.rows.div_ceil(2), ..self })
+    }
+
     /// Where picture `index` lies in a plane that holds pictures of this extent, one below another.
     pub fn slot(self, index: usize) -> Rect {
         Rect::new(0, (index * self.rows) as u32, self.row_bytes as u32, self.rows as u32)

@@ -4,6 +4,7 @@
 mod arithmetic;
 mod array;
 mod color;
+mod copy;
 pub mod edges;
 mod format;
 mod geometry;
@@ -19,6 +20,7 @@ mod source;
 pub use arithmetic::{mirrored, nearest};
 pub use array::{Array, Scalar};
 pub use color::{Colorimetry, Conversion, Matrix, Range};
+pub use copy::copy_planes;
 pub use format::{
     Component, ElementType, Family, Format, MAX_BATCH, Picture, Shape, Tensor, TensorLayout,
 };

@@ -25,6 +25,13 @@ impl<'a> Plane<'a> {
         Self { data: &self.data[offset..], extent, ..self }
     }
 
+    /// The upper and the lower half. An odd row goes to the lower, so the upper may have none.
+    pub(super) fn halves(self) -> (Self, Self) {
+        let (upper, lower) = self.extent.halves();
+        let data = &self.data[upper.rows * self.stride..];
+        (Self { extent: upper, ..self }, Self { data, extent: lower, ..self })
+    }
+
     #[inline]
     pub fn row(&self, y: usize) -> &'a [u8] {
         &self.data[y * self.stride..][..self.extent.row_bytes]
@@ -74,6 +81,14 @@ impl<'a> PlaneMut<'a> {
         let (offset, extent) = self.extent.locate(part, self.stride);
         let end = self.data.len().min(offset + self.stride * extent.rows);
         PlaneMut { data: &mut self.data[offset..end], stride: self.stride, extent }
+    }
+
+    /// As [`Plane::halves`].
+    pub(super) fn halves(&mut self) -> (PlaneMut<'_>, PlaneMut<'_>) {
+        let ((upper, lower), stride) = (self.extent.halves(), self.stride);
+        let (above, below) = self.data.split_at_mut(upper.rows * stride);
+        let half = |data, extent| PlaneMut { data, stride, extent };
+        (half(above, upper), half(below, lower))
     }
 
     pub fn as_plane(&self) -> Plane<'_> {
