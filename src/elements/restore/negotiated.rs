@@ -1,6 +1,6 @@
 //! What a branch takes, and a download for the frames that it cannot take as they are.
 
-use cudavision_core::image::{PlaneMut, Shape};
+use cudavision_core::image::{PlaneMut, Shape, copy_planes};
 use cudavision_core::lazy::get_or_try;
 use gst::prelude::*;
 use gst_video::{VideoCropMeta, VideoMeta};
@@ -91,7 +91,7 @@ impl Negotiated {
         let mut map = output.map_writable().map_err(|_| unmappable())?;
         let mut target = PlaneMut::split(&mut map, &layouts)?;
         with_host_planes(frame, &self.spec.layouts(frame)?, |planes| {
-            target.iter_mut().zip(planes).for_each(|(target, plane)| target.copy_from(*plane));
+            copy_planes(&mut target, planes);
             Ok(())
         })?;
         drop(target);
